@@ -1,0 +1,1 @@
+//! The operating skeleton of a long-running program.

@@ -1,0 +1,4 @@
+//! The operating system side of tidegate.
+
+pub mod journal;
+pub mod stable;

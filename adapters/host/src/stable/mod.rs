@@ -1,0 +1,1 @@
+//! Stable reads of files.

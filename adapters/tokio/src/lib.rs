@@ -1,0 +1,1 @@
+//! Runs tidegate on tokio.

@@ -1,0 +1,1 @@
+//! Fencing: never act as a replaced owner.

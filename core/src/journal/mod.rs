@@ -1,0 +1,1 @@
+//! The effect journal: never act twice.

@@ -1,0 +1,1 @@
+//! Stable reads: never act on half a file.

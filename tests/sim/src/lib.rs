@@ -1,0 +1,4 @@
+//! Seeded simulations that drive the real machines.
+
+pub mod admission;
+pub mod journal;
