@@ -1,7 +1,18 @@
-//! The state machines and scheduler of tidegate.
+//! The state machines and scheduler of tidegate: `no_std`, with no executor and no I/O.
+//!
+//! Programs depend on the `tidegate` crate, which re-exports all of this.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | none | machines over fixed storage, errors, time |
+//! | `critical-section` | the `fixed` handles, fit for a `static` |
+//! | `alloc` | growable machines, the spawner and blocking-pool traits |
+//! | `std` (default) | shared handles, scopes, the supervisor, the journal, `*_blocking` waits |
 
 #![no_std]
 #![forbid(unsafe_code)]
+#![cfg_attr(docsrs, feature(doc_cfg))]
+#![allow(dead_code, unused_imports, unused_macros)]
 
 #[cfg(feature = "alloc")]
 extern crate alloc;
@@ -9,5 +20,27 @@ extern crate alloc;
 extern crate std;
 
 pub mod fencing;
+#[cfg(all(feature = "critical-section", not(loom)))]
+pub mod fixed;
 pub mod journal;
+#[cfg(feature = "alloc")]
+pub mod runtime;
+#[cfg(feature = "std")]
+pub mod scope;
 pub mod stable;
+pub mod storage;
+pub mod time;
+
+mod digest;
+mod generation;
+mod setting;
+#[cfg(any(feature = "std", feature = "critical-section"))]
+mod sync;
+
+pub use digest::{Digest, ParseDigestError};
+pub use generation::Generation;
+pub use setting::SettingError;
+
+/// Any error from the user's own code.
+#[cfg(feature = "alloc")]
+pub type BoxError = alloc::boxed::Box<dyn core::error::Error + Send + Sync>;

@@ -1,0 +1,61 @@
+//! What tidegate asks of an executor: a [`Timer`](crate::time::Timer), a [`Spawner`] and a
+//! [`BlockingPool`].
+//!
+//! Each adapter exports one value that is all three, and the program passes it in. Nothing is
+//! detected, so several runtimes can live in one binary.
+
+#[cfg(feature = "std")]
+mod block;
+#[cfg(feature = "std")]
+mod handle;
+#[cfg(feature = "test-util")]
+mod manual;
+#[cfg(feature = "std")]
+mod panic;
+#[cfg(feature = "std")]
+mod task;
+#[cfg(feature = "std")]
+mod threads;
+
+#[cfg(feature = "test-util")]
+pub use manual::ManualRuntime;
+#[cfg(feature = "std")]
+pub use {
+    block::{block_on, block_on_timeout},
+    handle::{Handle, Runtime},
+    panic::{CatchPanic, Panic, catch_panic},
+    task::{Task, TaskError},
+    threads::{ThreadSleep, Threads},
+};
+
+use alloc::boxed::Box;
+use core::pin::Pin;
+
+/// A task as a [`Spawner`] receives it.
+pub type BoxTask = Pin<Box<dyn Future<Output = ()> + Send>>;
+
+/// A closure as a [`BlockingPool`] receives it.
+pub type BoxJob = Box<dyn FnOnce() + Send>;
+
+/// Runs tasks in the background.
+///
+/// Runtimes differ on dropped handles, abort and panics, so none of those is theirs to decide.
+/// A spawner only polls a task to its end, or drops it if it is shutting down; `Runtime::spawn`
+/// builds one behaviour on that.
+pub trait Spawner {
+    /// Starts `task`, without polling it on the calling thread. Any thread may call this.
+    fn spawn_detached(&self, task: BoxTask);
+
+    /// Starts `task` on a thread of its own, so that it neither delays the executor nor waits for
+    /// it. An adapter overrides this if its runtime's sockets and timers need a context.
+    #[cfg(feature = "std")]
+    fn spawn_isolated(&self, task: BoxTask) {
+        Threads.spawn_detached(task);
+    }
+}
+
+/// Runs blocking closures off the executor's threads.
+pub trait BlockingPool {
+    /// Starts `job`, or drops it if the pool is shutting down. Any thread may call this.
+    fn run_detached(&self, job: BoxJob);
+}

@@ -1,0 +1,27 @@
+//! Scopes: one cancellation tree and one clock, with named steps that have budgets.
+//!
+//! ```
+//! # use std::time::Duration;
+//! # use tidegate_core::{runtime::{Threads, block_on}, scope::Scope};
+//! # block_on(async {
+//! let root = Scope::root(Threads);
+//! let slow = root.within("fetch", Duration::from_millis(1), |step| async move {
+//!     step.sleep(Duration::from_secs(60)).await
+//! });
+//! assert_eq!(slow.await.unwrap_err().to_string(), "fetch: timed out");
+//! # });
+//! ```
+
+mod cause;
+mod error;
+mod node;
+mod retry;
+mod step;
+mod tenant;
+
+pub use cause::{Cause, Lost};
+pub use error::{ErrorKind, Path, StepError, TooDeep};
+pub use node::{Cancelled, Scope};
+pub(crate) use node::{Dependency, WeakScope};
+pub use retry::{Backoff, Retry};
+pub use tenant::{InvalidTenant, Tenant};

@@ -1,0 +1,379 @@
+//! The cancellation tree. A child keeps its parent alive; a parent only knows of its children.
+
+use alloc::borrow::Cow;
+use alloc::sync::{Arc, Weak};
+use alloc::vec::Vec;
+use core::pin::Pin;
+use core::task::{Context, Poll};
+use core::time::Duration;
+use core::{fmt, iter, mem};
+
+use super::{Cause, Path, StepError, Tenant, TooDeep};
+use crate::runtime::block_on_timeout;
+use crate::storage::{Growable, Slot, Table};
+use crate::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use crate::sync::{HasWaiters, Lock, Mutex, Parked, Waiters, wake_all};
+use crate::time::{Clock, Elapsed, Instant, SharedTimer, TimerHandle};
+
+/// The context of a piece of work: its clock, tenant, path, deadline and cancellation.
+///
+/// Children inherit all five, and cancellation flows down only. Clones are the same scope. It
+/// ends when it is cancelled, or when its last clone and last child are dropped.
+///
+/// ```
+/// # use tidegate_core::{runtime::Threads, scope::{Cause, Scope}};
+/// let root = Scope::root(Threads);
+/// let request = root.child("request")?;
+/// root.cancel();
+/// assert_eq!(request.cause(), Some(Cause::Host));
+/// # Ok::<(), tidegate_core::scope::StepError>(())
+/// ```
+#[derive(Clone)]
+pub struct Scope(Arc<Node>);
+
+struct Node {
+    cancelled: AtomicBool,
+    depth: u8,
+    deadline: Instant,
+    /// Set only where it differs from the parent's.
+    tenant: Option<Tenant>,
+    place: Place,
+    state: Mutex<State>,
+}
+
+enum Place {
+    Root(TimerHandle),
+    Child {
+        parent: Scope,
+        name: Cow<'static, str>,
+        /// In the parent's `children`. Written and read under the parent's lock.
+        index: AtomicUsize,
+    },
+}
+
+#[derive(Default)]
+struct State {
+    cause: Option<Cause>,
+    children: Table<Weak<Node>, Growable>,
+    waiters: Waiters<Growable>,
+    dependencies: Vec<Weak<dyn Dependency>>,
+}
+
+const CANCELLED: u8 = 0;
+
+/// Something that keeps a slot for a scope until the scope ends.
+pub(crate) trait Dependency: Send + Sync {
+    fn scope_ended(&self, id: usize);
+}
+
+impl Scope {
+    /// The most steps in a path.
+    pub const MAX_DEPTH: usize = 64;
+
+    /// A new tree on `timer`, which is usually the runtime.
+    pub fn root(timer: impl SharedTimer) -> Self {
+        Self::new(
+            Place::Root(TimerHandle::new(timer)),
+            0,
+            Instant::NEVER,
+            None,
+        )
+    }
+
+    /// A scope for the step `name`. It fails only past [`Scope::MAX_DEPTH`].
+    #[inline]
+    pub fn child(&self, name: impl Into<Cow<'static, str>>) -> Result<Self, StepError> {
+        self.descend(name.into(), Instant::NEVER, None)
+    }
+
+    /// A child whose work is done for `tenant`.
+    pub fn child_for(
+        &self,
+        name: impl Into<Cow<'static, str>>,
+        tenant: Tenant,
+    ) -> Result<Self, StepError> {
+        self.descend(name.into(), Instant::NEVER, Some(tenant))
+    }
+
+    /// A child whose deadline is `budget` from now, or this scope's if that is sooner.
+    pub fn child_within(
+        &self,
+        name: impl Into<Cow<'static, str>>,
+        budget: Duration,
+    ) -> Result<Self, StepError> {
+        self.descend(name.into(), self.deadline_in(budget), None)
+    }
+
+    /// Cancels this scope and all below it, with [`Cause::Host`]. The first cause stands.
+    pub fn cancel(&self) {
+        self.cancel_with(&Cause::Host);
+    }
+
+    /// Whether it has been cancelled. This is one atomic load.
+    #[inline]
+    pub fn is_cancelled(&self) -> bool {
+        self.0.cancelled.load(Ordering::Acquire)
+    }
+
+    /// Why it was cancelled, if it has been.
+    pub fn cause(&self) -> Option<Cause> {
+        if !self.is_cancelled() {
+            return None;
+        }
+        self.0.state.with(|state| state.cause.clone())
+    }
+
+    /// Waits for cancellation, and gives its cause.
+    pub fn cancelled(&self) -> Cancelled {
+        Cancelled {
+            scope: self.clone(),
+            parked: Parked::default(),
+        }
+    }
+
+    /// Blocks this thread until cancellation, for at most `limit`.
+    pub fn cancelled_blocking(&self, limit: Duration) -> Result<Cause, Elapsed> {
+        block_on_timeout(limit, self.cancelled())
+    }
+
+    /// The tree's timer.
+    pub fn timer(&self) -> &TimerHandle {
+        match &self.0.place {
+            Place::Root(timer) => timer,
+            Place::Child { parent, .. } => parent.timer(),
+        }
+    }
+
+    /// The tenant that this work is done for.
+    pub fn tenant(&self) -> Option<&Tenant> {
+        self.lineage().find_map(|node| node.tenant.as_ref())
+    }
+
+    /// When waits under this scope time out.
+    pub fn deadline(&self) -> Option<Instant> {
+        Some(self.0.deadline).filter(|&deadline| deadline != Instant::NEVER)
+    }
+
+    /// The names of the steps that lead here.
+    pub fn path(&self) -> Path {
+        let names = self.lineage().filter_map(|node| match &node.place {
+            Place::Root(_) => None,
+            Place::Child { name, .. } => Some(name.clone()),
+        });
+        let mut steps: Vec<_> = names.collect();
+        steps.reverse();
+        Path(steps)
+    }
+
+    /// The sooner of `limit` from now and this scope's deadline.
+    pub(crate) fn deadline_in(&self, limit: Duration) -> Instant {
+        match limit {
+            Duration::MAX => self.0.deadline,
+            _ => self.0.deadline.min(self.timer().now() + limit),
+        }
+    }
+
+    pub(crate) fn cancel_with(&self, cause: &Cause) {
+        // The whole subtree is marked before anything is woken, so that a woken task finds its
+        // children cancelled too.
+        let mut marked = Vec::new();
+        let mut todo = alloc::vec![self.0.clone()];
+        while let Some(node) = todo.pop() {
+            let taken = node.state.with(|state| {
+                state.cause.is_none().then(|| {
+                    state.cause = Some(cause.clone());
+                    node.cancelled.store(true, Ordering::Release);
+                    (
+                        mem::take(&mut state.children),
+                        mem::take(&mut state.dependencies),
+                    )
+                })
+            });
+            if let Some((children, dependencies)) = taken {
+                todo.extend(children.iter().filter_map(|(_, child)| child.upgrade()));
+                node.leave(dependencies);
+                marked.push(node);
+            }
+        }
+        for node in marked {
+            wake_all(&node.state, CANCELLED);
+        }
+    }
+
+    /// Unique among scopes for as long as a [`WeakScope`] to this one exists.
+    pub(crate) fn id(&self) -> usize {
+        self.0.id()
+    }
+
+    pub(crate) fn downgrade(&self) -> WeakScope {
+        WeakScope(Arc::downgrade(&self.0))
+    }
+
+    /// Tells `dependency` when this scope ends, or fails if it already has.
+    pub(crate) fn attach(&self, dependency: Weak<dyn Dependency>) -> Result<(), Cause> {
+        self.0.state.with(|state| {
+            if let Some(cause) = &state.cause {
+                return Err(cause.clone());
+            }
+            if state.dependencies.len() == state.dependencies.capacity() {
+                state.dependencies.retain(|known| known.strong_count() > 0);
+            }
+            if !state
+                .dependencies
+                .iter()
+                .any(|known| known.ptr_eq(&dependency))
+            {
+                state.dependencies.push(dependency);
+            }
+            Ok(())
+        })
+    }
+
+    #[inline]
+    fn new(place: Place, depth: u8, deadline: Instant, tenant: Option<Tenant>) -> Self {
+        let (cancelled, state) = (AtomicBool::new(false), Mutex::new(State::default()));
+        Self(Arc::new(Node {
+            cancelled,
+            depth,
+            deadline,
+            tenant,
+            place,
+            state,
+        }))
+    }
+
+    fn descend(
+        &self,
+        name: Cow<'static, str>,
+        deadline: Instant,
+        tenant: Option<Tenant>,
+    ) -> Result<Self, StepError> {
+        if usize::from(self.0.depth) == Self::MAX_DEPTH {
+            return Err(StepError::failed(TooDeep).at(self));
+        }
+        let place = Place::Child {
+            parent: self.clone(),
+            name,
+            index: AtomicUsize::new(usize::MAX),
+        };
+        let child = Self::new(
+            place,
+            self.0.depth + 1,
+            deadline.min(self.0.deadline),
+            tenant,
+        );
+        let inherited = self.0.state.with(|state| {
+            if state.cause.is_none()
+                && let Place::Child { index, .. } = &child.0.place
+            {
+                let entry = state.children.insert_with(|| Arc::downgrade(&child.0))?;
+                index.store(entry.slot.index(), Ordering::Relaxed);
+            }
+            Ok::<_, crate::storage::TableFull>(state.cause.clone())
+        });
+        if let Some(cause) = inherited.map_err(|full| StepError::failed(full).at(self))? {
+            child.cancel_with(&cause);
+        }
+        Ok(child)
+    }
+
+    /// This scope and its ancestors, innermost first.
+    fn lineage(&self) -> impl Iterator<Item = &Node> {
+        iter::successors(Some(&*self.0), |node| match &node.place {
+            Place::Root(_) => None,
+            Place::Child { parent, .. } => Some(&parent.0),
+        })
+    }
+}
+
+impl fmt::Debug for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scope")
+            .field("path", &format_args!("{}", self.path()))
+            .field("tenant", &self.tenant())
+            .field("deadline", &self.deadline())
+            .field("cause", &self.cause())
+            .finish()
+    }
+}
+
+impl Node {
+    fn id(&self) -> usize {
+        core::ptr::from_ref(self).addr()
+    }
+
+    fn leave(&self, dependencies: Vec<Weak<dyn Dependency>>) {
+        for dependency in dependencies.iter().filter_map(Weak::upgrade) {
+            dependency.scope_ended(self.id());
+        }
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        if !self.state.get_mut().dependencies.is_empty() {
+            let dependencies = mem::take(&mut self.state.get_mut().dependencies);
+            self.leave(dependencies);
+        }
+        if let Place::Child { parent, index, .. } = &self.place {
+            parent.0.state.with(|state| {
+                let index = index.load(Ordering::Relaxed);
+                // A cancelled parent has already let go of its children.
+                if state.cause.is_none() && index != usize::MAX {
+                    state.children.remove(Slot::new(index));
+                }
+            });
+        }
+    }
+}
+
+impl HasWaiters for State {
+    type Storage = Growable;
+
+    fn waiters(&mut self) -> &mut Waiters<Growable> {
+        &mut self.waiters
+    }
+}
+
+/// Refers to a scope without keeping it from ending.
+#[derive(Clone, Debug)]
+pub(crate) struct WeakScope(Weak<Node>);
+
+impl WeakScope {
+    pub(crate) fn id(&self) -> usize {
+        self.0.as_ptr().addr()
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.0.strong_count() == 0
+    }
+
+    pub(crate) fn cancel_with(&self, cause: &Cause) {
+        if let Some(node) = self.0.upgrade() {
+            Scope(node).cancel_with(cause);
+        }
+    }
+}
+
+/// The future that [`Scope::cancelled`] returns. Dropping it loses nothing.
+#[derive(Debug)]
+#[must_use = "futures do nothing unless awaited"]
+pub struct Cancelled {
+    scope: Scope,
+    parked: Parked,
+}
+
+impl Future for Cancelled {
+    type Output = Cause;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Cause> {
+        let Self { scope, parked } = self.get_mut();
+        parked.poll(&scope.0.state, CANCELLED, cx, |state| state.cause.clone())
+    }
+}
+
+impl Drop for Cancelled {
+    fn drop(&mut self) {
+        self.parked.leave(&self.scope.0.state);
+    }
+}

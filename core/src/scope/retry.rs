@@ -1,0 +1,150 @@
+use alloc::borrow::Cow;
+use alloc::format;
+use core::time::Duration;
+
+use super::{ErrorKind, Scope, StepError};
+use crate::SettingError;
+use crate::setting::require;
+
+/// Pauses that double from a first value up to a cap. Each is shortened at random by up to half,
+/// so that clients who failed together do not return together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Backoff {
+    first: Duration,
+    cap: Duration,
+}
+
+impl Backoff {
+    /// Refuses a `cap` below `first`. Zero means no pause.
+    pub const fn new(first: Duration, cap: Duration) -> Result<Self, SettingError> {
+        require!(SettingError::check_duration(
+            "backoff cap",
+            cap,
+            first,
+            Duration::MAX
+        ));
+        Ok(Self { first, cap })
+    }
+
+    /// The pause after `failures` failures in a row, counting from 1.
+    pub fn delay(&self, failures: u32) -> Duration {
+        let mut full = self.first;
+        // Any duration but zero saturates within 96 doublings.
+        for _ in 1..failures.min(96) {
+            full = full.saturating_mul(2);
+        }
+        match full.min(self.cap) {
+            Duration::MAX => Duration::MAX,
+            full => full - (full / 2).mul_f64(fastrand::f64()),
+        }
+    }
+}
+
+/// From 100 ms up to 10 s.
+impl Default for Backoff {
+    fn default() -> Self {
+        Self {
+            first: Duration::from_millis(100),
+            cap: Duration::from_secs(10),
+        }
+    }
+}
+
+/// How [`Scope::retry`] repeats a step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Retry {
+    attempts: u32,
+    backoff: Backoff,
+    attempt_timeout: Duration,
+}
+
+impl Retry {
+    /// At most `attempts` attempts, which must be at least 1, with the default [`Backoff`].
+    pub fn new(attempts: u32) -> Result<Self, SettingError> {
+        SettingError::check("attempts", attempts.into(), 1, u64::MAX)?;
+        Ok(Self {
+            attempts,
+            ..Self::default()
+        })
+    }
+
+    /// Sets the pauses between attempts.
+    #[must_use]
+    pub fn backoff(self, backoff: Backoff) -> Self {
+        Self { backoff, ..self }
+    }
+
+    /// Gives each attempt its own budget. By default only the scope's deadline bounds it.
+    #[must_use]
+    pub fn attempt_timeout(self, attempt_timeout: Duration) -> Self {
+        Self {
+            attempt_timeout,
+            ..self
+        }
+    }
+}
+
+/// Three attempts.
+impl Default for Retry {
+    fn default() -> Self {
+        Self {
+            attempts: 3,
+            backoff: Backoff::default(),
+            attempt_timeout: Duration::MAX,
+        }
+    }
+}
+
+impl Scope {
+    /// Repeats `step` while it ends as transient or timed out, and gives the last error when the
+    /// attempts are spent.
+    ///
+    /// Each attempt runs in its own child scope, named like `fetch#2`. Cancellation or the
+    /// deadline ends a pause at once. Dropping the future drops the attempt in progress.
+    ///
+    /// ```
+    /// # use tidegate_core::{runtime::{Threads, block_on}, scope::{Retry, Scope, StepError}};
+    /// # block_on(async {
+    /// let mut replies = [Err(StepError::transient("busy")), Ok(7)].into_iter();
+    /// let root = Scope::root(Threads);
+    /// let reply = root.retry("fetch", Retry::default(), |_attempt| {
+    ///     let reply = replies.next().unwrap();
+    ///     async { reply }
+    /// });
+    /// assert_eq!(reply.await.unwrap(), 7);
+    /// # });
+    /// ```
+    pub async fn retry<T, F>(
+        &self,
+        name: impl Into<Cow<'static, str>>,
+        retry: Retry,
+        mut step: impl FnMut(Scope) -> F,
+    ) -> Result<T, StepError>
+    where
+        F: Future<Output = Result<T, StepError>>,
+    {
+        let name = name.into();
+        let mut attempt = 1;
+        loop {
+            let error = match self
+                .within(
+                    format!("{name}#{attempt}"),
+                    retry.attempt_timeout,
+                    &mut step,
+                )
+                .await
+            {
+                Ok(value) => return Ok(value),
+                Err(error) => error,
+            };
+            let repeatable = matches!(error.kind(), ErrorKind::Transient | ErrorKind::TimedOut);
+            if !repeatable || attempt == retry.attempts {
+                return Err(error);
+            }
+            let pause = self.child(name.clone())?;
+            pause.sleep(retry.backoff.delay(attempt)).await?;
+            pause.check()?;
+            attempt += 1;
+        }
+    }
+}

@@ -1,0 +1,119 @@
+use alloc::sync::Arc;
+use core::borrow::Borrow;
+use core::fmt;
+use core::str::FromStr;
+
+/// A tenant's name: 1 to 128 bytes of ASCII letters, digits and `-_.:`. Cheap to clone.
+///
+/// The alphabet makes it safe as it is in a log line, a header, a metric label or a file.
+///
+/// ```
+/// # use tidegate_core::scope::Tenant;
+/// assert_eq!(Tenant::new("acme").unwrap().as_str(), "acme");
+/// assert!(Tenant::new("two words").is_err());
+/// ```
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Tenant(Arc<str>);
+
+/// The text is not a [`Tenant`] name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum InvalidTenant {
+    /// It is empty.
+    #[error("the name is empty")]
+    Empty,
+    /// It is longer than [`Tenant::MAX_LEN`].
+    #[error("the name is {len} bytes long (limit {})", Tenant::MAX_LEN)]
+    TooLong {
+        /// Its length in bytes.
+        len: usize,
+    },
+    /// It has a character outside the alphabet.
+    #[error("the name has {found:?} at byte {at}; only ASCII letters, digits and -_.: are allowed")]
+    Character {
+        /// The first such character.
+        found: char,
+        /// Its offset in bytes.
+        at: usize,
+    },
+}
+
+impl Tenant {
+    /// The longest name, in bytes.
+    pub const MAX_LEN: usize = 128;
+
+    /// Checks `name`.
+    pub fn new(name: &str) -> Result<Self, InvalidTenant> {
+        let allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.' | ':');
+        if name.is_empty() {
+            Err(InvalidTenant::Empty)
+        } else if name.len() > Self::MAX_LEN {
+            Err(InvalidTenant::TooLong { len: name.len() })
+        } else if let Some((at, found)) = name.char_indices().find(|&(_, c)| !allowed(c)) {
+            Err(InvalidTenant::Character { found, at })
+        } else {
+            Ok(Self(name.into()))
+        }
+    }
+
+    /// The name.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for Tenant {
+    type Err = InvalidTenant;
+
+    fn from_str(name: &str) -> Result<Self, InvalidTenant> {
+        Self::new(name)
+    }
+}
+
+impl TryFrom<&str> for Tenant {
+    type Error = InvalidTenant;
+
+    fn try_from(name: &str) -> Result<Self, InvalidTenant> {
+        Self::new(name)
+    }
+}
+
+impl AsRef<str> for Tenant {
+    fn as_ref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Borrow<str> for Tenant {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Tenant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+impl fmt::Debug for Tenant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&self.0, f)
+    }
+}
+
+#[cfg(feature = "serde")]
+impl serde::Serialize for Tenant {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.0)
+    }
+}
+
+#[cfg(feature = "serde")]
+impl<'de> serde::Deserialize<'de> for Tenant {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let name = alloc::string::String::deserialize(deserializer)?;
+        Self::new(&name)
+            .map_err(|error| serde::de::Error::custom(format_args!("tenant {name:?}: {error}")))
+    }
+}

@@ -1,0 +1,96 @@
+//! Where a machine keeps its tables: on the heap, or inline with a fixed capacity.
+
+mod list;
+mod table;
+
+pub(crate) use list::{Linked, Links, List};
+pub(crate) use table::{Slot, Table, Tagged};
+
+use core::ops::DerefMut;
+
+/// Chooses between `Growable` and [`Fixed`] tables. This trait is sealed.
+pub trait Storage: 'static {
+    #[doc(hidden)]
+    type Slots<T>: sealed::Slots<T>;
+}
+
+/// Tables on the heap, which grow on demand and give the memory back when they empty.
+#[cfg(feature = "alloc")]
+#[derive(Clone, Copy, Debug)]
+pub enum Growable {}
+
+/// Inline tables of `N` entries, for programs with no allocator.
+#[derive(Clone, Copy, Debug)]
+pub enum Fixed<const N: usize> {}
+
+/// A [`Fixed`] table has no free entry. Nothing was changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[error("the table is full (capacity {capacity})")]
+#[non_exhaustive]
+pub struct TableFull {
+    /// How many entries the table holds.
+    pub capacity: usize,
+}
+
+pub(crate) use sealed::Slots;
+
+mod sealed {
+    /// The part of `Vec` that both storages offer.
+    pub trait Slots<T>: super::DerefMut<Target = [T]> {
+        const EMPTY: Self;
+        const CAPACITY: usize;
+
+        fn try_push(&mut self, value: T) -> Result<(), T>;
+
+        /// Drops the entries from `len` on, and frees the room if there is a lot of it.
+        fn shrink(&mut self, len: usize);
+    }
+}
+
+#[cfg(feature = "alloc")]
+impl Storage for Growable {
+    type Slots<T> = alloc::vec::Vec<T>;
+}
+
+#[cfg(feature = "alloc")]
+impl<T> Slots<T> for alloc::vec::Vec<T> {
+    const EMPTY: Self = Self::new();
+    const CAPACITY: usize = i32::MAX as usize;
+
+    #[inline]
+    fn try_push(&mut self, value: T) -> Result<(), T> {
+        if self.len() == Self::CAPACITY {
+            return Err(value);
+        }
+        self.push(value);
+        Ok(())
+    }
+
+    #[inline]
+    fn shrink(&mut self, len: usize) {
+        /// Room that is kept, so that ordinary bursts never allocate once warm.
+        const WARM: usize = 16_384;
+        self.truncate(len);
+        if self.capacity() > WARM {
+            self.shrink_to(WARM);
+        }
+    }
+}
+
+impl<const N: usize> Storage for Fixed<N> {
+    type Slots<T> = heapless::Vec<T, N>;
+}
+
+impl<T, const N: usize> Slots<T> for heapless::Vec<T, N> {
+    const EMPTY: Self = Self::new();
+    const CAPACITY: usize = N;
+
+    fn try_push(&mut self, value: T) -> Result<(), T> {
+        self.push(value)
+    }
+
+    fn shrink(&mut self, len: usize) {
+        self.truncate(len);
+    }
+}

@@ -1,0 +1,223 @@
+//! Waiting for a condition behind a lock, written once for both storages.
+//!
+//! Wakers are woken and dropped only after the lock is released, because either may run any code.
+
+use core::future::poll_fn;
+use core::task::{Context, Poll, Waker};
+
+use super::Lock;
+use crate::storage::{Linked, Links, List, Storage, Table, TableFull, Tagged};
+
+/// The most conditions that one table can keep apart.
+const LISTS: usize = 4;
+
+/// Parked wakers in one table, with a list for each condition.
+pub(crate) struct Waiters<S: Storage> {
+    table: Table<Waiter, S>,
+    lists: [List; LISTS],
+}
+
+struct Waiter {
+    waker: Waker,
+    list: u8,
+    links: Links,
+}
+
+impl Linked for Waiter {
+    fn links(&mut self) -> &mut Links {
+        &mut self.links
+    }
+}
+
+/// Locked state that includes a waiter table.
+pub(crate) trait HasWaiters {
+    type Storage: Storage;
+
+    fn waiters(&mut self) -> &mut Waiters<Self::Storage>;
+}
+
+impl<S: Storage> Waiters<S> {
+    pub(crate) const fn new() -> Self {
+        Self {
+            table: Table::new(),
+            lists: [List::EMPTY; LISTS],
+        }
+    }
+
+    pub(crate) fn is_empty(&self, list: u8) -> bool {
+        self.lists[usize::from(list)].front().is_none()
+    }
+
+    /// Parks `waker`, and returns the one it replaced.
+    #[inline]
+    fn park(
+        &mut self,
+        place: &mut Option<Tagged>,
+        list: u8,
+        waker: &Waker,
+    ) -> Result<Option<Waker>, TableFull> {
+        if let Some(waiter) = place.and_then(|place| self.table.get_mut(place)) {
+            let changed = !waiter.waker.will_wake(waker);
+            return Ok(changed.then(|| core::mem::replace(&mut waiter.waker, waker.clone())));
+        }
+        let waiter = || Waiter {
+            waker: waker.clone(),
+            list,
+            links: Links::default(),
+        };
+        let new = self.table.insert_with(waiter)?;
+        self.lists[usize::from(list)].push_back(&mut self.table, new.slot);
+        *place = Some(new);
+        Ok(None)
+    }
+
+    fn remove(&mut self, place: Tagged) -> Option<Waker> {
+        let list = self.table.get_mut(place)?.list;
+        self.lists[usize::from(list)].unlink(&mut self.table, place.slot);
+        Some(self.table.remove(place.slot).waker)
+    }
+
+    #[inline]
+    fn pop(&mut self, list: u8) -> Option<Waker> {
+        let slot = self.lists[usize::from(list)].pop_front(&mut self.table)?;
+        Some(self.table.remove(slot).waker)
+    }
+}
+
+impl<S: Storage> Default for Waiters<S> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// One future's place in a waiter table. Its owner calls [`Parked::leave`] when dropped.
+#[derive(Debug, Default)]
+pub(crate) struct Parked(Option<Tagged>);
+
+impl Parked {
+    /// Runs `check` and, if it gives nothing, parks on `list` under the same lock.
+    #[inline]
+    pub(crate) fn try_poll<L: Lock<Data: HasWaiters>, T>(
+        &mut self,
+        lock: &L,
+        list: u8,
+        cx: &Context<'_>,
+        check: impl FnOnce(&mut L::Data) -> Option<T>,
+    ) -> Poll<Result<T, TableFull>> {
+        let (poll, _stale_waker) = lock.with(|data| match check(data) {
+            Some(value) => (
+                Poll::Ready(Ok(value)),
+                self.0.take().and_then(|place| data.waiters().remove(place)),
+            ),
+            None => match data.waiters().park(&mut self.0, list, cx.waker()) {
+                Ok(replaced) => (Poll::Pending, replaced),
+                Err(full) => (Poll::Ready(Err(full)), None),
+            },
+        });
+        poll
+    }
+
+    /// [`Parked::try_poll`] on a growable table.
+    #[cfg(feature = "std")]
+    #[inline]
+    pub(crate) fn poll<L: Lock<Data: HasWaiters<Storage = crate::storage::Growable>>, T>(
+        &mut self,
+        lock: &L,
+        list: u8,
+        cx: &Context<'_>,
+        check: impl FnOnce(&mut L::Data) -> Option<T>,
+    ) -> Poll<T> {
+        match self.try_poll(lock, list, cx, check) {
+            Poll::Ready(Ok(value)) => Poll::Ready(value),
+            // Two billion waiters at once: trying again later is all that is left.
+            Poll::Ready(Err(_)) => {
+                cx.waker().wake_by_ref();
+                Poll::Pending
+            }
+            Poll::Pending => Poll::Pending,
+        }
+    }
+
+    /// Skips the lock once a permanent condition holds: whoever set it empties the list.
+    #[cfg(feature = "std")]
+    #[inline]
+    pub(crate) fn forget(&mut self) {
+        self.0 = None;
+    }
+
+    #[inline]
+    pub(crate) fn leave<L: Lock<Data: HasWaiters>>(&mut self, lock: &L) {
+        if let Some(place) = self.0.take() {
+            drop(lock.with(|data| data.waiters().remove(place)));
+        }
+    }
+}
+
+/// Waits on `list` until `check` gives a value.
+pub(crate) async fn until<L: Lock<Data: HasWaiters>, T>(
+    lock: &L,
+    list: u8,
+    mut check: impl FnMut(&mut L::Data) -> Option<T>,
+) -> Result<T, TableFull> {
+    struct Leave<'a, L: Lock<Data: HasWaiters>>(&'a L, Parked);
+
+    impl<L: Lock<Data: HasWaiters>> Drop for Leave<'_, L> {
+        fn drop(&mut self) {
+            self.1.leave(self.0);
+        }
+    }
+
+    let mut place = Leave(lock, Parked::default());
+    poll_fn(|cx| place.1.try_poll(lock, list, cx, &mut check)).await
+}
+
+/// Wakes and removes every waiter on `list`, holding the lock for one batch at a time.
+pub(crate) fn wake_all<L: Lock<Data: HasWaiters>>(lock: &L, list: u8) {
+    let mut batch = WakeBatch::new();
+    loop {
+        lock.with(|data| batch.fill(|| data.waiters().pop(list)));
+        if !batch.wake() {
+            return;
+        }
+    }
+}
+
+/// Stores `waker` in `slot`, and returns the one it replaced for the caller to drop unlocked.
+#[inline]
+pub(crate) fn keep_waker(slot: &mut Option<Waker>, waker: &Waker) -> Option<Waker> {
+    match slot {
+        Some(kept) if kept.will_wake(waker) => None,
+        _ => slot.replace(waker.clone()),
+    }
+}
+
+/// Wakers collected under a lock, to be woken after it.
+pub(crate) struct WakeBatch(heapless::Deque<Waker, { Self::SIZE }>);
+
+impl WakeBatch {
+    /// Small without `std`, where the batch is on an interrupt's stack.
+    const SIZE: usize = if cfg!(feature = "std") { 32 } else { 4 };
+
+    #[inline]
+    pub(crate) fn new() -> Self {
+        Self(heapless::Deque::new())
+    }
+
+    #[inline]
+    pub(crate) fn fill(&mut self, mut next: impl FnMut() -> Option<Waker>) {
+        while !self.0.is_full() {
+            let Some(waker) = next() else { return };
+            let _has_room = self.0.push_back(waker);
+        }
+    }
+
+    /// Returns whether the batch was full, so that there may be more.
+    #[inline]
+    pub(crate) fn wake(&mut self) -> bool {
+        let full = self.0.is_full();
+        while let Some(waker) = self.0.pop_front() {
+            waker.wake();
+        }
+        full
+    }
+}

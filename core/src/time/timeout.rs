@@ -1,0 +1,52 @@
+use core::pin::Pin;
+use core::task::{Context, Poll};
+use core::time::Duration;
+
+pin_project_lite::pin_project! {
+    /// The future that [`Timer::timeout`](super::Timer::timeout) returns.
+    ///
+    /// Dropping it drops the future inside.
+    #[derive(Debug)]
+    #[must_use = "futures do nothing unless awaited"]
+    pub struct Timeout<F, S> {
+        #[pin]
+        future: F,
+        #[pin]
+        sleep: S,
+        limit: Duration,
+    }
+}
+
+impl<F, S> Timeout<F, S> {
+    pub(super) fn new(future: F, sleep: S, limit: Duration) -> Self {
+        Self {
+            future,
+            sleep,
+            limit,
+        }
+    }
+}
+
+impl<F: Future, S: Future<Output = ()>> Future for Timeout<F, S> {
+    type Output = Result<F::Output, Elapsed>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.project();
+        if let Poll::Ready(output) = this.future.poll(cx) {
+            return Poll::Ready(Ok(output));
+        }
+        this.sleep
+            .poll(cx)
+            .map(|()| Err(Elapsed { limit: *this.limit }))
+    }
+}
+
+/// A wait reached its limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[error("timed out after {limit:?}")]
+#[non_exhaustive]
+pub struct Elapsed {
+    /// The limit that was reached.
+    pub limit: Duration,
+}

@@ -1,0 +1,1 @@
+//! Stable reads and the watcher.
