@@ -1,0 +1,378 @@
+//! Follows files through their changes, and reads them when they have settled.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fs, io, mem};
+
+use tidegate_core::Digest;
+use tidegate_core::stable::{Activity, Comparison, Reading, Settlement};
+use tidegate_core::time::Instant;
+
+use super::events::Events;
+use super::inbox::{Inbox, now};
+use super::route::Route;
+use super::writers::Writers;
+use crate::stable::options::MIN_RETRY;
+use crate::stable::passes::Pass;
+use crate::stable::stamp::Stamp;
+use crate::stable::{FileError, FileErrorKind, FileOptions, SpecialFile};
+
+/// The longest that a settling file goes without a look.
+const MAX_RETRY: Duration = Duration::from_millis(100);
+
+/// How many bytes a periodic check may compare, on average. Larger files skip checks in proportion.
+const BYTES_PER_CHECK: u64 = 1 << 20;
+
+/// After a read that came to nothing, the follower rests this many times as long as it took.
+const REST_FACTOR: u32 = 4;
+
+pub(super) struct Follower {
+    pub(super) options: FileOptions,
+    /// As the caller gave them, for errors.
+    pub(super) names: Vec<PathBuf>,
+    pub(super) inbox: Arc<Inbox>,
+    /// Why there are no events, for as long as there are none.
+    pub(super) events_error: Option<Arc<io::Error>>,
+    files: Vec<File>,
+    comparison: Comparison,
+    events: Option<Events>,
+    /// What the files held when they last settled: `None` if anything has happened since.
+    settled_on: Option<Finding>,
+    /// How many bytes' worth of checks must pass before the contents are compared again.
+    compare_after: u64,
+}
+
+struct File {
+    /// Absolute, so that a change of working directory does not move it.
+    path: PathBuf,
+    route: Option<Route>,
+    writers: Writers,
+}
+
+/// The contents of every file, read together.
+pub(super) struct Contents {
+    pub(super) readings: Vec<Reading<Vec<u8>>>,
+    pub(super) digest: Digest,
+}
+
+#[derive(PartialEq)]
+enum Finding {
+    Contents(Digest),
+    Failure(String),
+}
+
+pub(super) enum Turn {
+    /// Nothing has happened since the files last settled.
+    Unchanged,
+    /// They have settled again, perhaps on the same contents.
+    Settled(Result<Contents, FileError>),
+    Settling(Settling),
+}
+
+pub(super) struct Settling {
+    /// The index of a file that has not settled.
+    pub(super) file: usize,
+    pub(super) cause: Cause,
+    pub(super) next_turn: Instant,
+}
+
+pub(super) enum Cause {
+    Changing,
+    OpenWriter,
+    /// It is locked or unstable.
+    Refused(FileError),
+}
+
+impl Follower {
+    pub(super) fn new(names: Vec<PathBuf>, options: FileOptions) -> Result<Self, FileError> {
+        let comparison = options
+            .checked_for_watching()
+            .map_err(|error| FileError::of_set(&names, FileErrorKind::Setting(error)))?;
+        let file = |name: &PathBuf| match std::path::absolute(name) {
+            Ok(path) => Ok(File {
+                path,
+                route: None,
+                writers: Writers::default(),
+            }),
+            Err(error) => Err(FileError::new(name, FileErrorKind::Unreadable(error))),
+        };
+        let inbox = Arc::new(Inbox::new(names.len(), &options));
+        let events = options.watch.file_events;
+        Ok(Self {
+            files: names.iter().map(file).collect::<Result<_, _>>()?,
+            events: events.then(|| Events::new(Arc::clone(&inbox))),
+            events_error: None,
+            settled_on: None,
+            compare_after: 0,
+            comparison,
+            inbox,
+            names,
+            options,
+        })
+    }
+
+    /// Looks at the files once, and reads them if that is due.
+    pub(super) fn turn(&mut self) -> Turn {
+        self.try_turn().unwrap_or_else(|settling| {
+            self.settled_on = None;
+            Turn::Settling(settling)
+        })
+    }
+
+    fn try_turn(&mut self) -> Result<Turn, Settling> {
+        let mut mail = self.inbox.lock();
+        let (disturbed, rewatch) = (mem::take(&mut mail.disturbed), mem::take(&mut mail.rewatch));
+        drop(mail);
+        let rerouted = self.follow_routes(rewatch)?;
+        let before = self.stamps();
+        if self.observe(&before)? || disturbed || rerouted {
+            self.settled_on = None;
+        }
+
+        if self.settled_on.is_some() {
+            self.compare_after = self.compare_after.saturating_sub(BYTES_PER_CHECK);
+            if self.compare_after > 0 {
+                return Ok(Turn::Unchanged);
+            }
+        }
+        let began = now();
+        self.read_settled(&before).map_err(|mut settling| {
+            let rest = (now() - began).saturating_mul(REST_FACTOR);
+            settling.next_turn = settling.next_turn.max(now() + rest);
+            settling
+        })
+    }
+
+    /// Reads files that have settled on the stamps `before`, if they stay so throughout.
+    fn read_settled(&mut self, before: &[Option<Stamp>]) -> Result<Turn, Settling> {
+        // Before the read: a writer that closed after it may have added to what was read.
+        if self.settled_on.is_none() {
+            self.find_writers(before)?;
+        }
+        let contents = match self.read() {
+            Err((file, error)) if error.is_unsettled() => {
+                return Err(self.retry(file, Cause::Refused(error)));
+            }
+            contents => contents.map_err(|(_, error)| error),
+        };
+        if self.settled_on.is_none()
+            && let Some(events) = &mut self.events
+        {
+            events.catch_up();
+        }
+        if self.observe(&self.stamps())? || self.inbox.lock().disturbed {
+            return Err(self.retry(0, Cause::Changing));
+        }
+
+        let (finding, size) = match &contents {
+            Ok(Contents { readings, digest }) => {
+                let sizes = readings.iter().map(|reading| reading.bytes().len() as u64);
+                (Finding::Contents(*digest), sizes.sum())
+            }
+            Err(error) => (Finding::Failure(error.to_string()), 0),
+        };
+        self.compare_after = size;
+        match &self.settled_on {
+            Some(known) if *known == finding => Ok(Turn::Unchanged),
+            // Only the contents show this change, and it must settle like any other.
+            Some(_) => {
+                for file in &mut self.inbox.lock().files {
+                    file.settler.record(now(), Activity::Touched);
+                }
+                Err(self.retry(0, Cause::Changing))
+            }
+            None => {
+                self.settled_on = Some(finding);
+                Ok(Turn::Settled(contents))
+            }
+        }
+    }
+
+    /// Moves the watches to where the paths lead now, and returns whether that has changed.
+    fn follow_routes(&mut self, rewatch: bool) -> Result<bool, Settling> {
+        let mut rerouted = false;
+        for (index, file) in self.files.iter_mut().enumerate() {
+            let route = Route::resolve(&file.path);
+            if file.route.as_ref() != Some(&route) {
+                rerouted = true;
+                let tracked = &mut self.inbox.lock().files[index];
+                tracked.route = route.clone();
+                if file.route.replace(route).is_some() {
+                    tracked.settler.record(now(), Activity::Replaced);
+                }
+            }
+        }
+        let due = rerouted || rewatch || self.events_error.is_some();
+        let Some(events) = self.events.as_mut().filter(|_| due) else {
+            return Ok(rerouted);
+        };
+
+        let routes = self.files.iter().flat_map(|file| &file.route);
+        let mut folders: Vec<_> = routes.flat_map(|route| route.folders.clone()).collect();
+        folders.sort_by(|(a, _), (b, _)| a.cmp(b));
+        folders.dedup();
+        let watched = events.watch(folders);
+        let vanished = matches!(watched, Ok(false));
+        self.events_error = watched.err().map(Arc::new);
+
+        // A change made before the watches were in place has sent no event.
+        let moved = |file: &File| file.route != Some(Route::resolve(&file.path));
+        match self.files.iter().position(moved).or(vanished.then_some(0)) {
+            Some(file) => {
+                self.inbox.lock().rewatch = true;
+                Err(self.retry(file, Cause::Changing))
+            }
+            None => Ok(rerouted),
+        }
+    }
+
+    fn stamps(&self) -> Vec<Option<Stamp>> {
+        let stamp = |file: &File| Some(Stamp::of(&fs::metadata(&file.path).ok()?));
+        self.files.iter().map(stamp).collect()
+    }
+
+    /// Shows each settler its file's stamp. If all have settled, returns whether any stamp is new.
+    fn observe(&self, stamps: &[Option<Stamp>]) -> Result<bool, Settling> {
+        let mut mail = self.inbox.lock();
+        let (mut changed, mut latest) = (false, None);
+        for (index, (file, stamp)) in mail.files.iter_mut().zip(stamps).enumerate() {
+            let (age, now) = (stamp.map_or(Duration::ZERO, |stamp| stamp.age()), now());
+            changed |= file.settler.observe(now, *stamp, age);
+            let (until, open) = match file.settler.settlement(now) {
+                Settlement::Settled => continue,
+                Settlement::Recent { until } => (until, false),
+                Settlement::Open { until } => (until, true),
+            };
+            latest = latest.max(Some((until, open, index)));
+        }
+        let Some((until, open, file)) = latest else {
+            return Ok(changed);
+        };
+        let cause = if open {
+            Cause::OpenWriter
+        } else {
+            Cause::Changing
+        };
+        let mut settling = self.retry(file, cause);
+        settling.next_turn = settling.next_turn.min(until);
+        Err(settling)
+    }
+
+    fn find_writers(&mut self, stamps: &[Option<Stamp>]) -> Result<(), Settling> {
+        let mut files = self.files.iter_mut().zip(stamps).enumerate();
+        let open = files.position(|(index, (file, stamp))| {
+            let recent = self.inbox.lock().files[index]
+                .settler
+                .may_have_writer(now());
+            match (&file.route, stamp) {
+                (Some(route), Some(stamp)) if recent => {
+                    file.writers.any(&route.end, stamp.identity)
+                }
+                _ => false,
+            }
+        });
+        open.map_or(Ok(()), |file| Err(self.retry(file, Cause::OpenWriter)))
+    }
+
+    fn read(&self) -> Result<Contents, (usize, FileError)> {
+        let blame = |index: usize| move |kind| (index, FileError::new(&self.names[index], kind));
+        // First, so that no file is read in vain and no FIFO or device is ever opened.
+        for (index, file) in self.files.iter().enumerate() {
+            let metadata = fs::metadata(&file.path).map_err(FileErrorKind::Unreadable);
+            let regular = metadata.and_then(|metadata| SpecialFile::refuse(&metadata));
+            regular.map_err(blame(index))?;
+        }
+        let files = self.files.iter().enumerate();
+        let readings = files
+            .map(|(index, file)| self.read_one(&file.path).map_err(blame(index)))
+            .collect::<Result<Vec<_>, _>>()?;
+        let digest = match &readings[..] {
+            [only] => only.digest(),
+            several => {
+                let digests = several.iter().flat_map(|one| *one.digest().as_bytes());
+                Digest::of(&digests.collect::<Vec<u8>>())
+            }
+        };
+        Ok(Contents { readings, digest })
+    }
+
+    fn read_one(&self, path: &Path) -> Result<Reading<Vec<u8>>, FileErrorKind> {
+        Pass::open(path, &self.options)?
+            .read_until_agreed(path, &self.options, self.comparison.clone())?
+            .reading
+    }
+
+    fn retry(&self, file: usize, cause: Cause) -> Settling {
+        Settling {
+            file,
+            cause,
+            next_turn: now() + self.options.quiet_period.clamp(MIN_RETRY, MAX_RETRY),
+        }
+    }
+}
+
+/// These look inside, since from outside the search for writers would cover for broken events.
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::io::Write;
+    use std::thread;
+
+    use super::*;
+
+    fn settled(path: &Path, options: FileOptions) -> Follower {
+        fs::write(path, "old").unwrap();
+        let options = options.quiet_period(Duration::ZERO);
+        let options = options.open_writer_limit(Duration::MAX);
+        let mut follower = Follower::new(vec![path.into()], options).unwrap();
+        // A process that another test is starting may hold the file for a moment.
+        eventually(|| matches!(follower.turn(), Turn::Settled(Ok(_))));
+        follower
+    }
+
+    #[track_caller]
+    fn eventually(mut holds: impl FnMut() -> bool) {
+        let deadline = now() + Duration::from_secs(60);
+        while !holds() {
+            assert!(now() < deadline);
+            thread::sleep(Duration::from_millis(1));
+        }
+    }
+
+    #[test]
+    fn events_hold_a_file_from_its_first_write_to_its_close() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("file");
+        let follower = settled(&path, FileOptions::new());
+        let settlement = || follower.inbox.lock().files[0].settler.settlement(now());
+
+        let mut writer = fs::File::options().append(true).open(&path).unwrap();
+        writer.write_all(b"half").unwrap();
+        eventually(|| matches!(settlement(), Settlement::Open { .. }));
+        drop(writer);
+        eventually(|| settlement() == Settlement::Settled);
+    }
+
+    #[test]
+    fn a_writer_known_only_from_events_is_respected_even_if_later_ones_are_lost() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().canonicalize().unwrap().join("file");
+        let mut follower = settled(&path, FileOptions::new().file_events(false));
+
+        follower.inbox.record(&path, Activity::Written);
+        follower.inbox.record_loss();
+        for _ in 0..3 {
+            let turn = follower.turn();
+            assert!(matches!(
+                turn,
+                Turn::Settling(Settling {
+                    cause: Cause::OpenWriter,
+                    ..
+                })
+            ));
+        }
+        follower.inbox.record(&path, Activity::Closed);
+        assert!(matches!(follower.turn(), Turn::Settled(Ok(_))));
+        assert!(matches!(follower.turn(), Turn::Unchanged));
+    }
+}

@@ -1,0 +1,13 @@
+//! The watcher, against real files and real writer processes.
+
+#![cfg(unix)]
+
+mod handle;
+#[cfg(target_os = "linux")]
+mod resources;
+mod states;
+#[path = "../stable/support.rs"]
+mod support;
+mod witness;
+#[cfg(target_os = "linux")]
+mod writers;

@@ -1,0 +1,235 @@
+//! What a watcher costs. Each test has a process to itself.
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tidegate_host::stable::FileOptions;
+use tracing::{Event, Level, Metadata, span};
+
+use crate::support::{Folder, alone, eventually, ms, status_field};
+use crate::witness::{Witness, config, events_only, reaches};
+
+fn entries(folder: &str) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).unwrap();
+    entries.map(|entry| entry.unwrap().path()).collect()
+}
+
+/// The folder in `/proc` of the thread whose name starts with `name`, once it is asleep.
+fn thread_named(name: &str) -> PathBuf {
+    let find = || {
+        entries("/proc/self/task").into_iter().find(|task| {
+            let stat = fs::read_to_string(task.join("stat")).unwrap_or_default();
+            stat.contains(&format!("({name}")) && stat.contains(") S ")
+        })
+    };
+    let mut found = None;
+    eventually(name, || {
+        found = find();
+        found.is_some()
+    });
+    found.unwrap()
+}
+
+fn wakeups(thread: &std::path::Path) -> u64 {
+    status_field(thread.join("status"), "voluntary_ctxt_switches:")
+}
+
+/// Processor time, in hundredths of a second.
+fn ticks(thread: &std::path::Path) -> u64 {
+    let stat = fs::read_to_string(thread.join("stat")).unwrap();
+    let fields = stat.rsplit_once(") ").unwrap().1.split(' ');
+    fields
+        .skip(11)
+        .take(2)
+        .map(|n| n.parse::<u64>().unwrap())
+        .sum()
+}
+
+fn inotify_watches() -> usize {
+    let info = entries("/proc/self/fdinfo").into_iter();
+    let info = info.filter_map(|path| fs::read_to_string(path).ok());
+    info.map(|text| text.matches("inotify wd:").count()).sum()
+}
+
+#[test]
+fn an_idle_watcher_uses_next_to_no_processor_time() {
+    alone(|| {
+        let folder = Folder::new();
+        let witness = Witness::new(FileOptions::new(), folder.write_old("app.toml", config(0)));
+        let threads = [thread_named("tidegate-watch"), thread_named("notify-rs")];
+        let (began, before) = (
+            Instant::now(),
+            threads.each_ref().map(|t| (wakeups(t), ticks(t))),
+        );
+        thread::sleep(ms(2_100));
+        for (thread, (wakeups_before, ticks_before)) in threads.iter().zip(before) {
+            assert!(wakeups(thread) - wakeups_before <= 8 * (began.elapsed().as_secs() + 1));
+            assert!(ticks(thread) - ticks_before <= 5);
+        }
+        assert_eq!(witness.watcher.state().label(), "current");
+        witness.saw_each_up_to(0);
+    });
+}
+
+#[test]
+fn reading_the_file_wakes_nothing() {
+    alone(|| {
+        let folder = Folder::new();
+        let path = folder.write_old("app.toml", config(0));
+        let _witness = Witness::new(events_only(), &path);
+        let loader = thread_named("tidegate-watch");
+        let before = wakeups(&loader);
+        for _ in 0..100 {
+            fs::read(&path).unwrap();
+            thread::sleep(ms(3));
+        }
+        assert!(wakeups(&loader) - before <= 1);
+    });
+}
+
+#[test]
+fn a_file_that_never_stops_changing_is_settling_at_bounded_cost() {
+    alone(|| {
+        let folder = Folder::new();
+        let path = folder.write_old("app.toml", config(0));
+        // Long enough that a writer kept off the processor does not look finished.
+        let witness = Witness::new(FileOptions::new().quiet_period(ms(2_000)), path);
+        let loader = thread_named("tidegate-watch");
+        let memory = || status_field("/proc/self/status", "RssAnon:");
+
+        let writer = folder.spawn("while ! [ -e stop ]; do echo 'first = 1' > app.toml; done");
+        reaches(&witness.watcher, "settling");
+        let (began, memory_before) = (Instant::now(), memory());
+        while began.elapsed() < ms(1_500) {
+            assert_eq!(witness.watcher.state().label(), "settling");
+            thread::sleep(ms(10));
+        }
+        assert!(Duration::from_millis(10 * ticks(&loader)) < began.elapsed() / 20);
+        assert!(memory() < memory_before + 1024);
+
+        folder.write("stop", "");
+        writer.finish();
+        folder.write("app.toml", config(1));
+        witness.loads(&config(1));
+        witness.saw_each_up_to(1);
+    });
+}
+
+#[test]
+fn dropping_a_watcher_ends_its_threads_and_watches() {
+    alone(|| {
+        let held = || ["/proc/self/task", "/proc/self/fd"].map(|folder| entries(folder).len());
+        let (folder, before) = (Folder::new(), held());
+        let path = folder.write_old("app.toml", config(0));
+
+        let idle = Witness::new(events_only(), &path);
+        let settling = Witness::new(FileOptions::new().quiet_period(ms(3_600_000)), &path);
+        let _stream = idle.watcher.versions();
+        folder.write("app.toml", config(1));
+        reaches(&settling.watcher, "settling");
+        assert_eq!((held()[0], inotify_watches()), (before[0] + 4, 2));
+        assert!(
+            FileOptions::new()
+                .watch_blocking(&path, str::parse::<u8>)
+                .is_err()
+        );
+
+        drop((idle, settling));
+        eventually("everything to be released", || held() == before);
+    });
+}
+
+#[test]
+fn watches_on_folders_left_behind_are_removed() {
+    alone(|| {
+        let folder = Folder::new();
+        folder.write_old("0/app.toml", config(0));
+        folder.run("ln -s 0 current");
+        let witness = Witness::new(
+            events_only().quiet_period(ms(5)),
+            folder.path("current/app.toml"),
+        );
+        let before = inotify_watches();
+        for n in 1..=30 {
+            folder.write(&format!("{n}/app.toml"), config(n));
+            folder.run(&format!("ln -s {n} next; mv -T next current"));
+            witness.loads(&config(n));
+        }
+        eventually("the old watches to go", || inotify_watches() == before);
+    });
+}
+
+#[test]
+fn a_relative_path_stays_put_when_the_working_directory_changes() {
+    alone(|| {
+        let folder = Folder::new();
+        folder.write_old("etc/app.toml", config(0));
+        std::env::set_current_dir(folder.path("etc")).unwrap();
+        let witness = Witness::new(events_only(), "../etc/./app.toml");
+        std::env::set_current_dir("/").unwrap();
+        folder.write("etc/app.toml", config(1));
+        witness.loads(&config(1));
+    });
+}
+
+#[test]
+fn without_file_events_it_warns_once_and_works_by_its_periodic_check() {
+    alone(|| {
+        tracing::subscriber::set_global_default(Warnings).unwrap();
+        let folder = Folder::new();
+        let path = folder.write_old("app.toml", config(0));
+        let mut writer = folder.spawn(
+            r"for n in 1 2 3; do read go; printf 'first = %s\nlast = %s\n' $n $n > app.toml; done",
+        );
+
+        // Events need three descriptors, and only two are left. The refusal is EMFILE, as it is at
+        // the limit on inotify instances.
+        let usual = getrlimit(Resource::Nofile);
+        let current = Some(64);
+        setrlimit(Resource::Nofile, Rlimit { current, ..usual }).unwrap();
+        let mut hoard: Vec<_> = std::iter::from_fn(|| fs::File::open("/").ok()).collect();
+        hoard.truncate(hoard.len() - 2);
+
+        let witness = Witness::new(FileOptions::new().check_interval(ms(50)), path);
+        let error = witness.watcher.events_error().unwrap();
+        assert_eq!(
+            error.raw_os_error(),
+            Some(rustix::io::Errno::MFILE.raw_os_error())
+        );
+        for n in 1..=3 {
+            writer.proceed();
+            witness.loads(&config(n));
+        }
+        witness.saw_each_up_to(3);
+        assert_eq!(WARNINGS.load(Ordering::Relaxed), 1);
+
+        drop(hoard);
+        eventually("events to return", || {
+            witness.watcher.events_error().is_none()
+        });
+        assert_eq!(inotify_watches(), 1);
+    });
+}
+
+static WARNINGS: AtomicUsize = AtomicUsize::new(0);
+
+struct Warnings;
+
+impl tracing::Subscriber for Warnings {
+    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
+        *metadata.level() == Level::WARN
+    }
+    fn event(&self, _: &Event<'_>) {
+        WARNINGS.fetch_add(1, Ordering::Relaxed);
+    }
+    fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {
+        span::Id::from_u64(1)
+    }
+    fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
+    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
+    fn enter(&self, _: &span::Id) {}
+    fn exit(&self, _: &span::Id) {}
+}
