@@ -19,10 +19,13 @@ extern crate alloc;
 #[cfg(any(feature = "std", test))]
 extern crate std;
 
+pub mod admission;
 pub mod fencing;
 #[cfg(all(feature = "critical-section", not(loom)))]
 pub mod fixed;
 pub mod journal;
+pub mod lifecycle;
+pub mod readiness;
 #[cfg(feature = "alloc")]
 pub mod runtime;
 #[cfg(feature = "std")]
@@ -33,9 +36,13 @@ pub mod time;
 
 mod digest;
 mod generation;
+#[cfg(feature = "serde")]
+mod millis;
 mod setting;
 #[cfg(any(feature = "std", feature = "critical-section"))]
 mod sync;
+#[cfg(feature = "alloc")]
+mod tenant;
 
 pub use digest::{Digest, ParseDigestError};
 pub use generation::Generation;

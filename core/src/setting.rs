@@ -33,6 +33,12 @@ impl SettingError {
         self.setting
     }
 
+    /// The same error under the name that a config file uses for the setting.
+    #[must_use]
+    pub const fn renamed(self, setting: &'static str) -> Self {
+        Self { setting, ..self }
+    }
+
     /// Checks that a count is within `min..=max`.
     pub const fn check(setting: &'static str, value: u64, min: u64, max: u64) -> Result<(), Self> {
         let (relation, limit) = if value < min {

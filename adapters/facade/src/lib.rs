@@ -9,11 +9,12 @@
 pub use tidegate_core::BoxError;
 #[cfg(feature = "critical-section")]
 pub use tidegate_core::fixed;
-#[cfg(feature = "std")]
-pub use tidegate_core::scope;
 pub use tidegate_core::{
-    Digest, Generation, ParseDigestError, SettingError, checked, fencing, storage, time,
+    Digest, Generation, ParseDigestError, SettingError, admission, checked, fencing, lifecycle,
+    readiness, storage, time,
 };
+#[cfg(feature = "std")]
+pub use {tidegate_core::scope, tidegate_host::service};
 
 /// The effect journal: never act twice.
 pub mod journal {

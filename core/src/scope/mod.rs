@@ -17,11 +17,10 @@ mod error;
 mod node;
 mod retry;
 mod step;
-mod tenant;
 
+pub use crate::tenant::{InvalidTenant, Tenant};
 pub use cause::{Cause, Lost};
 pub use error::{ErrorKind, Path, StepError, TooDeep};
 pub use node::{Cancelled, Scope};
 pub(crate) use node::{Dependency, WeakScope};
 pub use retry::{Backoff, Retry};
-pub use tenant::{InvalidTenant, Tenant};

@@ -7,12 +7,6 @@ pub(crate) struct Links {
     next: Option<Slot>,
 }
 
-impl Links {
-    pub(crate) fn next(&self) -> Option<Slot> {
-        self.next
-    }
-}
-
 /// An entry that can be on a list. `WHICH` tells its links apart if it is on several at once.
 pub(crate) trait Linked<const WHICH: u8 = 0> {
     fn links(&mut self) -> &mut Links;
@@ -71,6 +65,15 @@ impl<const WHICH: u8> List<WHICH> {
             Some(front) => table[front].links().prev = Some(slot),
             None => self.back = Some(slot),
         }
+    }
+
+    /// The entry ahead of `slot`, which must be on this list.
+    pub(crate) fn before<T: Linked<WHICH>, S: Storage>(
+        &self,
+        table: &mut Table<T, S>,
+        slot: Slot,
+    ) -> Option<Slot> {
+        table[slot].links().prev
     }
 
     /// `slot` must be on this list.

@@ -1,17 +1,24 @@
 //! Where a machine keeps its tables: on the heap, or inline with a fixed capacity.
 
+mod keyed;
 mod list;
 mod table;
 
+pub(crate) use keyed::{Chain, Keyed, KeyedTable};
 pub(crate) use list::{Linked, Links, List};
 pub(crate) use table::{Slot, Table, Tagged};
 
 use core::ops::DerefMut;
 
+/// Entries that an emptied table keeps room for, so that ordinary bursts never allocate once warm.
+const WARM: usize = 16_384;
+
 /// Chooses between `Growable` and [`Fixed`] tables. This trait is sealed.
 pub trait Storage: 'static {
     #[doc(hidden)]
     type Slots<T>: sealed::Slots<T>;
+    #[doc(hidden)]
+    type Hasher: core::hash::BuildHasher + Default;
 }
 
 /// Tables on the heap, which grow on demand and give the memory back when they empty.
@@ -43,14 +50,31 @@ mod sealed {
 
         fn try_push(&mut self, value: T) -> Result<(), T>;
 
-        /// Drops the entries from `len` on, and frees the room if there is a lot of it.
+        /// Drops the entries from `len` on, and frees the room if a lot is left empty.
         fn shrink(&mut self, len: usize);
+    }
+
+    /// FNV-1a: a few bytes of flash, and enough for a table too small to attack.
+    #[derive(Debug, Default)]
+    pub struct Fnv(u32);
+
+    impl core::hash::Hasher for Fnv {
+        fn write(&mut self, bytes: &[u8]) {
+            for &byte in bytes {
+                self.0 = (self.0 ^ u32::from(byte)).wrapping_mul(0x0100_0193);
+            }
+        }
+
+        fn finish(&self) -> u64 {
+            self.0.into()
+        }
     }
 }
 
 #[cfg(feature = "alloc")]
 impl Storage for Growable {
     type Slots<T> = alloc::vec::Vec<T>;
+    type Hasher = hashbrown::DefaultHashBuilder;
 }
 
 #[cfg(feature = "alloc")]
@@ -69,10 +93,8 @@ impl<T> Slots<T> for alloc::vec::Vec<T> {
 
     #[inline]
     fn shrink(&mut self, len: usize) {
-        /// Room that is kept, so that ordinary bursts never allocate once warm.
-        const WARM: usize = 16_384;
         self.truncate(len);
-        if self.capacity() > WARM {
+        if len == 0 && self.capacity() > WARM {
             self.shrink_to(WARM);
         }
     }
@@ -80,6 +102,7 @@ impl<T> Slots<T> for alloc::vec::Vec<T> {
 
 impl<const N: usize> Storage for Fixed<N> {
     type Slots<T> = heapless::Vec<T, N>;
+    type Hasher = core::hash::BuildHasherDefault<sealed::Fnv>;
 }
 
 impl<T, const N: usize> Slots<T> for heapless::Vec<T, N> {

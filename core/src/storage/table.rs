@@ -128,6 +128,16 @@ impl<T, S: Storage> Table<T, S> {
         }
     }
 
+    /// One more than the highest index in use. With [`Table::occupied`], it lets a loop change
+    /// the table as it goes.
+    pub(crate) fn span(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub(crate) fn occupied(&self, index: usize) -> Option<Slot> {
+        matches!(self.entries.get(index), Some(Entry::Used { .. })).then(|| Slot::new(index))
+    }
+
     pub(crate) fn iter(&self) -> impl Iterator<Item = (Slot, &T)> {
         self.entries
             .iter()

@@ -33,6 +33,13 @@ impl Clock for Instant {
     }
 }
 
+impl<C: Clock + ?Sized> Clock for &C {
+    #[inline]
+    fn now(&self) -> Instant {
+        C::now(self)
+    }
+}
+
 /// A clock that can also wake a task. Each runtime adapter supplies one.
 pub trait Timer: Clock {
     /// The future that [`Timer::sleep_until`] returns.

@@ -1,0 +1,187 @@
+//! The numbers that both kinds of policy hold, and their ranges.
+
+use core::hash::Hash;
+use core::time::Duration;
+
+use crate::SettingError;
+use crate::setting::require;
+
+/// What tells tenants apart. Every type with these traits is one.
+///
+/// A key is hashed, compared, cloned and dropped under the pool's lock, so keep those cheap.
+pub trait Key: Clone + Eq + Hash + 'static {}
+
+impl<K: Clone + Eq + Hash + 'static> Key for K {}
+
+/// A policy that a [`Scheduler`](super::Scheduler) can follow. This trait is sealed.
+pub trait Rules {
+    /// What tells tenants apart.
+    type Key: Key;
+
+    /// The tenant's weight, which is 1 unless it was given another.
+    fn weight(&self, tenant: &Self::Key) -> u32;
+
+    #[doc(hidden)]
+    fn limits(&self) -> &Limits;
+}
+
+/// What a tenant pays for a permit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "lowercase")
+)]
+#[non_exhaustive]
+pub enum Charge {
+    /// One turn, however long it is held. The order is exact, and no clock is needed.
+    Count,
+    /// The time it is held, so that long jobs buy no more capacity than short ones.
+    Time,
+}
+
+/// What happens to an arrival when the total queue is full.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(rename_all = "lowercase")
+)]
+#[non_exhaustive]
+pub enum Overflow {
+    /// If its tenant's queue is shorter than the longest, it displaces that queue's newest waiter.
+    Displace,
+    /// It is refused, so loud tenants can lock a quiet one out.
+    Refuse,
+}
+
+const MAX_PERMITS: u64 = i32::MAX as u64;
+const MAX_QUEUE: u64 = 65_536;
+const MAX_WEIGHT: u64 = 1_000;
+const MAX_WEIGHTED_TENANTS: u64 = 5_000;
+const MAX_DEBT: Duration = Duration::from_secs(24 * 3600);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    pub(super) permits: usize,
+    pub(super) per_tenant_limit: usize,
+    pub(super) reserve: usize,
+    pub(super) queue_per_tenant: usize,
+    pub(super) queue_total: usize,
+    pub(super) overflow: Overflow,
+    pub(super) charge: Charge,
+    pub(super) max_debt: Duration,
+}
+
+impl Limits {
+    pub(super) const fn new(permits: usize) -> Self {
+        Self {
+            permits,
+            per_tenant_limit: permits,
+            reserve: 0,
+            queue_per_tenant: 1024,
+            queue_total: 4096,
+            overflow: Overflow::Displace,
+            charge: Charge::Count,
+            max_debt: Duration::from_secs(60),
+        }
+    }
+
+    pub(super) const fn check(&self, weighted_tenants: usize) -> Result<(), SettingError> {
+        require!(SettingError::check(
+            "permits",
+            self.permits as u64,
+            1,
+            MAX_PERMITS
+        ));
+        require!(SettingError::check(
+            "per_tenant_limit",
+            self.per_tenant_limit as u64,
+            1,
+            MAX_PERMITS
+        ));
+        require!(SettingError::check(
+            "reserve",
+            self.reserve as u64,
+            0,
+            self.permits as u64
+        ));
+        require!(SettingError::check(
+            "queue_per_tenant",
+            self.queue_per_tenant as u64,
+            0,
+            MAX_QUEUE
+        ));
+        require!(SettingError::check(
+            "queue_total",
+            self.queue_total as u64,
+            0,
+            MAX_QUEUE
+        ));
+        require!(SettingError::check(
+            "the number of weights",
+            weighted_tenants as u64,
+            0,
+            MAX_WEIGHTED_TENANTS
+        ));
+        SettingError::check_duration(
+            "max_debt",
+            self.max_debt,
+            Duration::from_millis(1),
+            MAX_DEBT,
+        )
+    }
+
+    pub(super) const fn check_weight(weight: u32) -> Result<(), SettingError> {
+        SettingError::check("weight", weight as u64, 1, MAX_WEIGHT)
+    }
+}
+
+/// The setters that both builders have, over a field `self.0.limits`.
+macro_rules! limit_setters {
+    () => {
+        /// The most permits that one tenant may hold. By default, all of them.
+        pub const fn per_tenant_limit(mut self, permits: usize) -> Self {
+            self.0.limits.per_tenant_limit = permits;
+            self
+        }
+
+        /// Keeps the last `permits` free permits for tenants below their share, so that a newcomer
+        /// starts at once behind another's long jobs. At most the pool; 0 by default.
+        ///
+        /// A tenant's share is its weighted part of the other permits, rounded down, but at least
+        /// 1. Weights are exact only with no reserve.
+        pub const fn reserve(mut self, permits: usize) -> Self {
+            self.0.limits.reserve = permits;
+            self
+        }
+
+        /// The most waiters that one tenant may have: up to 65,536, and 1,024 by default. With 0
+        /// nothing queues.
+        pub const fn queue_per_tenant(mut self, waiters: usize) -> Self {
+            self.0.limits.queue_per_tenant = waiters;
+            self
+        }
+
+        /// The most waiters in all: up to 65,536, and 4,096 by default. With 0 nothing queues.
+        pub const fn queue_total(mut self, waiters: usize) -> Self {
+            self.0.limits.queue_total = waiters;
+            self
+        }
+
+        /// What happens when the total queue is full. By default the longest queue gives way.
+        pub const fn overflow(mut self, overflow: super::Overflow) -> Self {
+            self.0.limits.overflow = overflow;
+            self
+        }
+
+        /// When charging by time, the most permit-time that a tenant can owe: from 1 ms to a day,
+        /// and 60 s by default. Keep it above the longest job.
+        pub const fn max_debt(mut self, debt: core::time::Duration) -> Self {
+            self.0.limits.max_debt = debt;
+            self
+        }
+    };
+}

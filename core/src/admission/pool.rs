@@ -1,0 +1,123 @@
+use core::pin::Pin;
+use core::task::{Context, Poll, Waker};
+
+use super::{Admission, Refusal, Tenant};
+use crate::runtime::{Handle, Runtime, Task, TaskError, block_on};
+use crate::scope::{Scope, StepError};
+
+/// Spawns work for tenants under an [`Admission`]'s permits. Clones are the same pool.
+///
+/// It keeps nothing of a task that has finished.
+///
+/// ```
+/// # use tidegate_core::admission::{Admission, Policy, TaskPool, Tenant};
+/// # use tidegate_core::{runtime::Threads, scope::Scope};
+/// let fair = Admission::new(Policy::builder(4).build()?);
+/// let pool = TaskPool::new(Threads, &Scope::root(Threads), fair)?;
+/// let task = pool.spawn(Tenant::new("acme")?, |scope| async move { scope.tenant().cloned() })?;
+/// assert_eq!(task.join_blocking()?, Some(Tenant::new("acme")?));
+/// # Ok::<(), tidegate_core::BoxError>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct TaskPool {
+    runtime: Handle,
+    scope: Scope,
+    admission: Admission,
+}
+
+/// Why a pool's task has no value.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum PoolError {
+    /// It got no permit, and never started.
+    #[error(transparent)]
+    Refused(Refusal<Tenant>),
+    /// The pool's scope was cancelled or timed out first, and it never started.
+    #[error(transparent)]
+    Stopped(StepError),
+    /// It panicked, was aborted, or was dropped by the runtime.
+    #[error(transparent)]
+    Task(TaskError),
+}
+
+/// The one outcome of a pool's task. Dropping it detaches the task, which goes on.
+#[derive(Debug)]
+pub struct PoolTask<T>(Task<Result<T, PoolError>>);
+
+impl TaskPool {
+    /// A pool whose tasks run in children of `parent`. It fails only if `parent` is nested too
+    /// deeply.
+    pub fn new(
+        runtime: impl Runtime,
+        parent: &Scope,
+        admission: Admission,
+    ) -> Result<Self, StepError> {
+        Ok(Self {
+            runtime: Handle::new(runtime),
+            scope: parent.child("pool")?,
+            admission,
+        })
+    }
+
+    /// Queues `work` for `tenant` now, and runs it in a child scope once it has a permit.
+    ///
+    /// An arrival that is refused spawns nothing, so the policy's queue bounds the tasks too.
+    pub fn spawn<F>(
+        &self,
+        tenant: Tenant,
+        work: impl FnOnce(Scope) -> F + Send + 'static,
+    ) -> Result<PoolTask<F::Output>, PoolError>
+    where
+        F: Future<Output: Send + 'static> + Send + 'static,
+    {
+        let scope = self
+            .scope
+            .child_for("task", tenant.clone())
+            .map_err(PoolError::Stopped)?;
+        scope.check().map_err(PoolError::Stopped)?;
+        let mut acquire = self.admission.acquire_owned(tenant);
+        let at_once = match Pin::new(&mut acquire).poll(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(answer) => Some(answer.map_err(PoolError::Refused)?),
+            Poll::Pending => None,
+        };
+        Ok(PoolTask(self.runtime.spawn(async move {
+            let _permit = match at_once {
+                Some(permit) => permit,
+                None => {
+                    let answer = scope.run(acquire).await.map_err(PoolError::Stopped)?;
+                    scope.check().map_err(PoolError::Stopped)?;
+                    answer.map_err(PoolError::Refused)?
+                }
+            };
+            Ok(work(scope).await)
+        })))
+    }
+
+    /// Refuses new and queued work, and cancels the scopes of running tasks, which decide for
+    /// themselves how to end. Other users of the [`Admission`] are not affected.
+    pub fn cancel(&self) {
+        self.scope.cancel();
+    }
+}
+
+impl<T> PoolTask<T> {
+    /// Drops the work at its next await, which frees its permit or its place in the queue.
+    pub fn abort(&self) {
+        self.0.abort();
+    }
+
+    /// Blocks this thread until the task has ended.
+    pub fn join_blocking(self) -> Result<T, PoolError> {
+        block_on(self)
+    }
+}
+
+impl<T> Future for PoolTask<T> {
+    type Output = Result<T, PoolError>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        Pin::new(&mut self.0)
+            .poll(cx)
+            .map(|ended| ended.map_err(PoolError::Task)?)
+    }
+}

@@ -1,0 +1,63 @@
+use core::time::Duration;
+
+use crate::storage::TableFull;
+
+/// Why a tenant got no permit. Nothing of the request is retained.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Refusal<K> {
+    /// The tenant's own queue is full.
+    #[error("tenant {tenant:?} already has {limit} requests waiting (limit {limit})")]
+    TenantAtCapacity {
+        /// Whose queue it is.
+        tenant: K,
+        /// The policy's `queue_per_tenant`.
+        limit: usize,
+    },
+    /// The total queue is full.
+    #[error("the queue is full (limit {limit})")]
+    QueueFull {
+        /// The policy's `queue_total`.
+        limit: usize,
+    },
+    /// It was the newest waiter of the longest queue, and gave way to a quieter tenant.
+    #[error("displaced from the full queue by a quieter tenant (limit {limit})")]
+    Displaced {
+        /// The policy's `queue_total`.
+        limit: usize,
+    },
+    /// It queued for too long.
+    #[error("no permit came in time (limit {limit:?})")]
+    TimedOut {
+        /// How long it was allowed to wait.
+        limit: Duration,
+    },
+    /// It would have had to wait, and asked not to.
+    #[error("no permit is free for this tenant (limit {limit})")]
+    WouldWait {
+        /// The permits that the pool, or the tenant if that is the obstacle, may hold.
+        limit: usize,
+    },
+    /// The pool has been closed.
+    #[error("admission has closed")]
+    Closed,
+    /// A fixed table has no room for the tenant or the waiter.
+    #[error(transparent)]
+    TableFull(TableFull),
+}
+
+impl<K> Refusal<K> {
+    /// A stable label for the cause, such as `tenant_at_capacity`.
+    pub const fn label(&self) -> &'static str {
+        match self {
+            Self::TenantAtCapacity { .. } => "tenant_at_capacity",
+            Self::QueueFull { .. } => "queue_full",
+            Self::Displaced { .. } => "displaced",
+            Self::TimedOut { .. } => "timed_out",
+            Self::WouldWait { .. } => "would_wait",
+            Self::Closed => "closed",
+            Self::TableFull(_) => "table_full",
+        }
+    }
+}

@@ -1,0 +1,87 @@
+use super::meter::Meter;
+use crate::storage::{Chain, Keyed, Linked, Links, List};
+
+/// What the scheduler knows of one tenant. It exists while the tenant holds, waits or owes.
+pub(super) struct Account<K> {
+    pub(super) key: K,
+    pub(super) weight: u32,
+    pub(super) held: u32,
+    pub(super) queued: u32,
+    pub(super) queue: List,
+    pub(super) place: Place,
+    pub(super) meter: Meter,
+    chain: Chain,
+    /// On the list that `place` names.
+    line: Links,
+    /// Among the tenants whose queues are as long.
+    peers: Links,
+}
+
+/// Where a tenant stands in the round.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Place {
+    /// Nothing is waiting.
+    Resting,
+    /// In line for its turn, in the round of this parity.
+    InLine(bool),
+    /// Its turn in that round has come, but only reserved permits are free and it has its share.
+    HeldBack(bool),
+    /// Its turn has come, but it is at its ceiling.
+    AtCeiling,
+    /// Idle, and remembered only for its debt.
+    Debtor,
+}
+
+pub(super) const PEERS: u8 = 1;
+
+impl<K> Account<K> {
+    #[inline]
+    pub(super) fn new(key: K, chain: Chain, weight: u32, meter: Meter) -> Self {
+        let (line, peers) = Default::default();
+        Self {
+            key,
+            weight,
+            held: 0,
+            queued: 0,
+            queue: List::EMPTY,
+            place: Place::Resting,
+            meter,
+            chain,
+            line,
+            peers,
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_idle(&self) -> bool {
+        self.held == 0 && self.queued == 0
+    }
+}
+
+impl<K: super::Key> Keyed for Account<K> {
+    type Key = K;
+
+    #[inline]
+    fn key(&self) -> &K {
+        &self.key
+    }
+
+    #[inline]
+    fn chain(&mut self) -> &mut Chain {
+        &mut self.chain
+    }
+}
+
+impl<K> Linked for Account<K> {
+    #[inline]
+    fn links(&mut self) -> &mut Links {
+        &mut self.line
+    }
+}
+
+impl<K> Linked<PEERS> for Account<K> {
+    #[inline]
+    fn links(&mut self) -> &mut Links {
+        &mut self.peers
+    }
+}

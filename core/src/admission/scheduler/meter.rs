@@ -1,0 +1,161 @@
+//! Charging by time. All amounts are nanoseconds of one permit.
+//!
+//! A tenant pays continuously for the permits it holds, and leaves a deposit of one typical job
+//! on each. It earns its weight times whatever the [`Fund`] has paid out, whether it is in line or
+//! not, and may start a job while its balance exceeds its deposits.
+
+use super::account::Account;
+use crate::admission::limits::Limits;
+use crate::time::Instant;
+
+/// The least that a grant costs, so that a turn ends even on a clock too coarse to see a job.
+const LEAST_CHARGE: u64 = 1_000;
+/// What a job is taken to cost until one has finished.
+const FIRST_GUESS: u64 = 1_000_000;
+
+/// One tenant's balance. When charging by count, it is the grants left in its turn.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Meter {
+    pub(super) balance: i64,
+    /// The moving average of its jobs, or 0 before the first has finished.
+    typical_job: u64,
+    paid_out: u64,
+    settled_at: Instant,
+}
+
+/// What every tenant earns, for each unit of weight.
+#[derive(Debug)]
+pub(super) struct Fund {
+    /// All that has ever been paid out. It wraps, and only differences are used.
+    paid_out: u64,
+    /// The moving average of all jobs.
+    typical_job: u64,
+    /// The moving average of job length over weight, which sizes a round.
+    typical_turn: u64,
+    now: Instant,
+}
+
+impl Fund {
+    pub(super) const fn new() -> Self {
+        Self {
+            paid_out: 0,
+            typical_job: FIRST_GUESS,
+            typical_turn: FIRST_GUESS,
+            now: Instant::ZERO,
+        }
+    }
+
+    pub(super) fn now(&self) -> Instant {
+        self.now
+    }
+
+    /// Moves the time on. Capacity that nobody was waiting for is free, so while `uncontended`
+    /// the fund pays out as fast as any tenant can spend.
+    pub(super) fn tick(&mut self, now: Instant, uncontended: bool, limits: &Limits) {
+        let passed = now.as_nanos().saturating_sub(self.now.as_nanos());
+        self.now = self.now.max(now);
+        if uncontended {
+            self.pay(passed.saturating_mul(limits.permits as u64));
+        }
+    }
+
+    /// Pays for one round, and for the `shortfall` of empty rounds before it.
+    pub(super) fn start_round(&mut self, shortfall: u64) {
+        self.pay(shortfall.saturating_add(self.quantum()));
+    }
+
+    pub(super) fn open_meter(&self) -> Meter {
+        Meter {
+            balance: 0,
+            typical_job: 0,
+            paid_out: self.paid_out,
+            settled_at: self.now,
+        }
+    }
+
+    /// Brings the balance up to date. Call it before `held` or `queued` changes.
+    pub(super) fn settle<K>(&self, account: &mut Account<K>, limits: &Limits) {
+        let (weight, meter) = (u64::from(account.weight), account.meter);
+        let held_for = self
+            .now
+            .as_nanos()
+            .saturating_sub(meter.settled_at.as_nanos());
+        let spent = held_for.saturating_mul(account.held.into());
+        let earned = self
+            .paid_out
+            .wrapping_sub(meter.paid_out)
+            .saturating_mul(weight);
+        let before = meter.balance.saturating_sub_unsigned(spent);
+        let after = before.saturating_add_unsigned(earned);
+
+        let deposits = self.deposits(account);
+        let balance = if account.queued == 0 {
+            // No credit is banked by a tenant with nothing to spend it on.
+            after.min(deposits)
+        } else {
+            let turn = self.quantum().saturating_mul(2 * weight);
+            let most = deposits.saturating_add_unsigned(turn.saturating_add(self.job(&meter)));
+            after.min(most).max(before)
+        };
+        let balance = balance.max(-(max_debt(limits) as i64));
+        account.meter = Meter {
+            balance,
+            paid_out: self.paid_out,
+            settled_at: self.now,
+            ..meter
+        };
+    }
+
+    /// How much must be paid out before a settled tenant may start a job, if it may not now.
+    pub(super) fn shortfall<K>(&self, account: &Account<K>) -> Option<u64> {
+        let lacking = self.deposits(account).saturating_sub(account.meter.balance);
+        Some(u64::try_from(lacking).ok()? / u64::from(account.weight) + 1)
+    }
+
+    pub(super) fn charge_grant(meter: &mut Meter) {
+        meter.balance = meter.balance.saturating_sub_unsigned(LEAST_CHARGE);
+    }
+
+    /// Learns from a job that began at `since`.
+    pub(super) fn learn<K>(&mut self, account: &mut Account<K>, since: Instant, limits: &Limits) {
+        let Some(job) = self.now.as_nanos().checked_sub(since.as_nanos()) else {
+            return;
+        };
+        let job = job.clamp(LEAST_CHARGE, max_debt(limits));
+        let own = &mut account.meter.typical_job;
+        *own = if *own == 0 { job } else { average(*own, job) };
+        self.typical_job = average(self.typical_job, job);
+        self.typical_turn = average(self.typical_turn, job / u64::from(account.weight));
+    }
+
+    /// Half a typical job for each unit of weight, so that a grant takes two visits on average
+    /// whatever the scale of the jobs.
+    fn quantum(&self) -> u64 {
+        self.typical_turn / 2 + 1
+    }
+
+    fn job(&self, meter: &Meter) -> u64 {
+        if meter.typical_job == 0 {
+            self.typical_job
+        } else {
+            meter.typical_job
+        }
+    }
+
+    fn deposits<K>(&self, account: &Account<K>) -> i64 {
+        let deposits = self.job(&account.meter).saturating_mul(account.held.into());
+        deposits.min(1 << 61) as i64
+    }
+
+    fn pay(&mut self, amount: u64) {
+        self.paid_out = self.paid_out.wrapping_add(amount.min(1 << 62));
+    }
+}
+
+fn average(so_far: u64, sample: u64) -> u64 {
+    so_far - so_far / 8 + sample / 8
+}
+
+fn max_debt(limits: &Limits) -> u64 {
+    limits.max_debt.as_secs() * 1_000_000_000 + u64::from(limits.max_debt.subsec_nanos())
+}

@@ -1,0 +1,205 @@
+//! Whose turn it is.
+//!
+//! Backlogged tenants stand in line for this round or the next. One that cannot be served when
+//! its turn comes steps aside with its credit, and returns to the front when it can. So no pass
+//! looks at a blocked tenant twice.
+
+use super::account::{Account, Place};
+use super::meter::Fund;
+use crate::admission::Charge;
+use crate::admission::limits::Limits;
+use crate::storage::{List, Slot, Storage, Table};
+
+pub(super) struct Round {
+    /// The parity of the current round, which indexes the lists below.
+    current: bool,
+    in_line: [List; 2],
+    held_back: [List; 2],
+    /// Oldest first.
+    pub(super) debtors: List,
+    /// The sum of the weights of tenants that hold or wait.
+    pub(super) active_weight: u64,
+    /// No held-back tenant is below its share while `active_weight` is above this.
+    reconsider_at: u64,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum End {
+    Front,
+    Back,
+}
+
+impl Round {
+    pub(super) const fn new() -> Self {
+        Self {
+            current: false,
+            in_line: [List::EMPTY; 2],
+            held_back: [List::EMPTY; 2],
+            debtors: List::EMPTY,
+            active_weight: 0,
+            reconsider_at: 0,
+        }
+    }
+
+    /// Whether the tenant may have a reserved permit.
+    #[inline]
+    pub(super) fn is_below_share<K>(&self, account: &Account<K>, limits: &Limits) -> bool {
+        let others = (limits.permits - limits.reserve) as u64;
+        let one_more = (u64::from(account.held) + 1).saturating_mul(self.active_weight);
+        account.held == 0 || one_more <= u64::from(account.weight) * others
+    }
+
+    /// Sends the tenant to the back of the line, for the next round.
+    #[inline]
+    pub(super) fn join<K, S: Storage>(
+        &mut self,
+        accounts: &mut Table<Account<K>, S>,
+        tenant: Slot,
+    ) {
+        self.put(accounts, tenant, Place::InLine(!self.current), End::Back);
+    }
+
+    /// Returns a tenant that stepped aside to the front, if it can now be served.
+    #[inline]
+    pub(super) fn reconsider<K, S: Storage>(
+        &mut self,
+        accounts: &mut Table<Account<K>, S>,
+        tenant: Slot,
+        limits: &Limits,
+    ) {
+        let account = &accounts[tenant];
+        match account.place {
+            Place::AtCeiling if (account.held as usize) < limits.per_tenant_limit => {
+                self.put(accounts, tenant, Place::InLine(self.current), End::Front);
+            }
+            Place::HeldBack(round) if self.is_below_share(account, limits) => {
+                self.put(accounts, tenant, Place::InLine(round), End::Front);
+            }
+            Place::HeldBack(_) => self.watch_share(account, limits),
+            _ => {}
+        }
+    }
+
+    /// The tenant to grant one of `free` permits to. It keeps its place until its credit is spent.
+    #[inline]
+    pub(super) fn pick<K, S: Storage>(
+        &mut self,
+        accounts: &mut Table<Account<K>, S>,
+        fund: &mut Fund,
+        free: usize,
+        limits: &Limits,
+    ) -> Option<Slot> {
+        let reserved = free <= limits.reserve;
+        if reserved && self.active_weight <= self.reconsider_at {
+            self.reconsider_held_back(accounts, limits);
+        }
+        // The least that any tenant lacked, once this call has seen a round from its start.
+        let mut shortfall = None;
+        loop {
+            let Some(tenant) = self.first_servable(accounts, self.current, reserved, limits) else {
+                // A round starts only if someone can use it, or credit would be paid for nothing.
+                self.first_servable(accounts, !self.current, reserved, limits)?;
+                self.start_next_round(accounts);
+                fund.start_round(shortfall.replace(u64::MAX).unwrap_or(0));
+                continue;
+            };
+            if limits.charge == Charge::Count {
+                return Some(tenant);
+            }
+            fund.settle(&mut accounts[tenant], limits);
+            let Some(lacking) = fund.shortfall(&accounts[tenant]) else {
+                return Some(tenant);
+            };
+            shortfall = shortfall.map(|least: u64| least.min(lacking));
+            self.join(accounts, tenant);
+        }
+    }
+
+    /// Moves the tenant from whichever list it is on to the one for `place`.
+    #[inline]
+    pub(super) fn put<K, S: Storage>(
+        &mut self,
+        accounts: &mut Table<Account<K>, S>,
+        tenant: Slot,
+        place: Place,
+        end: End,
+    ) {
+        let was = core::mem::replace(&mut accounts[tenant].place, place);
+        if let Some(list) = self.list(was) {
+            list.unlink(accounts, tenant);
+        }
+        match (self.list(place), end) {
+            (Some(list), End::Front) => list.push_front(accounts, tenant),
+            (Some(list), End::Back) => list.push_back(accounts, tenant),
+            (None, _) => {}
+        }
+    }
+
+    #[inline]
+    fn list(&mut self, place: Place) -> Option<&mut List> {
+        match place {
+            Place::InLine(round) => Some(&mut self.in_line[usize::from(round)]),
+            Place::HeldBack(round) => Some(&mut self.held_back[usize::from(round)]),
+            Place::Debtor => Some(&mut self.debtors),
+            Place::Resting | Place::AtCeiling => None,
+        }
+    }
+
+    /// The first tenant of `round` that may have a permit. Those ahead of it step aside.
+    #[inline]
+    fn first_servable<K, S: Storage>(
+        &mut self,
+        accounts: &mut Table<Account<K>, S>,
+        round: bool,
+        reserved: bool,
+        limits: &Limits,
+    ) -> Option<Slot> {
+        loop {
+            let held_back = self.held_back[usize::from(round)]
+                .front()
+                .filter(|_| !reserved);
+            let tenant = held_back.or(self.in_line[usize::from(round)].front())?;
+            let account = &accounts[tenant];
+            if account.held as usize >= limits.per_tenant_limit {
+                self.put(accounts, tenant, Place::AtCeiling, End::Back);
+            } else if reserved && !self.is_below_share(account, limits) {
+                self.watch_share(account, limits);
+                self.put(accounts, tenant, Place::HeldBack(round), End::Back);
+            } else {
+                return Some(tenant);
+            }
+        }
+    }
+
+    /// Those still held back from the old round go to the front of the new one.
+    #[inline]
+    fn start_next_round<K, S: Storage>(&mut self, accounts: &mut Table<Account<K>, S>) {
+        while let Some(tenant) = self.held_back[usize::from(self.current)].back() {
+            self.put(accounts, tenant, Place::HeldBack(!self.current), End::Front);
+        }
+        self.current = !self.current;
+    }
+
+    /// Notes how far the active weight must fall for this tenant to be below its share.
+    fn watch_share<K>(&mut self, account: &Account<K>, limits: &Limits) {
+        let others = (limits.permits - limits.reserve) as u64;
+        let threshold = u64::from(account.weight) * others / (u64::from(account.held) + 1);
+        self.reconsider_at = self.reconsider_at.max(threshold);
+    }
+
+    /// Each held-back tenant holds a permit, so this is bounded by the pool.
+    fn reconsider_held_back<K, S: Storage>(
+        &mut self,
+        accounts: &mut Table<Account<K>, S>,
+        limits: &Limits,
+    ) {
+        self.reconsider_at = 0;
+        for list in self.held_back {
+            let mut next = list.back();
+            while let Some(tenant) = next {
+                next = list.before(accounts, tenant);
+                self.reconsider(accounts, tenant, limits);
+            }
+        }
+    }
+}

@@ -1,0 +1,178 @@
+use alloc::sync::Arc;
+use core::fmt;
+use core::time::Duration;
+
+use super::acquire::Held;
+use super::observe::Observer;
+use super::waiting::{Locked, Pool};
+use super::{
+    Acquire, AcquireOwned, Key, Load, OwnedPermit, Permit, Policy, Refusal, Scheduler, Snapshot,
+    Tenant,
+};
+use crate::runtime::{Threads, block_on};
+use crate::storage::Growable;
+use crate::sync::{Lock, Mutex};
+use crate::time::{Instant, SharedTimer, TimerHandle};
+
+/// A pool of permits, shared fairly between tenants.
+///
+/// Clones are the same pool. It belongs to no runtime, so tasks on several and plain threads can
+/// share one.
+///
+/// ```
+/// # use tidegate_core::admission::{Admission, Policy, Tenant};
+/// # tidegate_core::runtime::block_on(async {
+/// let fair = Admission::new(Policy::builder(16).reserve(1).charge_by_time().build()?);
+/// let permit = fair.acquire(&Tenant::new("acme")?).await?;
+/// assert_eq!(fair.load().in_flight, 1);
+/// drop(permit);
+/// # Ok::<(), tidegate_core::BoxError>(()) }).unwrap();
+/// ```
+pub struct Admission<K: Key = Tenant>(pub(super) Arc<Shared<K>>);
+
+pub(super) struct Shared<K: Key> {
+    scheduler: Mutex<Locked<Self>>,
+    pub(super) timer: TimerHandle,
+    pub(super) observer: Observer<K>,
+}
+
+impl<K: Key> Admission<K> {
+    /// A pool on the system's monotonic clock. Wait limits fire from the timer thread of
+    /// [`Threads`].
+    pub fn new(policy: Policy<K>) -> Self {
+        Self::with_timer(policy, Threads)
+    }
+
+    /// A pool that measures and waits on `timer`: a runtime, or a manual clock.
+    pub fn with_timer(policy: Policy<K>, timer: impl SharedTimer) -> Self {
+        let scheduler = Mutex::new(Scheduler::new(policy));
+        Self(Arc::new(Shared {
+            scheduler,
+            timer: TimerHandle::new(timer),
+            observer: Observer::new(),
+        }))
+    }
+
+    /// Waits for a permit, for at most the policy's `max_wait`. The request arrives at the first
+    /// poll.
+    #[inline]
+    pub fn acquire<'a, 't>(&'a self, tenant: &'t K) -> Acquire<'a, 't, K> {
+        Acquire::new(&self.0, tenant)
+    }
+
+    /// [`Admission::acquire`], with a future and a permit that borrow nothing.
+    #[inline]
+    pub fn acquire_owned(&self, tenant: K) -> AcquireOwned<K> {
+        AcquireOwned::new(self.0.clone(), tenant)
+    }
+
+    /// [`Admission::acquire`] for a plain thread, for at most `limit`.
+    pub fn acquire_blocking(
+        &self,
+        tenant: &K,
+        limit: Duration,
+    ) -> Result<Permit<'_, K>, Refusal<K>> {
+        block_on(self.acquire(tenant).within(limit))
+    }
+
+    /// [`Admission::acquire_blocking`], with a permit that borrows nothing.
+    pub fn acquire_owned_blocking(
+        &self,
+        tenant: K,
+        limit: Duration,
+    ) -> Result<OwnedPermit<K>, Refusal<K>> {
+        block_on(self.acquire_owned(tenant).within(limit))
+    }
+
+    /// Succeeds exactly when [`Admission::acquire`] would not have to wait.
+    #[inline]
+    pub fn try_acquire(&self, tenant: &K) -> Result<Permit<'_, K>, Refusal<K>> {
+        Ok(Permit::new(&self.0, Held::try_new(&self.0, tenant)?))
+    }
+
+    /// [`Admission::try_acquire`], with a permit that borrows nothing.
+    #[inline]
+    pub fn try_acquire_owned(&self, tenant: &K) -> Result<OwnedPermit<K>, Refusal<K>> {
+        let held = Held::try_new(&self.0, tenant)?;
+        Ok(OwnedPermit::new(self.0.clone(), held))
+    }
+
+    /// Replaces the policy. No permit is revoked and no waiter is lost, even if there are more
+    /// than the new limits allow. A waiter keeps the wait limit that it arrived under.
+    pub fn set_policy(&self, policy: Policy<K>) {
+        self.0.set_policy(policy);
+    }
+
+    /// A copy of the policy in force.
+    pub fn policy(&self) -> Policy<K> {
+        self.0
+            .scheduler
+            .with(|scheduler| scheduler.policy().clone())
+    }
+
+    /// Refuses every waiter and all later arrivals. Permits in flight stay valid.
+    pub fn close(&self) {
+        self.0.update(Scheduler::close);
+    }
+
+    /// The counts for the whole pool.
+    pub fn load(&self) -> Load {
+        self.0.scheduler.with(|scheduler| scheduler.load())
+    }
+
+    /// The counts for one tenant.
+    pub fn load_of(&self, tenant: &K) -> Load {
+        self.0.scheduler.with(|scheduler| scheduler.load_of(tenant))
+    }
+
+    /// Who holds what, who waits, and for how long. It holds the lock while it copies.
+    pub fn snapshot(&self) -> Snapshot<K> {
+        Snapshot::of(&self.0)
+    }
+
+    /// Reports this pool to the `metrics` recorder that is installed, labelled `pool = name`.
+    /// Only the first call has an effect.
+    ///
+    /// The first 64 tenants to arrive get series of their own, as do up to 64 more that have a
+    /// weight. The rest share `tenant = "(other)"`.
+    #[cfg(feature = "metrics")]
+    pub fn report_metrics(&self, name: &str)
+    where
+        K: fmt::Display,
+    {
+        self.0.observer.report_metrics(name);
+    }
+}
+
+impl<K: Key> Clone for Admission<K> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<K: Key> fmt::Debug for Admission<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Admission")
+            .field("load", &self.load())
+            .finish_non_exhaustive()
+    }
+}
+
+impl<K: Key> Pool for Shared<K> {
+    type Policy = Policy<K>;
+    type Tenants = Growable;
+    type Waiters = Growable;
+    /// When the waiter arrived.
+    type Note = Instant;
+    type Clock<'a> = &'a TimerHandle;
+
+    #[inline]
+    fn lock(&self) -> &impl Lock<Data = Locked<Self>> {
+        &self.scheduler
+    }
+
+    #[inline]
+    fn clock(&self, _: &Policy<K>) -> &TimerHandle {
+        &self.timer
+    }
+}

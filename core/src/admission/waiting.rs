@@ -1,0 +1,149 @@
+//! Waiting for a permit, written once for both handles.
+
+use core::task::{Context, Poll, Waker};
+
+use super::{Arrival, Grant, Refusal, Rules, Scheduler, Ticket};
+use crate::storage::Storage;
+use crate::sync::{Lock, WakeBatch, keep_waker};
+use crate::time::Clock;
+
+/// What the scheduler keeps for a waiter: its waker, and a note of the handle's.
+pub(super) struct Sleeper<N> {
+    waker: Option<Waker>,
+    #[cfg_attr(not(feature = "std"), expect(dead_code))]
+    pub(super) note: N,
+}
+
+pub(super) type Locked<P> = Scheduler<
+    <P as Pool>::Policy,
+    <P as Pool>::Tenants,
+    <P as Pool>::Waiters,
+    Sleeper<<P as Pool>::Note>,
+>;
+
+pub(super) type KeyOf<P> = <<P as Pool>::Policy as Rules>::Key;
+
+pub(super) type Answer<P> = Result<Grant, Refusal<KeyOf<P>>>;
+
+/// A scheduler behind a lock.
+pub(super) trait Pool: Sized {
+    type Policy: Rules;
+    type Tenants: Storage;
+    type Waiters: Storage;
+    type Note;
+    type Clock<'a>: Clock
+    where
+        Self: 'a;
+
+    fn lock(&self) -> &impl Lock<Data = Locked<Self>>;
+
+    fn clock(&self, policy: &Self::Policy) -> Self::Clock<'_>;
+
+    /// Runs `change`, and then wakes the waiters it answered, after the lock is released.
+    #[inline]
+    fn update<R>(&self, change: impl FnOnce(&mut Locked<Self>) -> R) -> R {
+        let (result, first, more) = self.lock().with(|scheduler| {
+            let result = change(scheduler);
+            (
+                result,
+                next_waker::<Self>(scheduler),
+                scheduler.has_answers(),
+            )
+        });
+        if let Some(first) = first {
+            first.wake();
+        }
+        if more {
+            self.wake_the_rest();
+        }
+        result
+    }
+
+    #[cold]
+    fn wake_the_rest(&self) {
+        let mut batch = WakeBatch::new();
+        loop {
+            self.lock()
+                .with(|scheduler| batch.fill(|| next_waker::<Self>(scheduler)));
+            if !batch.wake() {
+                return;
+            }
+        }
+    }
+
+    #[inline]
+    fn try_arrive(&self, tenant: &KeyOf<Self>) -> Answer<Self> {
+        self.lock()
+            .with(|scheduler| scheduler.try_arrive(tenant, &self.clock(scheduler.policy())))
+    }
+
+    /// Arrives at the first poll, and looks for the answer at later ones. `note` and `queued` are
+    /// called, under the lock, if the arrival queues.
+    #[inline]
+    fn poll_permit(
+        &self,
+        ticket: &mut Option<Ticket>,
+        tenant: &KeyOf<Self>,
+        cx: &Context<'_>,
+        note: impl FnOnce() -> Self::Note,
+        queued: impl FnOnce(&Self::Policy),
+    ) -> Poll<Answer<Self>> {
+        if let Some(waiter) = *ticket {
+            let (poll, _stale_waker) =
+                self.lock().with(|scheduler| match scheduler.claim(waiter) {
+                    Some((answer, sleeper)) => {
+                        *ticket = None;
+                        (Poll::Ready(answer), sleeper.waker)
+                    }
+                    None => {
+                        let sleeper = scheduler.payload(waiter);
+                        (
+                            Poll::Pending,
+                            sleeper.and_then(|sleeper| keep_waker(&mut sleeper.waker, cx.waker())),
+                        )
+                    }
+                });
+            return poll;
+        }
+        self.update(|scheduler| {
+            let sleeper = || Sleeper {
+                note: note(),
+                waker: Some(cx.waker().clone()),
+            };
+            match scheduler.arrive(tenant, &self.clock(scheduler.policy()), sleeper)? {
+                Arrival::Admitted(grant) => Poll::Ready(Ok(grant)),
+                Arrival::Queued(waiter) => {
+                    *ticket = Some(waiter);
+                    queued(scheduler.policy());
+                    Poll::Pending
+                }
+            }
+        })
+    }
+
+    #[inline]
+    fn withdraw(&self, ticket: &mut Option<Ticket>) {
+        if let Some(waiter) = ticket.take() {
+            drop(
+                self.update(|scheduler| scheduler.cancel(waiter, &self.clock(scheduler.policy()))),
+            );
+        }
+    }
+
+    #[inline]
+    fn release(&self, grant: Grant) {
+        self.update(|scheduler| scheduler.release(grant, &self.clock(scheduler.policy())));
+    }
+
+    fn set_policy(&self, policy: Self::Policy) {
+        drop(self.update(|scheduler| {
+            let clock = self.clock(&policy);
+            scheduler.set_policy(policy, &clock)
+        }));
+    }
+}
+
+#[inline]
+fn next_waker<P: Pool>(scheduler: &mut Locked<P>) -> Option<Waker> {
+    scheduler.next_answered()?.1.waker.take()
+}

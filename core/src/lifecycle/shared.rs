@@ -1,0 +1,285 @@
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::time::Duration;
+use core::{array, fmt, mem};
+
+use super::progress::{IDLE, Progress, Stage};
+use super::shard::{SHARDS, Shard, home};
+use super::{Closed, Guard, OwnedGuard, Phase, Phases, Reached};
+use crate::runtime::block_on_timeout;
+use crate::scope::{Cause, Scope, WeakScope};
+use crate::storage::Growable;
+use crate::sync::atomic::{AtomicU8, Ordering};
+use crate::sync::{Lock, Mutex, until, wake_all};
+use crate::time::{Elapsed, SharedTimer, Timer};
+
+/// The gate that work passes through, and the phase that the process is in.
+///
+/// Clones are the same gate. It belongs to no runtime, so tasks on several and plain threads can
+/// share one.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use tidegate_core::lifecycle::Lifecycle;
+/// let lifecycle = Lifecycle::new();
+/// let guard = lifecycle.admit_owned()?;
+/// std::thread::spawn(move || drop(guard));
+/// lifecycle.close();
+/// assert!(lifecycle.admit().is_err());
+/// assert_eq!(lifecycle.idle_blocking(Duration::from_secs(15)), 0);
+/// # Ok::<(), tidegate_core::lifecycle::Closed>(())
+/// ```
+#[derive(Clone)]
+pub struct Lifecycle(pub(super) Arc<Gate>);
+
+pub(super) struct Gate {
+    /// A copy of the stage, for reading without the lock.
+    stage: AtomicU8,
+    shards: [Arc<Shard>; SHARDS],
+    /// Beside the stage are the root scopes to cancel when work is abandoned.
+    pub(super) progress: Mutex<Progress<Growable, Vec<WeakScope>>>,
+}
+
+impl Lifecycle {
+    /// A gate that is serving.
+    pub fn new() -> Self {
+        Self(Arc::new_cyclic(|gate| Gate {
+            stage: AtomicU8::new(Stage::Serving as u8),
+            shards: array::from_fn(|_| Arc::new(Shard::new(gate.clone()))),
+            progress: Mutex::new(Progress::new(Vec::new())),
+        }))
+    }
+
+    /// Admits one piece of work, unless the gate has closed.
+    ///
+    /// Against a racing close, the work is either refused or waited for.
+    #[inline]
+    pub fn admit(&self) -> Result<Guard<'_>, Closed> {
+        self.enter().map(Guard)
+    }
+
+    /// [`Lifecycle::admit`], with a guard that borrows nothing.
+    #[inline]
+    pub fn admit_owned(&self) -> Result<OwnedGuard, Closed> {
+        self.enter().map(|shard| OwnedGuard(shard.clone()))
+    }
+
+    /// A root scope on `timer` that is cancelled with [`Cause::Abandoned`] when work is abandoned.
+    pub fn scope(&self, timer: impl SharedTimer) -> Scope {
+        let scope = Scope::root(timer);
+        let abandoned = self.0.progress.with(|progress| {
+            let roots = &mut progress.extra;
+            if roots.len() == roots.capacity() {
+                roots.retain(|root| !root.has_ended());
+                roots.reserve(roots.len());
+            }
+            roots.push(scope.downgrade());
+            progress.stage == Stage::Abandoned
+        });
+        if abandoned {
+            scope.cancel_with(&Cause::Abandoned);
+        }
+        scope
+    }
+
+    /// Stops being ready, but goes on admitting.
+    pub fn drain(&self) {
+        self.advance(Stage::Draining);
+    }
+
+    /// Stops admitting.
+    pub fn close(&self) {
+        self.advance(Stage::Closing);
+    }
+
+    /// Closes, and tells the work still in flight to give up.
+    pub fn abandon(&self) {
+        self.advance(Stage::Abandoned);
+    }
+
+    /// The current phase.
+    #[inline]
+    pub fn phase(&self) -> Phase {
+        self.stage().phase()
+    }
+
+    /// Whether work in flight has been told to give up.
+    #[inline]
+    pub fn is_abandoned(&self) -> bool {
+        self.stage() == Stage::Abandoned
+    }
+
+    /// How many guards are held. Once the gate has closed, zero is final.
+    pub fn in_flight(&self) -> usize {
+        // The lock waits out a close that has not yet reached every shard.
+        self.0.progress.with(|_| self.0.count())
+    }
+
+    /// Waits until the phase is draining or later.
+    pub fn draining(&self) -> Reached {
+        Reached::new(self.clone(), Stage::Draining)
+    }
+
+    /// Waits until the gate has closed.
+    pub fn closed(&self) -> Reached {
+        Reached::new(self.clone(), Stage::Closing)
+    }
+
+    /// Waits until work in flight is told to give up.
+    pub fn abandoned(&self) -> Reached {
+        Reached::new(self.clone(), Stage::Abandoned)
+    }
+
+    /// The current phase and then each later one, as a stream that ends after closing.
+    pub fn phases(&self) -> Phases {
+        Phases::new(self.clone())
+    }
+
+    /// Waits up to `limit` for no guard to be held, and returns how many are left.
+    ///
+    /// Before the close, more work may have been admitted by the time this returns zero. Dropping
+    /// the future loses nothing.
+    pub async fn idle(&self, timer: &impl Timer, limit: Duration) -> usize {
+        self.left_after(timer.timeout(limit, self.emptied()).await)
+    }
+
+    /// [`Lifecycle::idle`] for a plain thread.
+    pub fn idle_blocking(&self, limit: Duration) -> usize {
+        self.left_after(block_on_timeout(limit, self.emptied()))
+    }
+
+    /// Blocks this thread until the phase is draining or later, for at most `limit`.
+    pub fn draining_blocking(&self, limit: Duration) -> Result<(), Elapsed> {
+        block_on_timeout(limit, self.draining())
+    }
+
+    /// Blocks this thread until the gate has closed, for at most `limit`.
+    pub fn closed_blocking(&self, limit: Duration) -> Result<(), Elapsed> {
+        block_on_timeout(limit, self.closed())
+    }
+
+    /// Blocks this thread until work is abandoned, for at most `limit`.
+    pub fn abandoned_blocking(&self, limit: Duration) -> Result<(), Elapsed> {
+        block_on_timeout(limit, self.abandoned())
+    }
+
+    #[inline]
+    pub(super) fn stage(&self) -> Stage {
+        match self.0.stage.load(Ordering::Acquire) {
+            0 => Stage::Serving,
+            1 => Stage::Draining,
+            2 => Stage::Closing,
+            _ => Stage::Abandoned,
+        }
+    }
+
+    #[inline]
+    fn enter(&self) -> Result<&Arc<Shard>, Closed> {
+        // The stage is published before the shards close, so whoever saw it is refused here.
+        if self.stage() >= Stage::Closing {
+            return Err(Closed);
+        }
+        let shard = &self.0.shards[home() % SHARDS];
+        shard.enter().map(|()| shard)
+    }
+
+    fn advance(&self, to: Stage) {
+        let moved = self.0.progress.with(|progress| {
+            progress.advance(to).then(|| {
+                self.0.stage.store(to as u8, Ordering::Release);
+                if to >= Stage::Closing {
+                    self.0.shards.iter().for_each(|shard| shard.close());
+                }
+                if to == Stage::Abandoned {
+                    mem::take(&mut progress.extra)
+                } else {
+                    Vec::new()
+                }
+            })
+        });
+        let Some(roots) = moved else { return };
+        for root in roots {
+            root.cancel_with(&Cause::Abandoned);
+        }
+        to.announce(&self.0.progress);
+        self.report(to);
+    }
+
+    #[cfg_attr(
+        not(any(feature = "tracing", feature = "metrics")),
+        expect(unused_variables)
+    )]
+    fn report(&self, stage: Stage) {
+        #[cfg(feature = "metrics")]
+        metrics::gauge!("tidegate_lifecycle_phase").set(stage.phase() as u8);
+        #[cfg(feature = "tracing")]
+        match (stage, self.in_flight()) {
+            (Stage::Abandoned, in_flight @ 1..) => tracing::warn!(in_flight, "abandoning work"),
+            (Stage::Abandoned, _) => tracing::debug!("abandoning work"),
+            (_, in_flight) => {
+                tracing::info!(phase = stage.phase().label(), in_flight, "phase changed");
+            }
+        }
+    }
+
+    async fn emptied(&self) -> bool {
+        let mut mark = None;
+        let emptied = until(&self.0.progress, IDLE, |progress| {
+            let empty = progress.emptied_since(&mut mark) && progress.stage < Stage::Closing
+                || self
+                    .0
+                    .shards
+                    .iter()
+                    .map(|shard| shard.watch())
+                    .sum::<usize>()
+                    == 0;
+            empty.then_some(())
+        });
+        emptied.await.is_ok()
+    }
+
+    fn left_after(&self, waited: Result<bool, Elapsed>) -> usize {
+        if waited == Ok(true) {
+            0
+        } else {
+            self.in_flight()
+        }
+    }
+}
+
+impl Default for Lifecycle {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Lifecycle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Lifecycle")
+            .field("phase", &self.phase())
+            .field("abandoned", &self.is_abandoned())
+            .field("in_flight", &self.in_flight())
+            .finish()
+    }
+}
+
+impl Gate {
+    fn count(&self) -> usize {
+        self.shards.iter().map(|shard| shard.count()).sum()
+    }
+
+    pub(super) fn shard_emptied(&self, shard: &Shard) {
+        let empty = self.progress.with(|progress| {
+            if progress.waiters.is_empty(IDLE) {
+                shard.unwatch();
+                return false;
+            }
+            let empty = self.count() == 0;
+            progress.emptied = progress.emptied.wrapping_add(empty.into());
+            empty
+        });
+        if empty {
+            wake_all(&self.progress, IDLE);
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! Start when what you need is really up, and stop when it is gone.
+//!
+//! A readiness belongs to one instance of a service, named by its [`Generation`](crate::Generation).
+//! Every signal names a generation too, so a late word from a replaced instance changes nothing.
+
+mod machine;
+
+#[cfg(feature = "std")]
+mod dependants;
+#[cfg(all(feature = "critical-section", not(loom)))]
+pub(crate) mod fixed;
+#[cfg(feature = "std")]
+mod shared;
+#[cfg(feature = "std")]
+mod wait;
+
+pub use machine::{Machine, Signal, SignalError, Status};
+#[cfg(feature = "std")]
+pub use {
+    crate::scope::Lost,
+    dependants::{Dependants, DependantsFull},
+    shared::{Readiness, ReadinessBuilder},
+    wait::{Ready, UntilReady},
+};
+
+#[cfg(any(feature = "std", feature = "critical-section"))]
+pub(crate) use rules::*;
+
+/// What both handles agree on.
+#[cfg(any(feature = "std", feature = "critical-section"))]
+mod rules {
+    use crate::SettingError;
+
+    /// The list of those who wait for the outcome.
+    pub(crate) const SETTLED: u8 = 0;
+    /// The list of those who wait for the end.
+    pub(crate) const LOST: u8 = 1;
+
+    pub(crate) const fn check_name(name: &str) -> Result<(), SettingError> {
+        SettingError::check("the name's length in bytes", name.len() as u64, 1, 128)
+    }
+}

@@ -1,0 +1,108 @@
+use core::hash::{BuildHasher, Hash};
+
+use super::{Slot, Slots, Storage, Table, TableFull};
+
+/// An entry's place in a [`KeyedTable`]'s index.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Chain {
+    hash: u32,
+    next: Option<Slot>,
+}
+
+/// An entry that can be found by its key.
+pub(crate) trait Keyed {
+    type Key: Hash + Eq;
+
+    fn key(&self) -> &Self::Key;
+    fn chain(&mut self) -> &mut Chain;
+}
+
+/// A [`Table`] with a chained hash index, so that both storages find a key in O(1).
+pub(crate) struct KeyedTable<T, S: Storage> {
+    /// Entries may be changed through this, but only added and removed through the index.
+    pub(crate) table: Table<T, S>,
+    buckets: S::Slots<Option<Slot>>,
+    /// Seeded on first use, since the constructor is `const`.
+    hasher: Option<S::Hasher>,
+}
+
+impl<T, S: Storage> KeyedTable<T, S> {
+    pub(crate) const fn new() -> Self {
+        Self {
+            table: Table::new(),
+            buckets: Slots::EMPTY,
+            hasher: None,
+        }
+    }
+}
+
+impl<T: Keyed, S: Storage> KeyedTable<T, S> {
+    /// The entry for `key`, or what [`KeyedTable::insert`] needs to make one.
+    #[inline]
+    pub(crate) fn find(&mut self, key: &T::Key) -> Result<Slot, Chain> {
+        let hash = self
+            .hasher
+            .get_or_insert_with(Default::default)
+            .hash_one(key) as u32;
+        let mut next = self.buckets.get(self.bucket(hash)).copied().flatten();
+        while let Some(slot) = next {
+            let entry = &mut self.table[slot];
+            let chain = *entry.chain();
+            if chain.hash == hash && entry.key() == key {
+                return Ok(slot);
+            }
+            next = chain.next;
+        }
+        Err(Chain { hash, next: None })
+    }
+
+    #[inline]
+    pub(crate) fn insert(&mut self, entry: impl FnOnce() -> T) -> Result<Slot, TableFull> {
+        let slot = self.table.insert_with(entry)?.slot;
+        if self.table.len() > self.buckets.len() {
+            self.grow();
+        } else {
+            self.link(slot);
+        }
+        Ok(slot)
+    }
+
+    #[inline]
+    pub(crate) fn remove(&mut self, slot: Slot) -> T {
+        let Chain { hash, next } = *self.table[slot].chain();
+        let bucket = self.bucket(hash);
+        let mut link = &mut self.buckets[bucket];
+        while let Some(earlier) = link.filter(|&found| found != slot) {
+            link = &mut self.table[earlier].chain().next;
+        }
+        *link = next;
+        if self.table.len() == 1 && self.buckets.len() > super::WARM {
+            self.buckets.shrink(0);
+        }
+        self.table.remove(slot)
+    }
+
+    #[inline]
+    fn bucket(&self, hash: u32) -> usize {
+        ((u64::from(hash) * self.buckets.len() as u64) >> 32) as usize
+    }
+
+    #[inline]
+    fn link(&mut self, slot: Slot) {
+        let hash = self.table[slot].chain().hash;
+        let bucket = self.bucket(hash);
+        self.table[slot].chain().next = self.buckets[bucket].replace(slot);
+    }
+
+    #[cold]
+    fn grow(&mut self) {
+        self.buckets.fill(None);
+        let wanted = (self.table.len() * 2).max(16);
+        while self.buckets.len() < wanted && self.buckets.try_push(None).is_ok() {}
+        for index in 0..self.table.span() {
+            if let Some(slot) = self.table.occupied(index) {
+                self.link(slot);
+            }
+        }
+    }
+}
