@@ -1,0 +1,92 @@
+use std::fmt;
+use std::sync::Arc;
+
+use tidegate_core::lifecycle::{Lifecycle, Phase};
+use tidegate_core::readiness::Readiness;
+
+/// Whether the process should be sent traffic: the answer behind `/readyz`. Cheap to clone.
+///
+/// ```
+/// # use tidegate_core::{Generation, lifecycle::Lifecycle, readiness::Readiness};
+/// # use tidegate_host::service::Health;
+/// let db = Readiness::new("db", Generation::FIRST)?;
+/// let health = Health::new(Lifecycle::new()).needs(&db);
+/// assert!(health.check().is_err());
+/// db.ready(Generation::FIRST, ())?;
+/// assert!(health.check().is_ok());
+/// # Ok::<(), tidegate_core::BoxError>(())
+/// ```
+#[derive(Clone)]
+pub struct Health {
+    lifecycle: Lifecycle,
+    needs: Arc<[Arc<dyn Probe>]>,
+}
+
+/// Something that is ready or not. It is asked at every probe, so it must not block.
+pub trait Probe: Send + Sync + 'static {
+    /// What to call it while it is not ready.
+    fn name(&self) -> &str;
+
+    /// Whether it is ready now.
+    fn is_ready(&self) -> bool;
+}
+
+/// Why the process should not be sent traffic.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum NotReady {
+    /// It is shutting down.
+    #[error("the process is {0}")]
+    Phase(Phase),
+    /// A service that it needs is not up.
+    #[error("service {0:?} is not ready")]
+    Service(String),
+}
+
+impl Health {
+    /// Ready for as long as `lifecycle` is serving.
+    pub fn new(lifecycle: Lifecycle) -> Self {
+        Self {
+            lifecycle,
+            needs: Arc::new([]),
+        }
+    }
+
+    /// Ready only while `service` is too.
+    #[must_use]
+    pub fn needs(self, service: &(impl Probe + Clone)) -> Self {
+        let service: Arc<dyn Probe> = Arc::new(service.clone());
+        Self {
+            needs: self.needs.iter().cloned().chain([service]).collect(),
+            ..self
+        }
+    }
+
+    /// Succeeds while serving with every needed service ready.
+    pub fn check(&self) -> Result<(), NotReady> {
+        match (
+            self.lifecycle.phase(),
+            self.needs.iter().find(|service| !service.is_ready()),
+        ) {
+            (Phase::Serving, None) => Ok(()),
+            (Phase::Serving, Some(service)) => Err(NotReady::Service(service.name().into())),
+            (phase, _) => Err(NotReady::Phase(phase)),
+        }
+    }
+}
+
+impl fmt::Debug for Health {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Health").field(&self.check()).finish()
+    }
+}
+
+impl<T: Send + Sync + 'static> Probe for Readiness<T> {
+    fn name(&self) -> &str {
+        self.name()
+    }
+
+    fn is_ready(&self) -> bool {
+        self.value().is_some()
+    }
+}
