@@ -6,4 +6,4 @@
 
 pub use crate::admission::fixed::{Admission, Permit};
 pub use crate::lifecycle::fixed::{Guard, Lifecycle, Shutdown};
-pub use crate::readiness::fixed::{Lost, Readiness, WaitError};
+pub use crate::readiness::fixed::{Lost, Name, Readiness, WaitError};

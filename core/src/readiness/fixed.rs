@@ -38,6 +38,18 @@ struct State<T, const WAITERS: usize> {
     waiters: Waiters<Fixed<WAITERS>>,
 }
 
+/// A service's name, checked apart from the [`Readiness`] so that a `static` can be built from it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Name(&'static str);
+
+impl Name {
+    /// Refuses a name that is not 1 to 128 bytes.
+    pub const fn new(name: &'static str) -> Result<Self, SettingError> {
+        require!(check_name(name));
+        Ok(Self(name))
+    }
+}
+
 /// One instance of a service has failed or shut down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
@@ -72,10 +84,10 @@ impl<T: Clone, const WAITERS: usize> Readiness<T, WAITERS> {
             lost: None,
             waiters: Waiters::new(),
         };
-        Ok(Self {
-            name,
+        Self {
+            name: name.0,
             state: CriticalSection::new(state),
-        })
+        }
     }
 
     /// Says that the instance is up, and releases those who wait.
