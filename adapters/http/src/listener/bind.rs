@@ -1,0 +1,118 @@
+use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::{fmt, io};
+
+use socket2::{Domain, Socket, Type};
+
+/// The system lowers this to its own limit. The standard library asks for only 128.
+const BACKLOG: i32 = 65_535;
+
+/// A [`Listener`](super::Listener) could not be made.
+///
+/// It reads like `cannot listen on 127.0.0.1:8080: Address already in use (os error 98)`.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot listen on {address}: {error}")]
+pub struct BindError {
+    address: String,
+    error: io::Error,
+}
+
+impl BindError {
+    /// What the system said.
+    pub fn io_error(&self) -> &io::Error {
+        &self.error
+    }
+
+    pub(super) fn new(address: impl fmt::Display, error: io::Error) -> Self {
+        let address = address.to_string().replace(char::is_control, "\u{fffd}");
+        Self { address, error }
+    }
+}
+
+pub(super) fn tcp(address: impl ToSocketAddrs) -> io::Result<TcpListener> {
+    let mut first_error = None;
+    for address in address.to_socket_addrs()? {
+        match tcp_at(address) {
+            Ok(listener) => return Ok(listener),
+            Err(error) => first_error = first_error.or(Some(error)),
+        }
+    }
+    Err(first_error.unwrap_or_else(|| io::Error::other("the name resolves to no address")))
+}
+
+fn tcp_at(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    // So that a restart need not wait out old connections. On Windows it would share a live port.
+    #[cfg(unix)]
+    socket.set_reuse_address(true)?;
+    socket.bind(&address.into())?;
+    socket.listen(BACKLOG)?;
+    Ok(socket.into())
+}
+
+#[cfg(unix)]
+pub(super) use unix::{SocketFile, unix};
+
+#[cfg(unix)]
+mod unix {
+    use std::os::unix::fs::{FileTypeExt, MetadataExt};
+    use std::os::unix::net::UnixListener;
+    use std::path::{Path, PathBuf};
+    use std::{fs, io};
+
+    use socket2::{Domain, SockAddr, Socket, Type};
+
+    pub(in crate::listener) fn unix(path: &Path) -> io::Result<(UnixListener, SocketFile)> {
+        let address = SockAddr::unix(path)?;
+        let socket = open()?;
+        match socket.bind(&address) {
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse && is_stale(path, &address) => {
+                fs::remove_file(path)?;
+                socket.bind(&address)?;
+            }
+            bound => bound?,
+        }
+        let file = SocketFile {
+            path: path.to_owned(),
+            identity: identity(path),
+        };
+        socket.listen(super::BACKLOG)?;
+        Ok((std::os::fd::OwnedFd::from(socket).into(), file))
+    }
+
+    fn open() -> io::Result<Socket> {
+        let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+        socket.set_nonblocking(true)?;
+        Ok(socket)
+    }
+
+    fn is_stale(path: &Path, address: &SockAddr) -> bool {
+        fs::symlink_metadata(path).is_ok_and(|file| file.file_type().is_socket())
+            && (open().and_then(|probe| probe.connect(address)))
+                .is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+    }
+
+    fn identity(path: &Path) -> Option<(u64, u64)> {
+        let file = fs::symlink_metadata(path).ok()?;
+        Some((file.dev(), file.ino()))
+    }
+
+    /// Removes a socket's file when dropped, unless a successor has put its own there.
+    pub(in crate::listener) struct SocketFile {
+        path: PathBuf,
+        identity: Option<(u64, u64)>,
+    }
+
+    impl SocketFile {
+        pub(in crate::listener) fn path(&self) -> &Path {
+            &self.path
+        }
+    }
+
+    impl Drop for SocketFile {
+        fn drop(&mut self) {
+            if self.identity.is_some() && identity(&self.path) == self.identity {
+                _ = fs::remove_file(&self.path);
+            }
+        }
+    }
+}

@@ -1,0 +1,237 @@
+//! Where connections come from.
+
+mod bind;
+#[cfg(any(feature = "smol", feature = "async-std"))]
+mod on_async_io;
+#[cfg(feature = "tokio")]
+mod on_tokio;
+mod socket;
+
+pub use bind::BindError;
+pub use socket::Socket;
+
+use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::{fmt, io};
+
+use futures_core::Stream;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+/// A source of connections for an [`Http`](crate::Http) server: a TCP or Unix socket, or streams
+/// that the program accepts itself.
+///
+/// It is bound when it is made, so its address can be read, and printed, before serving.
+///
+/// ```
+/// # use tidegate_http::Listener;
+/// # use tidegate_smol::Smol;
+/// let listener = Listener::bind(&Smol::global(), "127.0.0.1:0")?;
+/// println!("listening on {listener}");
+///
+/// let taken = listener.local_addr().unwrap();
+/// let error = Listener::bind(&Smol::global(), taken).unwrap_err();
+/// assert!(error.to_string().starts_with(&format!("cannot listen on {taken}: ")));
+/// # Ok::<(), tidegate_http::BindError>(())
+/// ```
+pub struct Listener {
+    // Before `source`: while the socket is open, no other file can have its file's identity.
+    address: Address,
+    pub(crate) source: Box<dyn Source>,
+    pub(crate) handshake: Option<Handshake>,
+}
+
+enum Address {
+    Tcp(SocketAddr),
+    #[cfg(unix)]
+    Unix(bind::SocketFile),
+    Unknown,
+}
+
+pub(crate) type Handshake = Arc<dyn Fn(Socket) -> Handshaking + Send + Sync>;
+type Handshaking = Pin<Box<dyn Future<Output = io::Result<Socket>> + Send>>;
+
+impl Listener {
+    /// Listens on a TCP address, with the longest backlog that the system allows. Of the addresses
+    /// that a name resolves to, it takes the first that works. Resolving blocks the thread.
+    pub fn bind(
+        runtime: &impl Network,
+        address: impl ToSocketAddrs + fmt::Display,
+    ) -> Result<Self, BindError> {
+        let listener = bind::tcp(&address).map_err(|error| BindError::new(&address, error))?;
+        Self::from_std(runtime, listener)
+    }
+
+    /// Takes over a TCP socket that is already listening, such as one that systemd passed in.
+    pub fn from_std(runtime: &impl Network, listener: TcpListener) -> Result<Self, BindError> {
+        let address = listener.local_addr();
+        let address = address.map_err(|error| BindError::new("the given socket", error))?;
+        let source = listener
+            .set_nonblocking(true)
+            .and_then(|()| runtime.tcp(listener))
+            .map_err(|error| BindError::new(address, error))?;
+        Ok(Self::new(source, Address::Tcp(address)))
+    }
+
+    /// Listens on a Unix socket. It replaces a socket file that nothing listens on any more, and
+    /// removes its own when it closes.
+    #[cfg(unix)]
+    pub fn bind_unix(
+        runtime: &impl Network,
+        path: impl AsRef<std::path::Path>,
+    ) -> Result<Self, BindError> {
+        let path = path.as_ref();
+        let failed = |error| BindError::new(path.display(), error);
+        let (listener, file) = bind::unix(path).map_err(failed)?;
+        let source = runtime.unix(listener).map_err(failed)?;
+        Ok(Self::new(source, Address::Unix(file)))
+    }
+
+    /// Serves the streams that `incoming` yields. They need tokio's I/O traits, but no tokio
+    /// runtime.
+    ///
+    /// An error is waited out, like a failed `accept`. At the close, the streams that are ready
+    /// are answered and `incoming` is dropped. If it ends, the server closes the lifecycle.
+    pub fn from_stream<T>(incoming: impl Stream<Item = io::Result<T>> + Send + 'static) -> Self
+    where
+        T: AsyncRead + AsyncWrite + Send + 'static,
+    {
+        Self::new(Box::new(Incoming(Box::pin(incoming))), Address::Unknown)
+    }
+
+    /// Passes each connection through `handshake`, such as a TLS acceptor, and serves the stream
+    /// that comes out.
+    ///
+    /// Each handshake runs in its connection's task, within the header timeout, so a slow client
+    /// holds up no other. One that fails closes only its own connection.
+    ///
+    /// ```
+    /// # use tidegate_http::{Listener, Socket};
+    /// # use tidegate_smol::Smol;
+    /// # struct Acceptor;
+    /// # impl Acceptor {
+    /// #     fn accept(&self, s: Socket) -> std::future::Ready<std::io::Result<Socket>> {
+    /// #         std::future::ready(Ok(s))
+    /// #     }
+    /// # }
+    /// # let tls = Acceptor;
+    /// let listener = Listener::bind(&Smol::global(), "127.0.0.1:0")?
+    ///     .handshake(move |socket| tls.accept(socket));
+    /// # Ok::<(), tidegate_http::BindError>(())
+    /// ```
+    #[must_use]
+    pub fn handshake<F, T>(
+        mut self,
+        handshake: impl Fn(Socket) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = io::Result<T>> + Send + 'static,
+        T: AsyncRead + AsyncWrite + Send + 'static,
+    {
+        let (earlier, handshake) = (self.handshake.take(), Arc::new(handshake));
+        self.handshake = Some(Arc::new(move |mut socket| {
+            let (earlier, handshake) = (earlier.clone(), handshake.clone());
+            Box::pin(async move {
+                if let Some(earlier) = earlier {
+                    socket = earlier(socket).await?;
+                }
+                handshake(socket).await.map(Socket::from_stream)
+            })
+        }));
+        self
+    }
+
+    /// The bound address with its real port, if this is a TCP listener.
+    pub fn local_addr(&self) -> Option<SocketAddr> {
+        match self.address {
+            Address::Tcp(address) => Some(address),
+            _ => None,
+        }
+    }
+
+    fn new(source: Box<dyn Source>, address: Address) -> Self {
+        Self {
+            address,
+            source,
+            handshake: None,
+        }
+    }
+}
+
+/// The TCP address, or the Unix socket's path.
+impl fmt::Display for Listener {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.address {
+            Address::Tcp(address) => address.fmt(f),
+            #[cfg(unix)]
+            Address::Unix(file) => file.path().display().fmt(f),
+            Address::Unknown => f.pad("a stream of connections"),
+        }
+    }
+}
+
+impl fmt::Debug for Listener {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Listener({self})")
+    }
+}
+
+/// A runtime whose sockets a [`Listener`] can use: `Tokio`, `Smol` or `AsyncStd`, each behind its
+/// feature. It is sealed; on any other runtime, use [`Listener::from_stream`].
+pub trait Network: sealed::Reactor {}
+
+pub(crate) use sealed::{Accepted, Source};
+
+mod sealed {
+    use std::io;
+    use std::net::{SocketAddr, TcpListener};
+    use std::task::{Context, Poll};
+
+    use super::Socket;
+
+    /// Registers listeners, which are already non-blocking.
+    pub trait Reactor {
+        fn tcp(&self, listener: TcpListener) -> io::Result<Box<dyn Source>>;
+
+        #[cfg(unix)]
+        fn unix(&self, listener: std::os::unix::net::UnixListener) -> io::Result<Box<dyn Source>>;
+    }
+
+    pub trait Source: Send {
+        /// Waits for a connection. `None` means that no more will come.
+        fn poll_accept(&mut self, cx: &mut Context<'_>) -> Poll<Option<io::Result<Accepted>>>;
+
+        /// A connection that is waiting now, whether or not the reactor has noticed it yet, or
+        /// `WouldBlock`.
+        fn accept_now(&mut self) -> io::Result<Accepted>;
+    }
+
+    #[derive(Debug)]
+    pub struct Accepted {
+        pub socket: Socket,
+        pub peer: Option<SocketAddr>,
+    }
+}
+
+struct Incoming<S>(Pin<Box<S>>);
+
+impl<S, T> Source for Incoming<S>
+where
+    S: Stream<Item = io::Result<T>> + Send,
+    T: AsyncRead + AsyncWrite + Send + 'static,
+{
+    fn poll_accept(&mut self, cx: &mut Context<'_>) -> Poll<Option<io::Result<Accepted>>> {
+        self.0.as_mut().poll_next(cx).map_ok(|stream| Accepted {
+            socket: Socket::from_stream(stream),
+            peer: None,
+        })
+    }
+
+    fn accept_now(&mut self) -> io::Result<Accepted> {
+        match self.poll_accept(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(Some(accepted)) => accepted,
+            Poll::Ready(None) | Poll::Pending => Err(io::ErrorKind::WouldBlock.into()),
+        }
+    }
+}

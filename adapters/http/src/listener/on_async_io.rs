@@ -1,0 +1,148 @@
+//! smol and async-std share one reactor, async-io.
+
+use std::io::{self, IoSlice};
+use std::net::{Shutdown, TcpListener, TcpStream};
+#[cfg(unix)]
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use async_io::Async;
+use futures_lite::io as futures_io;
+use socket2::SockRef;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use super::sealed::Reactor;
+use super::socket::Stream;
+use super::{Accepted, Network, Socket, Source};
+
+macro_rules! network {
+    ($runtime:ty) => {
+        impl Network for $runtime {}
+
+        impl Reactor for $runtime {
+            fn tcp(&self, listener: TcpListener) -> io::Result<Box<dyn Source>> {
+                Ok(Box::new(Async::new_nonblocking(listener)?))
+            }
+
+            #[cfg(unix)]
+            fn unix(&self, listener: UnixListener) -> io::Result<Box<dyn Source>> {
+                Ok(Box::new(Async::new_nonblocking(listener)?))
+            }
+        }
+    };
+}
+
+#[cfg(feature = "smol")]
+network!(tidegate_smol::Smol);
+#[cfg(feature = "async-std")]
+network!(tidegate_async_std::AsyncStd);
+
+trait Accept: Send {
+    fn accept_one(&self) -> io::Result<Accepted>;
+}
+
+impl Accept for TcpListener {
+    fn accept_one(&self) -> io::Result<Accepted> {
+        let (stream, peer) = self.accept()?;
+        Ok(Accepted {
+            socket: Socket::new(Connected(Async::new(stream)?)),
+            peer: Some(peer),
+        })
+    }
+}
+
+#[cfg(unix)]
+impl Accept for UnixListener {
+    fn accept_one(&self) -> io::Result<Accepted> {
+        Ok(Accepted {
+            socket: Socket::new(Connected(Async::new(self.accept()?.0)?)),
+            peer: None,
+        })
+    }
+}
+
+impl<L: Accept> Source for Async<L> {
+    fn poll_accept(&mut self, cx: &mut Context<'_>) -> Poll<Option<io::Result<Accepted>>> {
+        loop {
+            match self.accept_now() {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    ready!(self.poll_readable(cx))?;
+                }
+                accepted => return Poll::Ready(Some(accepted)),
+            }
+        }
+    }
+
+    fn accept_now(&mut self) -> io::Result<Accepted> {
+        self.get_ref().accept_one()
+    }
+}
+
+struct Connected<T>(Async<T>);
+
+impl Stream for Connected<TcpStream> {
+    fn tcp(&self) -> Option<SockRef<'_>> {
+        Some(self.0.get_ref().into())
+    }
+}
+
+#[cfg(unix)]
+impl Stream for Connected<UnixStream> {}
+
+impl<T> AsyncRead for Connected<T>
+where
+    Async<T>: futures_io::AsyncRead,
+{
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        // The space is zeroed before every attempt, so a large buffer is offered only in part.
+        let space = buf.initialize_unfilled_to(buf.remaining().min(32 * 1024));
+        let stream = Pin::new(&mut self.get_mut().0);
+        let read = ready!(futures_io::AsyncRead::poll_read(stream, cx, space))?;
+        buf.advance(read);
+        Poll::Ready(Ok(()))
+    }
+}
+
+macro_rules! write_half {
+    ($stream:ty) => {
+        impl AsyncWrite for Connected<$stream> {
+            fn poll_write(
+                self: Pin<&mut Self>,
+                cx: &mut Context<'_>,
+                buf: &[u8],
+            ) -> Poll<io::Result<usize>> {
+                futures_io::AsyncWrite::poll_write(Pin::new(&mut &self.0), cx, buf)
+            }
+
+            fn poll_write_vectored(
+                self: Pin<&mut Self>,
+                cx: &mut Context<'_>,
+                bufs: &[IoSlice<'_>],
+            ) -> Poll<io::Result<usize>> {
+                futures_io::AsyncWrite::poll_write_vectored(Pin::new(&mut &self.0), cx, bufs)
+            }
+
+            fn is_write_vectored(&self) -> bool {
+                true
+            }
+
+            fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+                Poll::Ready(Ok(()))
+            }
+
+            // async-io's own close only flushes, and the peer would never see the end.
+            fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+                Poll::Ready(self.0.get_ref().shutdown(Shutdown::Write))
+            }
+        }
+    };
+}
+
+write_half!(TcpStream);
+#[cfg(unix)]
+write_half!(UnixStream);

@@ -1,0 +1,109 @@
+use std::fmt;
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+/// An accepted connection, as [`Listener::handshake`](super::Listener::handshake) receives it.
+///
+/// It has tokio's I/O traits on every runtime, since they need no tokio runtime.
+pub struct Socket {
+    stream: Pin<Box<dyn Stream>>,
+}
+
+pub(super) trait Stream: AsyncRead + AsyncWrite + Send {
+    /// The TCP socket underneath, if there is one within reach.
+    fn tcp(&self) -> Option<socket2::SockRef<'_>> {
+        None
+    }
+}
+
+impl Socket {
+    pub(super) fn new(stream: impl Stream + 'static) -> Self {
+        if let Some(tcp) = stream.tcp() {
+            // Responses are written whole, and an event must not wait for the one before.
+            _ = tcp.set_tcp_nodelay(true);
+        }
+        let stream = Box::pin(stream);
+        Self { stream }
+    }
+
+    pub(super) fn from_stream(stream: impl AsyncRead + AsyncWrite + Send + 'static) -> Self {
+        Self::new(Foreign { stream })
+    }
+
+    /// Closes it so that the peer sees an error, not an end.
+    pub(crate) fn reset(self) {
+        if let Some(tcp) = self.stream.tcp() {
+            _ = tcp.set_linger(Some(std::time::Duration::ZERO));
+        }
+    }
+}
+
+impl fmt::Debug for Socket {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Socket").finish_non_exhaustive()
+    }
+}
+
+pin_project_lite::pin_project! {
+    struct Foreign<T> {
+        #[pin]
+        stream: T,
+    }
+}
+
+impl<T: AsyncRead + AsyncWrite + Send> Stream for Foreign<T> {}
+
+macro_rules! forward_io {
+    ([$($generics:tt)*] $type:ty, |$this:ident| $pinned:expr) => {
+        impl<$($generics)*> AsyncRead for $type {
+            fn poll_read(
+                self: Pin<&mut Self>,
+                cx: &mut Context<'_>,
+                buf: &mut ReadBuf<'_>,
+            ) -> Poll<io::Result<()>> {
+                let $this = self;
+                $pinned.poll_read(cx, buf)
+            }
+        }
+
+        impl<$($generics)*> AsyncWrite for $type {
+            fn poll_write(
+                self: Pin<&mut Self>,
+                cx: &mut Context<'_>,
+                buf: &[u8],
+            ) -> Poll<io::Result<usize>> {
+                let $this = self;
+                $pinned.poll_write(cx, buf)
+            }
+
+            fn poll_write_vectored(
+                self: Pin<&mut Self>,
+                cx: &mut Context<'_>,
+                bufs: &[IoSlice<'_>],
+            ) -> Poll<io::Result<usize>> {
+                let $this = self;
+                $pinned.poll_write_vectored(cx, bufs)
+            }
+
+            fn is_write_vectored(&self) -> bool {
+                self.stream.is_write_vectored()
+            }
+
+            fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+                let $this = self;
+                $pinned.poll_flush(cx)
+            }
+
+            fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+                let $this = self;
+                $pinned.poll_shutdown(cx)
+            }
+        }
+    };
+}
+
+forward_io!([] Socket, |this| this.get_mut().stream.as_mut());
+forward_io!([T: AsyncRead + AsyncWrite] Foreign<T>, |this| this.project().stream);

@@ -1,0 +1,206 @@
+//! The server. `accept` takes connections, and each gets a task in `connection`, where hyper speaks
+//! the protocol over a `link` that a `watchdog` holds to the limits.
+
+mod accept;
+mod connection;
+mod exchange;
+mod limits;
+mod link;
+mod watchdog;
+
+pub use limits::{Limits, LimitsBuilder};
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_lite::FutureExt;
+use http::{Request, Response};
+use http_body::Body;
+use hyper::body::Incoming;
+use tidegate_core::BoxError;
+use tidegate_core::runtime::{Spawner, catch_panic};
+use tidegate_core::scope::Scope;
+use tidegate_core::time::Timer;
+use tidegate_host::service::{Server, ServerContext};
+use tower_service::Service;
+
+use self::accept::{Acceptor, Census};
+use crate::in_flight::Origin;
+use crate::listener::Handshake;
+use crate::probes::Paths;
+use crate::{Listener, ProbeLayer};
+
+/// After the deadline: the time for the 503s to go out, and then for the connections to be dropped.
+const LAST_WORDS: Duration = Duration::from_millis(150);
+
+/// An HTTP/1.1 and HTTP/2 server for any tower service, which owns its connections and so always
+/// stops on time. It puts the service behind a [`ProbeLayer`] and a [`DrainLayer`](crate::DrainLayer).
+///
+/// At the close it answers the connections in the accept backlog, closes the listener, sends
+/// GOAWAY and closes idle connections. It ends once every admitted response is written out, or
+/// within a few hundred milliseconds of abandonment, whatever its clients do. Dropping the future
+/// of [`Server::serve`] drops every connection.
+///
+/// If the listener fails for good, the server closes the lifecycle, finishes what it has admitted
+/// and returns the error.
+///
+/// ```
+/// # use std::io::{Read, Write};
+/// # use axum::{Router, routing::get};
+/// # use tidegate_core::{lifecycle::Lifecycle, runtime::Runtime};
+/// # use tidegate_host::service::{Server, ServerContext};
+/// # use tidegate_http::{Http, Listener};
+/// # use tidegate_smol::Smol;
+/// let (runtime, lifecycle) = (Smol::global(), Lifecycle::new());
+/// let listener = Listener::bind(&runtime, "127.0.0.1:0")?;
+/// let address = listener.local_addr().unwrap();
+/// let http = Http::new(listener, Router::new().route("/", get(async || "hello")));
+///
+/// // A program passes it to `Service::serve`, which does this and drives the lifecycle.
+/// let serving = runtime.spawn(http.serve(ServerContext::new(runtime.clone(), lifecycle.clone())));
+///
+/// let (mut client, mut reply) = (std::net::TcpStream::connect(address)?, String::new());
+/// client.write_all(b"GET / HTTP/1.0\r\n\r\n")?;
+/// client.read_to_string(&mut reply)?;
+/// assert!(reply.ends_with("hello"));
+///
+/// lifecycle.close();
+/// serving.join_blocking()??;
+/// # Ok::<(), tidegate_core::BoxError>(())
+/// ```
+pub struct Http<S> {
+    listener: Listener,
+    service: S,
+    limits: Limits,
+    probes: Option<Paths>,
+}
+
+/// What a server's connections share.
+struct Shared {
+    origin: Origin,
+    limits: Limits,
+    probes: Option<ProbeLayer>,
+    handshake: Option<Handshake>,
+}
+
+impl<S> Http<S> {
+    /// Serves `service` on `listener`, with the default [`Limits`].
+    pub fn new(listener: Listener, service: S) -> Self {
+        Self {
+            listener,
+            service,
+            limits: Limits::default(),
+            probes: Some(Paths::default()),
+        }
+    }
+
+    /// Replaces the limits.
+    #[must_use]
+    pub fn limits(mut self, limits: Limits) -> Self {
+        self.limits = limits;
+        self
+    }
+
+    /// Answers the probes on these paths in place of `/healthz` and `/readyz`.
+    #[must_use]
+    pub fn probe_paths(mut self, live: impl Into<String>, ready: impl Into<String>) -> Self {
+        self.probes = Some(Paths {
+            live: live.into(),
+            ready: ready.into(),
+        });
+        self
+    }
+
+    /// Answers no probes, as on a public port when another server answers them on a private one.
+    #[must_use]
+    pub fn without_probes(mut self) -> Self {
+        self.probes = None;
+        self
+    }
+}
+
+impl<S, B> Server for Http<S>
+where
+    S: Service<Request<Incoming>, Response = Response<B>> + Clone + Send + 'static,
+    S::Future: Send,
+    S::Error: Into<BoxError>,
+    B: Body<Error: Into<BoxError>> + Send + 'static,
+{
+    async fn serve(self, context: ServerContext) -> Result<(), BoxError> {
+        let Self {
+            mut listener,
+            service,
+            limits,
+            probes,
+        } = self;
+        let (runtime, lifecycle) = (context.runtime().clone(), context.lifecycle().clone());
+        let stop = StopOnDrop(Scope::root(runtime.timer().clone()));
+        let census = Arc::new(Census::default());
+        let most = limits.connections;
+        let shared = Arc::new(Shared {
+            origin: Origin {
+                lifecycle: lifecycle.clone(),
+                runtime: runtime.clone(),
+                scope: context.scope().clone(),
+                stop: stop.0.clone(),
+                peer: None,
+            },
+            limits,
+            probes: probes.map(|paths| {
+                ProbeLayer::new(context.health().clone()).paths(paths.live, paths.ready)
+            }),
+            handshake: listener.handshake.take(),
+        });
+
+        let mut acceptor = Acceptor::new(listener, &runtime, &census, move |accepted, seat| {
+            let task = connection::serve(accepted, seat, shared.clone(), service.clone());
+            shared.origin.runtime.spawn_detached(Box::pin(async {
+                if let Err(panic) = catch_panic(task).await {
+                    log!(error, "a connection's task {panic}");
+                }
+            }));
+        });
+        let closed = async {
+            lifecycle.closed().await;
+            None
+        };
+        let ended = closed.or(async { Some(acceptor.run(most).await) }).await;
+        if ended.is_some() {
+            lifecycle.close();
+        }
+
+        let finish = async {
+            if ended.is_none() {
+                acceptor.empty_backlog().await;
+            }
+            drop(acceptor);
+            census.fewer_than(1).await;
+        };
+        let give_up = async {
+            lifecycle.abandoned().await;
+            runtime.sleep(LAST_WORDS).await;
+        };
+        finish.or(give_up).await;
+        drop(stop);
+        _ = runtime.timeout(LAST_WORDS, census.fewer_than(1)).await;
+        ended.unwrap_or(Ok(()))
+    }
+}
+
+impl<S> fmt::Debug for Http<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Http")
+            .field("listener", &self.listener)
+            .field("limits", &self.limits)
+            .finish_non_exhaustive()
+    }
+}
+
+struct StopOnDrop(Scope);
+
+impl Drop for StopOnDrop {
+    fn drop(&mut self) {
+        self.0.cancel();
+    }
+}

@@ -1,0 +1,192 @@
+//! WebSockets that the drain waits for and tells at the close, on any runtime.
+//!
+//! ```
+//! # use axum::{extract::Request, response::IntoResponse};
+//! # use tidegate_http::websocket::Upgrade;
+//! async fn echo(request: Request) -> impl IntoResponse {
+//!     Upgrade::new(request).accept(async |socket| {
+//!         while let Some(message) = socket.recv().await? {
+//!             socket.send(message).await?;
+//!         }
+//!         Ok(())
+//!     })
+//! }
+//! ```
+
+mod session;
+mod socket;
+
+pub use socket::{Message, WebSocket, WebSocketError};
+
+use std::fmt;
+use std::time::Duration;
+
+use http::header::{
+    CONNECTION, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_KEY, SEC_WEBSOCKET_PROTOCOL,
+    SEC_WEBSOCKET_VERSION, UPGRADE,
+};
+use http::request::Parts;
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, Version};
+use hyper::upgrade::OnUpgrade;
+use tidegate_core::BoxError;
+use tidegate_core::runtime::Spawner;
+use tidegate_core::scope::Scope;
+
+use self::session::{Options, Session};
+use crate::problem::{Asked, Problem};
+use crate::{InFlight, ResponseBody};
+
+/// A request to open a WebSocket, over HTTP/1.1. It must have come through the drain layer.
+#[must_use]
+pub struct Upgrade {
+    head: Parts,
+    asked: Asked,
+    protocol: Option<HeaderValue>,
+    options: Options,
+}
+
+impl Upgrade {
+    /// Takes `request`. If it is no WebSocket handshake, [`Upgrade::accept`] answers so.
+    pub fn new<B>(request: Request<B>) -> Self {
+        Self {
+            asked: Asked::of(&request),
+            head: request.into_parts().0,
+            protocol: None,
+            options: Options {
+                max_message_size: 1 << 20,
+                keep_alive: Duration::MAX,
+                notice: Duration::from_secs(1),
+            },
+        }
+    }
+
+    /// The largest message to receive, in bytes. A larger one closes the socket with code 1009.
+    /// The default is 1 MiB.
+    pub fn max_message_size(mut self, bytes: usize) -> Self {
+        self.options.max_message_size = bytes;
+        self
+    }
+
+    /// Sends a ping every `interval`, so that proxies keep the connection and a vanished client is
+    /// noticed. Zero and `Duration::MAX`, the default, mean never.
+    pub fn keep_alive(mut self, interval: Duration) -> Self {
+        self.options.keep_alive = interval;
+        self
+    }
+
+    /// How long the handler has, from the close, to return or come back to [`WebSocket::recv`]
+    /// before it is dropped. The default is 1 s.
+    pub fn notice(mut self, limit: Duration) -> Self {
+        self.options.notice = limit;
+        self
+    }
+
+    /// Chooses the first of these subprotocols that the client offers, if any.
+    /// [`WebSocket::protocol`] tells which.
+    pub fn protocols(mut self, supported: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        let offered = |name: &str| {
+            tokens(&self.head.headers, &SEC_WEBSOCKET_PROTOCOL).any(|token| token == name)
+        };
+        let chosen = supported.into_iter().find(|name| offered(name.as_ref()));
+        self.protocol = chosen.and_then(|name| name.as_ref().parse().ok());
+        self
+    }
+
+    /// Answers the handshake, and runs `handler` in a task of its own once that answer is sent.
+    /// A request that is no valid handshake is answered 400 or 426 instead.
+    ///
+    /// The socket holds a guard until the handler ends, but no permit. It closes with code 1000
+    /// when the handler returns, or 1011 if that fails or panics.
+    ///
+    /// At the close [`WebSocket::recv`] gives `None`, and the client is sent code 1001. The handler
+    /// then has until the deadline to tidy up. One that only sends is dropped after
+    /// [`Upgrade::notice`].
+    pub fn accept<F>(
+        mut self,
+        handler: impl FnOnce(WebSocket) -> F + Send + 'static,
+    ) -> Response<ResponseBody<String>>
+    where
+        F: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        let key = match self.check() {
+            Ok(key) => key,
+            Err(problem) => {
+                let mut response = problem.answer(self.asked);
+                if response.status() == StatusCode::UPGRADE_REQUIRED {
+                    let headers = response.headers_mut();
+                    headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
+                    headers.insert(SEC_WEBSOCKET_VERSION, HeaderValue::from_static("13"));
+                }
+                return response;
+            }
+        };
+        let session = match self.session() {
+            Ok(session) => session,
+            Err(why) => {
+                let status = StatusCode::INTERNAL_SERVER_ERROR;
+                return Problem::new(status, "internal", why).answer(self.asked);
+            }
+        };
+        let runtime = session.origin.runtime.clone();
+        runtime.spawn_detached(Box::pin(session.run(handler)));
+
+        let mut response = Response::<ResponseBody<_>>::default();
+        *response.status_mut() = StatusCode::SWITCHING_PROTOCOLS;
+        let headers = response.headers_mut();
+        headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
+        headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
+        headers.insert(SEC_WEBSOCKET_ACCEPT, key);
+        headers.extend(self.protocol.map(|name| (SEC_WEBSOCKET_PROTOCOL, name)));
+        response
+    }
+
+    /// The value for `Sec-WebSocket-Accept`, if this is a valid handshake.
+    fn check(&self) -> Result<HeaderValue, Problem> {
+        let headers = &self.head.headers;
+        let has = |name, token| tokens(headers, &name).any(|t| t.eq_ignore_ascii_case(token));
+        let required = |why| Problem::new(StatusCode::UPGRADE_REQUIRED, "bad_handshake", why);
+        let bad = |why| Problem::new(StatusCode::BAD_REQUEST, "bad_handshake", why);
+        if self.head.method != Method::GET || self.head.version != Version::HTTP_11 {
+            return Err(bad("a WebSocket is opened with a GET over HTTP/1.1"));
+        } else if !has(CONNECTION, "upgrade") || !has(UPGRADE, "websocket") {
+            return Err(required("the request does not ask for a WebSocket"));
+        } else if !has(SEC_WEBSOCKET_VERSION, "13") {
+            return Err(required("the sec-websocket-version header must be 13"));
+        }
+        (headers.get(SEC_WEBSOCKET_KEY))
+            .filter(|key| key.len() == 24)
+            .map(|key| tungstenite::handshake::derive_accept_key(key.as_bytes()))
+            .and_then(|accept| accept.parse().ok())
+            .ok_or_else(|| bad("the sec-websocket-key header must be 16 bytes in base64"))
+    }
+
+    fn session(&mut self) -> Result<Session, &'static str> {
+        const NO_LAYER: &str = "a WebSocket needs a request that is in flight under a drain layer";
+        let extensions = &mut self.head.extensions;
+        let request = extensions.remove::<InFlight>().ok_or(NO_LAYER)?;
+        Ok(Session {
+            guard: request.follow_up().ok_or(NO_LAYER)?,
+            scope: extensions.remove::<Scope>().ok_or(NO_LAYER)?,
+            upgrade: (extensions.remove::<OnUpgrade>()).ok_or("the server allows no upgrades")?,
+            origin: request.origin,
+            protocol: self.protocol.clone(),
+            options: self.options,
+        })
+    }
+}
+
+impl fmt::Debug for Upgrade {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Upgrade").finish_non_exhaustive()
+    }
+}
+
+fn tokens<'a>(
+    headers: &'a HeaderMap,
+    name: &HeaderName,
+) -> impl Iterator<Item = &'a str> + use<'a> {
+    let values = headers.get_all(name).into_iter();
+    values
+        .filter_map(|value| value.to_str().ok())
+        .flat_map(|list| list.split(',').map(str::trim))
+}
