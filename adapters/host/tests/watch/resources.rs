@@ -119,6 +119,27 @@ fn a_file_that_never_stops_changing_is_settling_at_bounded_cost() {
 }
 
 #[test]
+fn a_torrent_of_writes_costs_little_and_delays_neither_a_reload_nor_the_stop() {
+    alone(|| {
+        let folder = Folder::new();
+        let threads = entries("/proc/self/task").len();
+        let witness = Witness::new(events_only(), folder.write_old("app.toml", config(0)));
+        let listener = thread_named("notify-rs");
+
+        let _logger = folder.spawn("exec > log; while :; do printf .; done");
+        let began = Instant::now();
+        let logged = || fs::metadata(folder.path("log")).map_or(0, |log| log.len());
+        eventually("the torrent", || logged() > 100_000);
+        assert!(u128::from(wakeups(&listener)) < 100 + 2 * began.elapsed().as_millis());
+
+        folder.write("app.toml", config(1));
+        witness.loads(&config(1));
+        drop(witness);
+        eventually("the stop", || entries("/proc/self/task").len() == threads);
+    });
+}
+
+#[test]
 fn dropping_a_watcher_ends_its_threads_and_watches() {
     alone(|| {
         let held = || ["/proc/self/task", "/proc/self/fd"].map(|folder| entries(folder).len());
