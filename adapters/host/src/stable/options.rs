@@ -98,7 +98,8 @@ impl FileOptions {
     /// How long a read, or a watcher's first load, waits in all for the file to be left alone.
     ///
     /// It must be at least the quiet period, and is 20 quiet periods by default, or 2 s if that is
-    /// longer. [`Duration::MAX`] never gives up.
+    /// longer. [`Duration::MAX`] never gives up. A first load that meets an open writer waits for
+    /// the open-writer limit on top of this.
     pub fn max_wait(mut self, limit: Duration) -> Self {
         self.max_wait = Some(limit);
         self

@@ -30,6 +30,9 @@ use super::{FileError, FileErrorKind, FileOptions, proof};
 /// the executor. [`FileOptions::watch`] takes other limits and proofs of completeness, and
 /// its siblings take binary files and sets of files.
 ///
+/// On Linux a file that a process has changed and still has open for writing is held back for up
+/// to 10 s, on the first load too. [`FileOptions::open_writer_limit`] changes that.
+///
 /// The future waits for the first load on the runtime's blocking pool. Dropping it loses nothing:
 /// the watcher stops once that load has ended.
 ///
