@@ -32,6 +32,8 @@ pub mod runtime;
 pub mod scope;
 pub mod stable;
 pub mod storage;
+#[cfg(feature = "std")]
+pub mod supervisor;
 pub mod time;
 
 mod digest;

@@ -13,8 +13,14 @@ pub use tidegate_core::{
     Digest, Generation, ParseDigestError, SettingError, admission, checked, fencing, lifecycle,
     readiness, storage, time,
 };
+#[cfg(feature = "http")]
+#[doc(inline)]
+pub use tidegate_http as http;
 #[cfg(feature = "std")]
-pub use {tidegate_core::scope, tidegate_host::service};
+pub use {
+    tidegate_core::{scope, supervisor},
+    tidegate_host::service,
+};
 
 /// The effect journal: never act twice.
 pub mod journal {

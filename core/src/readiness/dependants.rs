@@ -22,6 +22,14 @@ pub struct DependantsFull {
     pub limit: usize,
 }
 
+/// Whether a wait can be turned away.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Cap {
+    Applies,
+    /// For a supervised service, which a flood of requests must not keep from restarting.
+    Waived,
+}
+
 /// One slot for each dependant scope, however many waits it has.
 pub(super) struct Slots {
     by_scope: HashMap<usize, Slot>,
@@ -51,8 +59,11 @@ impl Slots {
         }
     }
 
-    pub(super) fn begin_wait(&mut self, scope: &Scope) -> Result<(), DependantsFull> {
-        if self.by_scope.len() == self.limit && !self.by_scope.contains_key(&scope.id()) {
+    pub(super) fn begin_wait(&mut self, scope: &Scope, cap: Cap) -> Result<(), DependantsFull> {
+        if cap == Cap::Applies
+            && self.by_scope.len() >= self.limit
+            && !self.by_scope.contains_key(&scope.id())
+        {
             return Err(DependantsFull { limit: self.limit });
         }
         let slot = || Slot {

@@ -14,6 +14,8 @@ mod shared;
 #[cfg(feature = "std")]
 mod wait;
 
+#[cfg(feature = "std")]
+pub(crate) use dependants::Cap;
 pub use machine::{Machine, Signal, SignalError, Status};
 #[cfg(feature = "std")]
 pub use {

@@ -9,7 +9,7 @@ use core::task::{Context, Poll};
 use core::time::Duration;
 
 use super::shared::State;
-use super::{LOST, Lost, Readiness, SETTLED};
+use super::{Cap, LOST, Lost, Readiness, SETTLED};
 use crate::Generation;
 use crate::runtime::{block_on, block_on_timeout};
 use crate::scope::{Cause, Scope, StepError, WeakScope};
@@ -32,7 +32,7 @@ impl<T> Readiness<T> {
     /// | timed out | `limit` or the scope's deadline passed |
     /// | failed | the cap is reached; the error holds a [`DependantsFull`](super::DependantsFull) |
     pub async fn wait(&self, scope: &Scope, limit: Duration) -> Result<Ready<T>, StepError> {
-        self.join(scope, limit)
+        self.join(scope, limit, Cap::Applies)
             .await
             .map_err(|error| error.at(scope))
     }
@@ -73,7 +73,12 @@ impl<T> Readiness<T> {
         block_on_timeout(limit, self.until_lost())
     }
 
-    async fn join(&self, scope: &Scope, limit: Duration) -> Result<Ready<T>, StepError> {
+    pub(crate) async fn join(
+        &self,
+        scope: &Scope,
+        limit: Duration,
+        cap: Cap,
+    ) -> Result<Ready<T>, StepError> {
         if let Some(cause) = scope.cause() {
             return Err(cause.into());
         }
@@ -82,7 +87,7 @@ impl<T> Readiness<T> {
             Some(lost) => Err(ended(lost.clone())),
             None => state
                 .dependants
-                .begin_wait(scope)
+                .begin_wait(scope, cap)
                 .map_err(StepError::failed),
         });
         let _slot = waiting.map(|()| Waiting { state, scope })?;

@@ -2,6 +2,11 @@
 //! shipped code.
 
 mod waiters;
+#[cfg(feature = "std")]
+mod watched;
+
+#[cfg(feature = "std")]
+pub(crate) use watched::Watched;
 
 pub(crate) use waiters::{HasWaiters, Parked, Waiters, WakeBatch, keep_waker, until, wake_all};
 

@@ -24,7 +24,11 @@ macro_rules! on_every_runtime {
     };
 }
 
+mod admission;
 mod journal;
+mod lifecycle;
+mod readiness;
 mod runners;
 mod runtime;
+mod service;
 mod stable;

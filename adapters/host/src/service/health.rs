@@ -3,6 +3,7 @@ use std::sync::Arc;
 
 use tidegate_core::lifecycle::{Lifecycle, Phase};
 use tidegate_core::readiness::Readiness;
+use tidegate_core::supervisor::Supervised;
 
 /// Whether the process should be sent traffic: the answer behind `/readyz`. Cheap to clone.
 ///
@@ -88,5 +89,15 @@ impl<T: Send + Sync + 'static> Probe for Readiness<T> {
 
     fn is_ready(&self) -> bool {
         self.value().is_some()
+    }
+}
+
+impl<T: Send + Sync + 'static> Probe for Supervised<T> {
+    fn name(&self) -> &str {
+        self.name()
+    }
+
+    fn is_ready(&self) -> bool {
+        self.is_ready()
     }
 }

@@ -1,8 +1,31 @@
 //! One builder that ties signals, services, servers and flush hooks into a process that stops on
 //! time.
 
+mod builder;
+mod drive;
+mod exit;
+mod flush;
 mod health;
+mod hook;
+mod need;
+mod report;
 mod server;
+mod serving;
+mod signals;
+mod systemd;
 
+pub use builder::Service;
 pub use health::{Health, NotReady, Probe};
+pub use hook::{Flush, Hook, Stage};
+pub use need::Need;
+pub use report::{Abandoned, HookOutcome, HookReport, Outcome, Report, Timings, Trigger};
 pub use server::{Server, ServerContext};
+pub use serving::Serving;
+pub use signals::Signal;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Nothing here leaves its state half-changed, so a poisoned lock is as good as any.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,220 @@
+use std::convert::Infallible;
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use tidegate_core::BoxError;
+use tidegate_core::lifecycle::{Lifecycle, Plan};
+use tidegate_core::runtime::{Handle, Runtime};
+use tidegate_core::scope::Scope;
+use tidegate_core::supervisor::{Events, Instance, ServiceOptions, Supervised, Supervisor};
+
+use super::signals::Listener;
+use super::{Flush, Health, Hook, Report, Server, ServerContext, Serving, Stage, drive, exit};
+
+/// A long-running process: what it runs, and how it stops.
+///
+/// It serves until the first SIGTERM or SIGINT, or a call to [`Lifecycle::drain`]. Then it follows
+/// its [`Plan`]: drains, closes, abandons what is left at the deadline, stops its services in
+/// reverse order, and runs its flush hooks.
+///
+/// ```no_run
+/// # use tidegate_core::runtime::{Threads, block_on};
+/// # use tidegate_host::service::Service;
+/// # async fn next_job() {}
+/// # async fn handle(_: ()) {}
+/// # block_on(async {
+/// let mut service = Service::new(Threads);
+/// let lifecycle = service.lifecycle().clone();
+/// service.supervise("worker", move |instance| {
+///     let lifecycle = lifecycle.clone();
+///     async move {
+///         instance.ready(())?;
+///         loop {
+///             let job = instance.scope().run(next_job()).await?;
+///             let _guard = lifecycle.admit()?; // the shutdown waits for this job
+///             handle(job).await;
+///         }
+///     }
+/// });
+/// service.run_and_exit().await
+/// # });
+/// ```
+#[must_use = "nothing starts until it is run"]
+pub struct Service {
+    pub(super) context: ServerContext,
+    pub(super) supervisor: Supervisor,
+    pub(super) servers: Vec<Serving>,
+    pub(super) hooks: Vec<Hook>,
+    pub(super) plan: Box<dyn Fn() -> Plan + Send>,
+    /// The plan, once the shutdown has read it.
+    pub(super) chosen_plan: Arc<OnceLock<Plan>>,
+    pub(super) signals: Arc<Listener>,
+    pub(super) owns_process: bool,
+    pub(super) on_ready: Vec<Box<dyn FnOnce() + Send>>,
+    pub(super) on_exit: Vec<OnExit>,
+}
+
+pub(super) type OnExit = Box<dyn FnOnce(&Report) + Send>;
+
+impl Service {
+    /// A process with nothing to run yet, and the default [`Plan`].
+    pub fn new(runtime: impl Runtime) -> Self {
+        let context = ServerContext::new(runtime, Lifecycle::new());
+        Self {
+            supervisor: Supervisor::new(context.runtime().clone()),
+            signals: Listener::new(context.lifecycle().clone()),
+            context,
+            servers: Vec::new(),
+            hooks: Vec::new(),
+            plan: Box::new(Plan::default),
+            chosen_plan: Arc::default(),
+            owns_process: true,
+            on_ready: Vec::new(),
+            on_exit: Vec::new(),
+        }
+    }
+
+    /// Sets the shutdown plan.
+    pub fn shutdown(mut self, plan: Plan) -> Self {
+        self.shutdown_with(move || plan);
+        self
+    }
+
+    /// Leaves signals and systemd alone, for a test or a program that handles them itself. The
+    /// shutdown then begins with a call on [`Service::lifecycle`].
+    pub fn embedded(self) -> Self {
+        Self {
+            owns_process: false,
+            ..self
+        }
+    }
+
+    /// Takes the plan from `plan` when the first signal or call arrives, so that a reloaded one
+    /// applies. A shutdown with any other trigger follows the plan that it gave at boot.
+    pub fn shutdown_with(&mut self, plan: impl Fn() -> Plan + Send + 'static) {
+        self.plan = Box::new(plan);
+    }
+
+    /// The runtime.
+    pub fn runtime(&self) -> &Handle {
+        self.context.runtime()
+    }
+
+    /// The gate that work must pass for the shutdown to wait for it.
+    pub fn lifecycle(&self) -> &Lifecycle {
+        self.context.lifecycle()
+    }
+
+    /// The parent for the scopes of admitted work. It is cancelled when work is abandoned.
+    pub fn scope(&self) -> &Scope {
+        self.context.scope()
+    }
+
+    /// Declares a service, as [`Supervisor::supervise`] does. If it spends its restart budget the
+    /// process drains and fails; if it returns `Ok` unasked the process drains and completes.
+    pub fn supervise<T, F>(
+        &mut self,
+        name: &str,
+        run: impl FnMut(Instance<T>) -> F + Send + 'static,
+    ) -> Supervised<T>
+    where
+        T: Send + Sync + 'static,
+        F: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        self.supervisor.supervise(name, run)
+    }
+
+    /// [`Service::supervise`], with needs or other options.
+    pub fn supervise_with<T, F>(
+        &mut self,
+        name: &str,
+        options: ServiceOptions,
+        run: impl FnMut(Instance<T>) -> F + Send + 'static,
+    ) -> Supervised<T>
+    where
+        T: Send + Sync + 'static,
+        F: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        self.supervisor.supervise_with(name, options, run)
+    }
+
+    /// Every event of the supervised services.
+    pub fn events(&self) -> Events {
+        self.supervisor.events()
+    }
+
+    /// Runs `server` from the start until the close.
+    pub fn serve(&mut self, server: impl Server) -> &mut Serving {
+        let serving = Serving::new(server, Health::new(self.lifecycle().clone()));
+        push(&mut self.servers, serving)
+    }
+
+    /// Runs `hook` at the end of the shutdown, on a thread of its own, which it may block.
+    pub fn on_flush<F>(
+        &mut self,
+        name: &str,
+        hook: impl FnOnce(Flush) -> F + Send + 'static,
+    ) -> &mut Hook
+    where
+        F: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        let run = Box::new(|flush| Box::pin(hook(flush)) as _);
+        push(
+            &mut self.hooks,
+            Hook {
+                name: name.into(),
+                stage: Stage::Sinks,
+                needs: Vec::new(),
+                run,
+            },
+        )
+    }
+
+    /// Calls `callback` once signals are being handled and all that is needed is ready. It is not
+    /// called if the shutdown comes first.
+    pub fn on_ready(&mut self, callback: impl FnOnce() + Send + 'static) {
+        self.on_ready.push(Box::new(callback));
+    }
+
+    /// Calls `callback` with the report, just before [`Service::run_and_exit`] ends the process.
+    /// It has 300 ms.
+    pub fn on_exit(&mut self, callback: impl FnOnce(&Report) + Send + 'static) {
+        self.on_exit.push(Box::new(callback));
+    }
+
+    /// Serves, shuts down, and returns the report. It never exits the process.
+    ///
+    /// Its bounds are kept by the runtime's timer, so a blocked executor can delay it. Dropping
+    /// the future drops the servers, tells the services to stop, and runs no hook.
+    pub async fn run(self) -> Report {
+        let runtime = self.runtime().clone();
+        drive::run(self, runtime).await
+    }
+
+    /// Serves, shuts down, and exits with [`Report::exit_code`]. Unless it completed, one line on
+    /// stderr says why.
+    ///
+    /// The shutdown runs on threads of its own. The process is gone within [`Plan::total`] and one
+    /// second of its beginning, even if every executor thread is blocked, and hooks that do not
+    /// need the executor still run. Once polled, dropping the future changes nothing.
+    pub async fn run_and_exit(self) -> ! {
+        exit::start(self);
+        match std::future::pending::<Infallible>().await {}
+    }
+}
+
+impl fmt::Debug for Service {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Service")
+            .field("supervisor", &self.supervisor)
+            .field("servers", &self.servers)
+            .field("hooks", &self.hooks)
+            .finish_non_exhaustive()
+    }
+}
+
+fn push<T>(list: &mut Vec<T>, item: T) -> &mut T {
+    let index = list.len();
+    list.push(item);
+    &mut list[index]
+}

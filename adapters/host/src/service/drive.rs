@@ -1,0 +1,254 @@
+//! The life of a [`Service`], from boot to report.
+
+use std::mem;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_lite::FutureExt;
+use futures_lite::future::Boxed;
+use tidegate_core::lifecycle::{Lifecycle, Phase, Plan};
+use tidegate_core::runtime::{Handle, Panic, Runtime, Task};
+use tidegate_core::supervisor::{Halt, Running, Stopped};
+use tidegate_core::time::{Clock, Instant, Timer};
+
+use super::flush::{self, names};
+use super::serving::Servers;
+use super::systemd::Systemd;
+use super::{Hook, Report, Service, Trigger};
+
+/// `runtime` is the service's own, with the timer that the bounds are to be kept by.
+pub(super) async fn run(service: Service, runtime: Handle) -> Report {
+    let Service {
+        context,
+        supervisor,
+        mut servers,
+        hooks,
+        plan,
+        chosen_plan,
+        signals,
+        owns_process,
+        on_ready,
+        ..
+    } = service;
+    let lifecycle = context.lifecycle().clone();
+    let boot = || {
+        let boot_plan = Panic::catch(&plan).map_err(|panic| format!("reading the plan {panic}"))?;
+        if owns_process {
+            signals
+                .listen()
+                .map_err(|error| format!("cannot handle signals: {error}"))?;
+        }
+        Ok((
+            boot_plan,
+            supervisor.start().map_err(|error| error.to_string())?,
+        ))
+    };
+    let (boot_plan, services) = match boot() {
+        Ok(booted) => booted,
+        Err(failure) => {
+            lifecycle.close();
+            return Report {
+                failure: Some(failure),
+                ..Report::new(Trigger::Boot)
+            };
+        }
+    };
+    #[cfg(feature = "metrics")]
+    register_metrics(lifecycle.phase());
+
+    let systemd = if owns_process {
+        Systemd::from_environment()
+    } else {
+        Systemd::default()
+    };
+    let services = Arc::new(services);
+    let needed_by_servers: Vec<_> = servers
+        .iter()
+        .flat_map(|server| server.needs.clone())
+        .collect();
+    let needs = servers
+        .iter_mut()
+        .flat_map(|server| mem::take(&mut server.ready))
+        .collect();
+    let servers = Servers::start(servers, &context);
+    let announcing = announce(
+        services.clone(),
+        needs,
+        lifecycle.clone(),
+        systemd.clone(),
+        on_ready,
+    );
+    let announcing = Aborts(Some(context.runtime().spawn(announcing)));
+    let _feeding = Aborts(systemd.feed_watchdog(context.runtime()));
+
+    let report = Report::new(Trigger::Call);
+    let mut run = Run {
+        lap: runtime.now(),
+        runtime,
+        lifecycle,
+        services,
+        servers,
+        report,
+    };
+    let trigger = run.serve().await;
+    let plan = match trigger {
+        Trigger::Call => Panic::catch(&plan).unwrap_or(boot_plan),
+        _ => boot_plan,
+    };
+    chosen_plan.get_or_init(|| plan);
+    run.report.trigger = signals
+        .first()
+        .filter(|_| trigger == Trigger::Call)
+        .map_or(trigger, Trigger::Signal);
+    drop(announcing);
+    systemd.stopping();
+
+    run.drain(plan).await;
+    run.close(plan, &[needed_by_servers, flush::needs(&hooks)].concat())
+        .await;
+    run.flush(plan, hooks).await
+}
+
+struct Run {
+    runtime: Handle,
+    lifecycle: Lifecycle,
+    services: Arc<Running>,
+    servers: Servers,
+    report: Report,
+    /// When the current phase began.
+    lap: Instant,
+}
+
+impl Run {
+    async fn serve(&mut self) -> Trigger {
+        let called = async {
+            self.lifecycle.draining().await;
+            Trigger::Call
+        };
+        let server_ended = async { Trigger::Server(self.servers.next_ended().await) };
+        let service_ended =
+            async { Trigger::Service(self.services.halted().await.service().into()) };
+        let trigger = called.or(server_ended).or(service_ended).await;
+        self.report.timings.serving = self.lap();
+        trigger
+    }
+
+    async fn drain(&mut self, plan: Plan) {
+        self.lifecycle.drain();
+        // The grace lets traffic move away, which is moot if nothing is left to take it.
+        let moot = self.servers.is_empty()
+            && matches!(
+                self.report.trigger,
+                Trigger::Server(_) | Trigger::Service(_)
+            );
+        if !moot {
+            let _either_way = self
+                .runtime
+                .timeout(plan.drain_grace(), self.lifecycle.closed())
+                .await;
+        }
+        self.report.timings.draining = self.lap();
+    }
+
+    async fn close(&mut self, plan: Plan, still_needed: &[String]) {
+        // Workers are told first, so that one which finds the gate closed does not restart.
+        self.services.begin_stop_except(&names(still_needed));
+        self.lifecycle.close();
+        self.work_ends_within((self.lap + plan.deadline()) - self.runtime.now())
+            .await;
+        self.report.abandoned.work = self.lifecycle.in_flight();
+        self.report.timings.closing = self.lap();
+    }
+
+    async fn flush(mut self, plan: Plan, hooks: Vec<Hook>) -> Report {
+        let (budget, start) = (plan.flush_timeout(), self.lap);
+        if self.report.abandoned.work > 0 || !self.servers.is_empty() {
+            #[cfg(feature = "metrics")]
+            metrics::counter!("tidegate_abandoned_work_total")
+                .increment(self.report.abandoned.work as u64);
+            let has_run = self.runtime.spawn(async {});
+            self.lifecycle.abandon();
+            // Services share the first half, so some of it is kept for them.
+            let settled = self.work_ends_within(budget / 8 * 3).await;
+            self.report.executor_blocked = !settled && !has_run.is_finished();
+            self.report.abandoned.servers = self.servers.abort();
+        }
+
+        let rest_of_half = (start + budget / 2) - self.runtime.now();
+        let kept = flush::needs(&hooks);
+        let stopped = self
+            .services
+            .stop_except(&names(&kept), &self.runtime, rest_of_half)
+            .await;
+        let (hooks, stopped_later) =
+            flush::flush(hooks, &self.services, &self.runtime, start + budget).await;
+
+        let gave_up = futures_lite::future::poll_once(self.services.halted()).await;
+        let gave_up = gave_up
+            .filter(|halt| matches!(halt, Halt::GaveUp { .. }))
+            .map(|halt| halt.to_string());
+        self.report.failure = gave_up.or(self.servers.failure.take());
+        for Stopped {
+            abandoned, failed, ..
+        } in [stopped].into_iter().chain(stopped_later)
+        {
+            self.report.abandoned.services.extend(abandoned);
+            let failure = failed.first().map(|lost| format!("while stopping, {lost}"));
+            self.report.failure = self.report.failure.take().or(failure);
+        }
+        self.report.hooks = hooks;
+        self.report.timings.flushing = self.lap();
+        self.report
+    }
+
+    /// Returns whether every server ended and every guard was dropped in time.
+    async fn work_ends_within(&mut self, limit: Duration) -> bool {
+        let ended = async {
+            self.servers.all_ended().await;
+            self.lifecycle.idle(&self.runtime, Duration::MAX).await;
+        };
+        self.runtime.timeout(limit, ended).await.is_ok()
+    }
+
+    fn lap(&mut self) -> Duration {
+        let now = self.runtime.now();
+        now - mem::replace(&mut self.lap, now)
+    }
+}
+
+/// Says that the process is ready, once it is.
+async fn announce(
+    services: Arc<Running>,
+    needs: Vec<Boxed<bool>>,
+    lifecycle: Lifecycle,
+    systemd: Systemd,
+    callbacks: Vec<Box<dyn FnOnce() + Send>>,
+) {
+    let mut ready = services.until_ready().await.is_ok();
+    for need in needs {
+        ready = ready && need.await;
+    }
+    if ready && lifecycle.phase() == Phase::Serving {
+        systemd.ready();
+        for callback in callbacks {
+            let _already_printed = Panic::catch(callback);
+        }
+    }
+}
+
+/// A task that ends with its owner.
+struct Aborts(Option<Task<()>>);
+
+impl Drop for Aborts {
+    fn drop(&mut self) {
+        self.0.iter().for_each(Task::abort);
+    }
+}
+
+/// Puts the series on the page before anything has happened to them.
+#[cfg(feature = "metrics")]
+fn register_metrics(phase: Phase) {
+    metrics::gauge!("tidegate_lifecycle_phase").set(phase as u8);
+    metrics::counter!("tidegate_abandoned_work_total").increment(0);
+    metrics::counter!("tidegate_unflushed_records_total").increment(0);
+}

@@ -1,0 +1,103 @@
+//! Ending the process within its bound, whatever is stuck.
+//!
+//! The shutdown runs on its own thread and the system's timer. A second thread is the backstop for
+//! the shutdown itself being stuck, on a full log pipe for example.
+
+use std::io::{self, Write};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use std::{mem, process, thread};
+
+use tidegate_core::lifecycle::Plan;
+use tidegate_core::runtime::{Panic, Threads, block_on};
+use tidegate_core::time::Clock;
+
+use super::builder::OnExit;
+use super::{Report, Service, Trigger, drive, lock};
+
+/// Of the second that follows the plan, what the shutdown gets to end by itself.
+const MARGIN: Duration = Duration::from_millis(400);
+/// And what the last words get after that.
+const LAST_WORDS: Duration = Duration::from_millis(300);
+
+pub(super) fn start(mut service: Service) {
+    let exit = Arc::new(Exit {
+        callbacks: Mutex::new(Some(mem::take(&mut service.on_exit))),
+    });
+    let (lifecycle, signals) = (service.lifecycle().clone(), service.signals.clone());
+    let (boot_plan, chosen_plan) = (
+        Panic::catch(&service.plan).unwrap_or_default(),
+        service.chosen_plan.clone(),
+    );
+
+    let forced = exit.clone();
+    // It holds the signal listener, so that no signal can kill the process before it has reported.
+    let backstop = spawn("tidegate-backstop", move || {
+        block_on(lifecycle.draining());
+        let began = Threads.now();
+        thread::sleep(MARGIN);
+        let plan: Plan = chosen_plan.get().copied().unwrap_or(boot_plan);
+        thread::sleep((began + plan.total() + MARGIN) - Threads.now());
+        let mut report = Report::new(signals.first().map_or(Trigger::Call, Trigger::Signal));
+        report.forced = true;
+        report.abandoned.work = lifecycle.in_flight();
+        forced.finish(report);
+    });
+    let orderly = exit.clone();
+    let driver = backstop.and_then(|()| {
+        spawn("tidegate-shutdown", move || {
+            let runtime = service.runtime().clone().with_timer(Threads);
+            let report = Panic::catch(|| block_on(drive::run(service, runtime)));
+            orderly
+                .finish(report.unwrap_or_else(|panic| {
+                    failed(Trigger::Call, format!("the shutdown {panic}"))
+                }));
+        })
+    });
+    if let Err(error) = driver {
+        exit.finish(failed(
+            Trigger::Boot,
+            format!("cannot start a thread: {error}"),
+        ));
+    }
+}
+
+struct Exit {
+    /// Taken by whichever thread gets to report.
+    callbacks: Mutex<Option<Vec<OnExit>>>,
+}
+
+impl Exit {
+    fn finish(&self, report: Report) {
+        let Some(callbacks) = lock(&self.callbacks).take() else {
+            return;
+        };
+        let code = report.exit_code().into();
+        // A closed or full pipe must not keep the process alive.
+        let _best_effort = spawn("tidegate-exit", move || {
+            thread::sleep(LAST_WORDS);
+            process::exit(code);
+        });
+        for callback in callbacks {
+            let _already_printed = Panic::catch(|| callback(&report));
+        }
+        if code != 0 {
+            let _nowhere_else_to_say_it = writeln!(io::stderr(), "{report}");
+        }
+        process::exit(code);
+    }
+}
+
+fn failed(trigger: Trigger, failure: String) -> Report {
+    Report {
+        failure: Some(failure),
+        ..Report::new(trigger)
+    }
+}
+
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    thread::Builder::new()
+        .name(name.into())
+        .spawn(work)
+        .map(drop)
+}

@@ -1,0 +1,112 @@
+//! Running the hooks in stages, and stopping the services that were kept for them.
+
+use std::time::Duration;
+
+use tidegate_core::runtime::{Handle, Runtime};
+use tidegate_core::scope::Scope;
+use tidegate_core::supervisor::{Running, Stopped};
+use tidegate_core::time::{Clock, Instant, Timer};
+
+use super::{Flush, Hook, HookOutcome, HookReport};
+
+enum Step {
+    Run(Vec<Hook>),
+    /// Stops every service but these.
+    StopExcept(Vec<String>),
+}
+
+/// Gives each step the time left until `end`, divided by the steps left.
+pub(super) async fn flush(
+    hooks: Vec<Hook>,
+    services: &Running,
+    runtime: &Handle,
+    end: Instant,
+) -> (Vec<HookReport>, Vec<Stopped>) {
+    let (mut reports, mut stops) = (Vec::new(), Vec::new());
+    let steps = steps(hooks);
+    for (steps_left, step) in (1..=steps.len() as u32).rev().zip(steps) {
+        let share = (end - runtime.now()) / steps_left;
+        match step {
+            Step::Run(hooks) => reports.extend(run_stage(hooks, runtime, share).await),
+            Step::StopExcept(keep) => {
+                stops.push(services.stop_except(&names(&keep), runtime, share).await)
+            }
+        }
+    }
+    (reports, stops)
+}
+
+pub(super) fn needs(hooks: &[Hook]) -> Vec<String> {
+    hooks.iter().flat_map(|hook| hook.needs.clone()).collect()
+}
+
+pub(super) fn names(services: &[String]) -> Vec<&str> {
+    services.iter().map(String::as_str).collect()
+}
+
+fn steps(mut hooks: Vec<Hook>) -> Vec<Step> {
+    hooks.sort_by_key(|hook| hook.stage);
+    let mut steps = Vec::new();
+    while let Some(first) = hooks.first().map(|hook| hook.stage) {
+        let stage: Vec<_> = hooks.extract_if(.., |hook| hook.stage == first).collect();
+        let kept_services = !needs(&stage).is_empty();
+        steps.push(Step::Run(stage));
+        steps.extend(kept_services.then(|| Step::StopExcept(needs(&hooks))));
+    }
+    steps
+}
+
+/// Each hook has a thread of its own, so one that blocks holds up neither the others nor the timer.
+async fn run_stage(hooks: Vec<Hook>, runtime: &Handle, share: Duration) -> Vec<HookReport> {
+    let (start, root) = (runtime.now(), Scope::root(runtime.timer().clone()));
+    let launch = |Hook {
+                      name, stage, run, ..
+                  }| {
+        let flush = Flush::new(
+            root.child_within(String::clone(&name), share)
+                .unwrap_or_else(|_| root.clone()),
+        );
+        let (context, clock) = (flush.clone(), runtime.timer().clone());
+        (
+            name,
+            stage,
+            flush,
+            runtime.isolate(async move { (run(context).await, clock.now()) }),
+        )
+    };
+    let running: Vec<_> = hooks.into_iter().map(launch).collect();
+
+    let mut reports = Vec::new();
+    for (name, stage, flush, mut task) in running {
+        let (outcome, ended) = match runtime
+            .timeout((start + share) - runtime.now(), &mut task)
+            .await
+        {
+            Ok(Ok((Ok(()), ended))) => (HookOutcome::Done, ended),
+            Ok(Ok((Err(error), ended))) => (
+                HookOutcome::Failed {
+                    error: error.to_string(),
+                },
+                ended,
+            ),
+            Ok(Err(error)) => (
+                HookOutcome::Failed {
+                    error: error.to_string(),
+                },
+                runtime.now(),
+            ),
+            Err(_) => (HookOutcome::TimedOut, runtime.now()),
+        };
+        task.abort();
+        reports.push(HookReport {
+            name,
+            stage,
+            outcome,
+            unwritten: flush.unwritten(),
+            took: ended - start,
+        });
+    }
+    root.cancel();
+    reports.iter().for_each(HookReport::announce);
+    reports
+}

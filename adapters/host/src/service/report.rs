@@ -1,0 +1,324 @@
+use std::fmt;
+use std::time::Duration;
+
+use super::{Signal, Stage};
+
+/// How a [`Service`](super::Service) ended. It prints as one line.
+///
+/// With `serde` it serialises flat, with `outcome` as its label, `abandoned` as a count, and times
+/// in milliseconds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[must_use = "it holds the exit code"]
+pub struct Report {
+    /// What began the shutdown.
+    pub trigger: Trigger,
+    /// The time spent in each phase.
+    pub timings: Timings,
+    /// What was given up on.
+    pub abandoned: Abandoned,
+    /// Each flush hook, in the order of their stages.
+    pub hooks: Vec<HookReport>,
+    /// Whether the executor ran nothing while abandoned work was given time to settle: all of its
+    /// threads were blocked.
+    pub executor_blocked: bool,
+    /// Whether the shutdown itself was stuck, and the process was ended at its bound. Little else
+    /// is known then.
+    pub forced: bool,
+    pub(super) failure: Option<String>,
+}
+
+/// A [`Report`] in one word.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// No guard was held, every service stopped, and every hook succeeded.
+    Completed,
+    /// Something ran out of time.
+    Abandoned {
+        /// How many guards, servers, services and hooks were given up on.
+        count: usize,
+    },
+    /// The boot, a server, a service or a hook failed.
+    Failed {
+        /// The first failure.
+        cause: String,
+    },
+}
+
+/// What began a shutdown.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Trigger {
+    /// The process was sent a signal.
+    Signal(Signal),
+    /// The program drained or closed its lifecycle.
+    Call,
+    /// The server of this name ended.
+    Server(String),
+    /// The service of this name returned, or spent its restart budget.
+    Service(String),
+    /// Nothing was started, because the boot failed.
+    Boot,
+}
+
+/// The time spent in each phase.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Timings {
+    /// From the start until the shutdown began.
+    pub serving: Duration,
+    /// From then until the close.
+    pub draining: Duration,
+    /// From the close until work had ended, or the deadline.
+    pub closing: Duration,
+    /// Settling, stopping services and running hooks.
+    pub flushing: Duration,
+}
+
+/// What a shutdown gave up on.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Abandoned {
+    /// How many guards were held at the deadline.
+    pub work: usize,
+    /// The servers that did not end even when work was abandoned.
+    pub servers: Vec<String>,
+    /// The services that did not stop in time.
+    pub services: Vec<String>,
+}
+
+/// How one flush hook went.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct HookReport {
+    /// Its name.
+    pub name: String,
+    /// Its stage.
+    pub stage: Stage,
+    /// How it ended.
+    pub outcome: HookOutcome,
+    /// The last count that it gave to [`Flush::set_unwritten`](super::Flush::set_unwritten).
+    pub unwritten: u64,
+    /// How long it ran.
+    pub took: Duration,
+}
+
+/// How a flush hook ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum HookOutcome {
+    /// It returned `Ok`.
+    Done,
+    /// It returned an error or panicked.
+    Failed {
+        /// The message.
+        error: String,
+    },
+    /// It was still running, or blocking its thread, when its time was up.
+    TimedOut,
+}
+
+impl Report {
+    pub(super) fn new(trigger: Trigger) -> Self {
+        let (timings, abandoned) = Default::default();
+        Self {
+            trigger,
+            timings,
+            abandoned,
+            hooks: Vec::new(),
+            executor_blocked: false,
+            forced: false,
+            failure: None,
+        }
+    }
+
+    /// Failed if anything failed, else abandoned if anything ran out of time, else completed.
+    pub fn outcome(&self) -> Outcome {
+        let failed_hook = self.hooks.iter().find_map(|hook| match &hook.outcome {
+            HookOutcome::Failed { error } => {
+                Some(format!("flush hook {:?} failed: {error}", hook.name))
+            }
+            _ => None,
+        });
+        match (self.failure.clone().or(failed_hook), self.given_up()) {
+            (Some(cause), _) => Outcome::Failed { cause },
+            (None, 0) if !self.forced => Outcome::Completed,
+            (None, count) => Outcome::Abandoned { count },
+        }
+    }
+
+    /// 0 if completed, 1 if failed, and 3 if abandoned.
+    pub fn exit_code(&self) -> u8 {
+        match self.outcome() {
+            Outcome::Completed => 0,
+            Outcome::Failed { .. } => 1,
+            Outcome::Abandoned { .. } => 3,
+        }
+    }
+
+    /// How many records the hooks could not write.
+    pub fn unwritten(&self) -> u64 {
+        self.hooks
+            .iter()
+            .fold(0, |sum, hook| sum.saturating_add(hook.unwritten))
+    }
+
+    fn given_up(&self) -> usize {
+        let Abandoned {
+            work,
+            servers,
+            services,
+        } = &self.abandoned;
+        work + servers.len() + services.len() + self.late_hooks().count()
+    }
+
+    fn late_hooks(&self) -> impl Iterator<Item = &String> {
+        self.hooks
+            .iter()
+            .filter(|hook| hook.outcome == HookOutcome::TimedOut)
+            .map(|hook| &hook.name)
+    }
+}
+
+impl Outcome {
+    /// A stable label: `completed`, `abandoned` or `failed`.
+    pub fn label(&self) -> &'static str {
+        match self {
+            Self::Completed => "completed",
+            Self::Abandoned { .. } => "abandoned",
+            Self::Failed { .. } => "failed",
+        }
+    }
+}
+
+impl HookReport {
+    pub(super) fn announce(&self) {
+        #[cfg(feature = "metrics")]
+        metrics::counter!("tidegate_unflushed_records_total").increment(self.unwritten);
+        #[cfg(feature = "tracing")]
+        match (&self.outcome, self.unwritten) {
+            (HookOutcome::Done, 0) => {
+                tracing::info!(hook = ?self.name, took = ?self.took, "flushed")
+            }
+            (outcome, unwritten) => {
+                tracing::warn!(hook = ?self.name, ?outcome, unwritten, "not flushed")
+            }
+        }
+    }
+}
+
+impl fmt::Display for Trigger {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Signal(signal) => signal.fmt(f),
+            Self::Call => f.write_str("a call"),
+            Self::Server(name) => write!(f, "the end of {name:?}"),
+            Self::Service(name) => write!(f, "the end of service {name:?}"),
+            Self::Boot => f.write_str("a failed boot"),
+        }
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let outcome = self.outcome();
+        write!(f, "{} after {}", outcome.label(), self.trigger)?;
+        if let Outcome::Failed { cause } = outcome {
+            // The cause holds users' text, which must not break the line.
+            let printable = |c: char| {
+                if c.is_control() {
+                    c.escape_debug().to_string()
+                } else {
+                    c.into()
+                }
+            };
+            write!(f, ": {}", cause.chars().map(printable).collect::<String>())?;
+        }
+        if self.forced {
+            f.write_str("; the shutdown overran its bound, so the exit was forced")?;
+        }
+        if self.executor_blocked {
+            f.write_str("; every executor thread is blocked")?;
+        }
+        if self.abandoned.work > 0 {
+            write!(
+                f,
+                "; work in flight at the deadline: {}",
+                self.abandoned.work
+            )?;
+        }
+        for name in self
+            .abandoned
+            .servers
+            .iter()
+            .chain(&self.abandoned.services)
+        {
+            write!(f, "; {name:?} did not stop")?;
+        }
+        for name in self.late_hooks() {
+            write!(f, "; flush hook {name:?} timed out")?;
+        }
+        match self.unwritten() {
+            0 => Ok(()),
+            records => write!(f, "; records not written: {records}"),
+        }
+    }
+}
+
+#[cfg(feature = "serde")]
+mod flat {
+    use serde::ser::{Serialize, SerializeStruct, Serializer};
+
+    use super::{Duration, HookOutcome, HookReport, Outcome, Report};
+
+    fn millis(duration: Duration) -> u64 {
+        duration.as_millis().try_into().unwrap_or(u64::MAX)
+    }
+
+    impl Serialize for Report {
+        fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+            let outcome = self.outcome();
+            let mut out = serializer.serialize_struct("Report", 16)?;
+            out.serialize_field("outcome", outcome.label())?;
+            out.serialize_field("abandoned", &self.given_up())?;
+            out.serialize_field("exit_code", &self.exit_code())?;
+            out.serialize_field("trigger", &self.trigger.to_string())?;
+            let error = if let Outcome::Failed { cause } = outcome {
+                Some(cause)
+            } else {
+                None
+            };
+            out.serialize_field("error", &error)?;
+            out.serialize_field("serving_ms", &millis(self.timings.serving))?;
+            out.serialize_field("draining_ms", &millis(self.timings.draining))?;
+            out.serialize_field("closing_ms", &millis(self.timings.closing))?;
+            out.serialize_field("flushing_ms", &millis(self.timings.flushing))?;
+            out.serialize_field("abandoned_work", &self.abandoned.work)?;
+            out.serialize_field("abandoned_servers", &self.abandoned.servers)?;
+            out.serialize_field("abandoned_services", &self.abandoned.services)?;
+            out.serialize_field("executor_blocked", &self.executor_blocked)?;
+            out.serialize_field("forced", &self.forced)?;
+            out.serialize_field("unwritten", &self.unwritten())?;
+            out.serialize_field("hooks", &self.hooks)?;
+            out.end()
+        }
+    }
+
+    impl Serialize for HookReport {
+        fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+            let (outcome, error) = match &self.outcome {
+                HookOutcome::Done => ("done", None),
+                HookOutcome::Failed { error } => ("failed", Some(error)),
+                HookOutcome::TimedOut => ("timed_out", None),
+            };
+            let mut out = serializer.serialize_struct("HookReport", 6)?;
+            out.serialize_field("name", &self.name)?;
+            out.serialize_field("stage", &self.stage)?;
+            out.serialize_field("outcome", outcome)?;
+            out.serialize_field("error", &error)?;
+            out.serialize_field("unwritten", &self.unwritten)?;
+            out.serialize_field("took_ms", &millis(self.took))?;
+            out.end()
+        }
+    }
+}

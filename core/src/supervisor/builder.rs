@@ -1,0 +1,147 @@
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use alloc::vec;
+use alloc::vec::Vec;
+use core::{fmt, mem};
+
+use super::board::{Board, Order};
+use super::graph::Graph;
+use super::handle::AnyService;
+use super::keeper::{Keeper, Post};
+use super::{Events, Instance, Running, ServiceOptions, StartError, Supervised};
+use crate::BoxError;
+use crate::runtime::{Handle, Runtime};
+use crate::sync::Watched;
+
+/// Services that have been declared and not yet started.
+pub struct Supervisor {
+    runtime: Handle,
+    board: Arc<Watched<Board>>,
+    declared: Vec<Declared>,
+}
+
+struct Declared {
+    service: Arc<dyn AnyService>,
+    options: ServiceOptions,
+    start: Box<dyn FnOnce(Post) + Send>,
+}
+
+impl Supervisor {
+    /// A supervisor with no services, which will run them on `runtime`.
+    pub fn new(runtime: impl Runtime) -> Self {
+        let board = Arc::new(Watched::new(Board::default()));
+        Self {
+            runtime: Handle::new(runtime),
+            board,
+            declared: Vec::new(),
+        }
+    }
+
+    /// Declares a service. `run` is called for each instance, which should call
+    /// [`Instance::ready`] and go on until [`Instance::stopping`].
+    ///
+    /// An error, a panic or a missed start deadline restarts it at the next generation. Returning
+    /// `Ok` unasked ends it for good, and [`Running::halted`] says so.
+    pub fn supervise<T, F>(
+        &mut self,
+        name: &str,
+        run: impl FnMut(Instance<T>) -> F + Send + 'static,
+    ) -> Supervised<T>
+    where
+        T: Send + Sync + 'static,
+        F: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        self.supervise_with(name, ServiceOptions::new(), run)
+    }
+
+    /// [`Supervisor::supervise`], with needs or other options.
+    pub fn supervise_with<T, F>(
+        &mut self,
+        name: &str,
+        options: ServiceOptions,
+        run: impl FnMut(Instance<T>) -> F + Send + 'static,
+    ) -> Supervised<T>
+    where
+        T: Send + Sync + 'static,
+        F: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        let handle = Supervised::new(name, options.restart);
+        let service = handle.clone();
+        let start = Box::new(|post: Post| {
+            let runtime = post.runtime.clone();
+            runtime.spawn(Keeper { post, service }.keep(run));
+        });
+        self.declared.push(Declared {
+            service: Arc::new(handle.clone()),
+            options,
+            start,
+        });
+        handle
+    }
+
+    /// Every event from the start on.
+    pub fn events(&self) -> Events {
+        Events::new(self.board.clone())
+    }
+
+    /// Checks the declarations, and then starts each service as its needs become ready.
+    pub fn start(mut self) -> Result<Running, StartError> {
+        let declared: Vec<_> = self
+            .declared
+            .iter()
+            .map(|it| (it.service.name(), &it.options))
+            .collect();
+        let graph = Graph::new(&declared)?;
+        let services: Vec<_> = self.declared.iter().map(|it| it.service.clone()).collect();
+        self.board
+            .update(|board| board.services = Some(vec![Order::Run; services.len()]));
+        for (
+            index,
+            Declared {
+                service,
+                options,
+                start,
+            },
+        ) in mem::take(&mut self.declared).into_iter().enumerate()
+        {
+            let needs = graph.needs[index]
+                .iter()
+                .map(|&need| services[need].clone())
+                .collect();
+            start(Post {
+                index,
+                service,
+                needs,
+                options,
+                board: self.board.clone(),
+                runtime: self.runtime.clone(),
+            });
+        }
+        Ok(Running {
+            runtime: self.runtime.clone(),
+            board: self.board.clone(),
+            services,
+            graph,
+        })
+    }
+}
+
+/// Services that never started are ended, so that nobody waits for them.
+impl Drop for Supervisor {
+    fn drop(&mut self) {
+        for declared in &self.declared {
+            declared.service.end(None);
+        }
+        self.board
+            .update(|board| board.services = Some(board.services.take().unwrap_or_default()));
+    }
+}
+
+impl fmt::Debug for Supervisor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names: Vec<_> = self.declared.iter().map(|it| it.service.name()).collect();
+        f.debug_struct("Supervisor")
+            .field("services", &names)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,246 @@
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::any::Any;
+use core::fmt;
+use core::pin::Pin;
+use core::time::Duration;
+
+use super::Restart;
+use crate::Generation;
+use crate::readiness::{Cap, Readiness, Ready};
+use crate::runtime::block_on;
+use crate::scope::{Cause, ErrorKind, Lost, Scope, StepError};
+use crate::sync::Watched;
+use crate::time::{Clock, TimerHandle};
+
+/// A service, whichever instance of it is current. Cheap to clone.
+pub struct Supervised<T = ()> {
+    name: Arc<str>,
+    pub(super) state: Arc<Watched<State<T>>>,
+}
+
+pub(super) struct State<T> {
+    pub(super) current: Readiness<T>,
+    /// Set once there will be no more instances.
+    pub(super) halt: Option<Halt>,
+    pub(super) restart: Restart,
+}
+
+/// Why a service will not start again.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Halt {
+    /// It failed with its restart budget spent.
+    #[error("gave up restarting: {last} (limit {limit} restarts)")]
+    GaveUp {
+        /// The last failure.
+        last: Lost,
+        /// The budget.
+        limit: u32,
+    },
+    /// It was stopped, or returned `Ok` by itself.
+    #[error(transparent)]
+    Ended(Lost),
+}
+
+impl Halt {
+    /// The service's name.
+    pub fn service(&self) -> &str {
+        let (Self::GaveUp { last, .. } | Self::Ended(last)) = self;
+        last.service()
+    }
+}
+
+impl<T> Supervised<T> {
+    pub(super) fn new(name: &str, restart: Restart) -> Self {
+        let current = Readiness::builder(name, Generation::FIRST).build_unchecked();
+        Self {
+            name: name.into(),
+            state: Arc::new(Watched::new(State {
+                current,
+                halt: None,
+                restart,
+            })),
+        }
+    }
+
+    /// [`Readiness::wait`], following restarts: a failed instance is waited out, and `scope`
+    /// becomes a dependant of the first that is ready.
+    ///
+    /// Once the budget of this service or one that it needs is spent, the error is
+    /// [`ErrorKind::Failed`] and holds a [`Halt`] that names it. Dropping the future loses nothing.
+    pub async fn wait(&self, scope: &Scope, limit: Duration) -> Result<Ready<T>, StepError> {
+        self.follow(scope, limit, Cap::Applies).await
+    }
+
+    /// [`Supervised::wait`] for a plain thread.
+    pub fn wait_blocking(&self, scope: &Scope, limit: Duration) -> Result<Ready<T>, StepError> {
+        block_on(self.wait(scope, limit))
+    }
+
+    /// Waits with no scope for an instance to be ready, and gives its readiness. Dropping the
+    /// future loses nothing.
+    pub async fn until_ready(&self) -> Result<Readiness<T>, Halt> {
+        let mut instance = self.current();
+        while instance.until_ready().await.is_err() {
+            instance = self.successor(instance.generation()).await?;
+        }
+        Ok(instance)
+    }
+
+    /// The service's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The current instance's readiness. Failing it restarts the service.
+    pub fn current(&self) -> Readiness<T> {
+        self.state.read(|state| state.current.clone())
+    }
+
+    /// Whether the current instance is ready.
+    pub fn is_ready(&self) -> bool {
+        self.state.read(|state| state.current.value().is_some())
+    }
+
+    /// Replaces the restart budget and backoff, from the next failure on.
+    pub fn set_restart(&self, restart: Restart) {
+        self.state.update(|state| state.restart = restart);
+    }
+
+    async fn follow(
+        &self,
+        scope: &Scope,
+        limit: Duration,
+        cap: Cap,
+    ) -> Result<Ready<T>, StepError> {
+        let deadline = scope.deadline_in(limit);
+        let mut instance = self.current();
+        loop {
+            match instance
+                .join(scope, deadline - scope.timer().now(), cap)
+                .await
+            {
+                Err(error)
+                    if instance.lost().is_some()
+                        && !scope.is_cancelled()
+                        && error.kind() != ErrorKind::TimedOut => {}
+                ended => return ended.map_err(|error| error.at(scope)),
+            }
+            instance = match scope
+                .run_until(deadline, self.successor(instance.generation()))
+                .await?
+            {
+                Ok(successor) => successor,
+                Err(Halt::Ended(lost)) => {
+                    return Err(StepError::from(Cause::Dependency(lost)).at(scope));
+                }
+                Err(gave_up) => return Err(StepError::failed(gave_up).at(scope)),
+            };
+        }
+    }
+
+    async fn successor(&self, lost: Generation) -> Result<Readiness<T>, Halt> {
+        let later = |state: &State<T>| match &state.halt {
+            Some(halt) => Some(Err(halt.clone())),
+            None => state
+                .current
+                .is_stale(lost)
+                .then(|| Ok(state.current.clone())),
+        };
+        self.state.until(later).await
+    }
+}
+
+impl<T> Clone for Supervised<T> {
+    fn clone(&self) -> Self {
+        Self {
+            name: self.name.clone(),
+            state: self.state.clone(),
+        }
+    }
+}
+
+/// The name, so that a handle can stand wherever a service is named.
+impl<T> AsRef<str> for Supervised<T> {
+    fn as_ref(&self) -> &str {
+        &self.name
+    }
+}
+
+impl<T> fmt::Debug for Supervised<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Supervised").field(&self.current()).finish()
+    }
+}
+
+/// A [`Ready`] of any type.
+type AnyReady = Box<dyn Any + Send + Sync>;
+
+/// Services, each with the value that it offered.
+pub(super) type Joined = Vec<(Arc<dyn AnyService>, AnyReady)>;
+
+type Joining<'a> = Pin<Box<dyn Future<Output = Result<AnyReady, StepError>> + Send + 'a>>;
+
+/// A [`Supervised`] of any type.
+pub(super) trait AnyService: Send + Sync {
+    fn name(&self) -> &str;
+    fn join<'a>(&'a self, scope: &'a Scope) -> Joining<'a>;
+    fn halt(&self) -> Option<Halt>;
+    /// Ends the service for good, for `halt` or else because it was stopped.
+    fn end(&self, halt: Option<Halt>) -> Halt;
+}
+
+impl<T: Send + Sync + 'static> AnyService for Supervised<T> {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn join<'a>(&'a self, scope: &'a Scope) -> Joining<'a> {
+        Box::pin(async {
+            Ok(Box::new(self.follow(scope, Duration::MAX, Cap::Waived).await?) as AnyReady)
+        })
+    }
+
+    fn halt(&self) -> Option<Halt> {
+        self.state.read(|state| state.halt.clone())
+    }
+
+    fn end(&self, halt: Option<Halt>) -> Halt {
+        let last = self.current();
+        let stopped = || Halt::Ended(Lost::new(self.name.clone(), last.generation(), None));
+        let halt = self.state.update(|state| {
+            state
+                .halt
+                .get_or_insert(halt.unwrap_or_else(stopped))
+                .clone()
+        });
+        let _may_have_ended = last.shutdown(last.generation());
+        halt
+    }
+}
+
+/// Waits until all `services` are ready at once, and gives a scope that is a dependant of each.
+pub(super) async fn join_all(
+    services: &[Arc<dyn AnyService>],
+    timer: &TimerHandle,
+) -> Result<(Scope, Joined), Halt> {
+    'again: loop {
+        let watch = Scope::root(timer.clone());
+        let mut joined = Vec::new();
+        for service in services {
+            match service.join(&watch).await {
+                Ok(value) => joined.push((service.clone(), value)),
+                // Unless it has halted, an earlier one was lost meanwhile and cancelled the scope.
+                Err(_) => match service.halt() {
+                    Some(halt) => return Err(halt),
+                    None => continue 'again,
+                },
+            }
+        }
+        if !watch.is_cancelled() {
+            return Ok((watch, joined));
+        }
+    }
+}

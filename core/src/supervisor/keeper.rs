@@ -1,0 +1,301 @@
+//! The task that runs one service's instances, one after another.
+
+use alloc::format;
+use alloc::string::{String, ToString};
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::future::poll_fn;
+use core::pin::pin;
+use core::task::Poll;
+use core::time::Duration;
+
+use super::board::{Board, Order};
+use super::handle::{AnyService, join_all};
+use super::options::Budget;
+use super::{EventKind, Halt, Instance, ServiceOptions, Supervised};
+use crate::BoxError;
+use crate::lifecycle::Closed;
+use crate::readiness::{Readiness, SignalError};
+use crate::runtime::{Handle, Panic, Runtime, Task, TaskError};
+use crate::scope::{Cause, Lost, Scope, StepError};
+use crate::sync::Watched;
+use crate::time::{Clock, Timer};
+
+/// A service's place in a running supervisor. Dropping it ends the service, so that nobody waits
+/// on one whose runtime has gone.
+pub(super) struct Post {
+    pub(super) index: usize,
+    pub(super) service: Arc<dyn AnyService>,
+    pub(super) needs: Vec<Arc<dyn AnyService>>,
+    pub(super) options: ServiceOptions,
+    pub(super) board: Arc<Watched<Board>>,
+    pub(super) runtime: Handle,
+}
+
+impl Drop for Post {
+    fn drop(&mut self) {
+        self.service.end(None);
+        self.board
+            .update(|board| board.advance(self.index, Order::Done));
+    }
+}
+
+pub(super) struct Keeper<T> {
+    pub(super) post: Post,
+    pub(super) service: Supervised<T>,
+}
+
+type Run = Task<Result<(), BoxError>>;
+
+/// Why an instance is no longer current.
+enum End {
+    Stop,
+    Finished,
+    NeedLost(Lost),
+    Failed(String),
+}
+
+impl<T: Send + Sync + 'static> Keeper<T> {
+    pub(super) async fn keep<F>(self, mut run: impl FnMut(Instance<T>) -> F)
+    where
+        F: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        let Post { board, runtime, .. } = &self.post;
+        let mut budget = Budget::default();
+        let mut pause = Duration::ZERO;
+        loop {
+            let readiness = self.service.current();
+            let prepared = async {
+                runtime.sleep(pause).await;
+                Some(join_all(&self.post.needs, runtime.timer()).await)
+            };
+            let (watch, needs) = match first(self.ordered(Order::Stop, None), prepared).await {
+                Some(Ok(joined)) => joined,
+                Some(Err(halt)) => break self.halt(halt),
+                None => break,
+            };
+
+            board.publish(&readiness, EventKind::Starting);
+            let scope = watch
+                .child(self.service.name().to_string())
+                .unwrap_or_else(|_| watch.clone());
+            let instance = Instance {
+                readiness: readiness.clone(),
+                scope,
+                needs: Arc::new(needs),
+            };
+            let mut task = None;
+            let end = match Panic::catch(|| run(instance)) {
+                Ok(future) => {
+                    task = Some(runtime.spawn(future));
+                    self.observe(&readiness, &watch, &mut task).await
+                }
+                Err(panic) => End::Failed(panic.to_string()),
+            };
+
+            let next = self.retire(&readiness, end, &mut budget);
+            watch.cancel();
+            if let Some(task) = task {
+                self.wind_down(&readiness, task, next.is_some()).await;
+            }
+            let Some(after) = next else { break };
+            pause = after;
+        }
+        self.service.end(None);
+        if board.read(|board| board.order(self.post.index)) < Order::Abandon {
+            board.publish(&self.service.current(), EventKind::Stopped);
+        }
+    }
+
+    /// Watches a running instance until something ends it. `task` is cleared if it returns.
+    async fn observe(
+        &self,
+        readiness: &Readiness<T>,
+        watch: &Scope,
+        task: &mut Option<Run>,
+    ) -> End {
+        let Post {
+            board,
+            runtime,
+            options,
+            ..
+        } = &self.post;
+        let need_lost = async {
+            match watch.cancelled().await {
+                Cause::Dependency(lost) => End::NeedLost(lost),
+                cause => End::Failed(cause.to_string()),
+            }
+        };
+        let signalled = async {
+            match runtime
+                .timeout(options.start_deadline, readiness.until_ready())
+                .await
+            {
+                Ok(Ok(_)) => board.publish(readiness, EventKind::Ready),
+                Ok(Err(_)) => {}
+                Err(late) => return End::Failed(format!("not ready within {:?}", late.limit)),
+            }
+            readiness
+                .until_lost()
+                .await
+                .failure()
+                .map_or(End::Finished, |reason| End::Failed(reason.into()))
+        };
+        let returned = async {
+            let Some(running) = task else {
+                return End::Finished;
+            };
+            let outcome = running.await;
+            *task = None;
+            match outcome {
+                Ok(Ok(())) if readiness.value().is_some() => End::Finished,
+                Ok(Ok(())) => End::Failed("ended before it was ready".into()),
+                Ok(Err(error)) => End::Failed(error.to_string()),
+                Err(error) => End::Failed(error.to_string()),
+            }
+        };
+        first(
+            self.ordered(Order::Stop, End::Stop),
+            first(need_lost, first(signalled, returned)),
+        )
+        .await
+    }
+
+    /// Ends the instance's readiness. If it is to have a successor, makes that current and gives
+    /// the pause before it starts.
+    fn retire(&self, readiness: &Readiness<T>, end: End, budget: &mut Budget) -> Option<Duration> {
+        let Post { board, runtime, .. } = &self.post;
+        let generation = readiness.generation();
+        let pause = match end {
+            End::Stop => {
+                board.publish(readiness, EventKind::Stopping);
+                self.service.end(None);
+                return None;
+            }
+            End::Finished => {
+                self.halt(self.service.end(None));
+                return None;
+            }
+            End::NeedLost(lost) => {
+                let _may_have_ended = readiness.fail(generation, format_args!("it needs {lost}"));
+                board.publish(readiness, EventKind::NeedLost(lost));
+                Duration::ZERO
+            }
+            End::Failed(reason) => {
+                let _may_have_ended = readiness.fail(generation, &reason);
+                let reason = Arc::<str>::from(reason);
+                board.publish(
+                    readiness,
+                    EventKind::Failed {
+                        reason: reason.clone(),
+                    },
+                );
+                let restart = self.service.state.read(|state| state.restart);
+                let Some(pause) = budget.spend(&restart, runtime.now()) else {
+                    board.publish(readiness, EventKind::GaveUp);
+                    let last = Lost::new(readiness.name().into(), generation, Some(reason));
+                    self.halt(Halt::GaveUp {
+                        last,
+                        limit: restart.max_restarts,
+                    });
+                    return None;
+                };
+                pause
+            }
+        };
+        let successor = Readiness::builder(readiness.name(), generation.next()?).build_unchecked();
+        drop(
+            self.service
+                .state
+                .update(|state| core::mem::replace(&mut state.current, successor)),
+        );
+        board.publish(readiness, EventKind::Restarting { after: pause });
+        Some(pause)
+    }
+
+    /// Waits for a cancelled instance to end, and drops it if it will not. Before a restart the
+    /// stop timeout decides that; otherwise whoever is stopping the supervisor does.
+    async fn wind_down(&self, readiness: &Readiness<T>, mut task: Run, restarting: bool) {
+        let Post {
+            board,
+            runtime,
+            options,
+            ..
+        } = &self.post;
+        let patience = if restarting {
+            options.stop_timeout
+        } else {
+            Duration::MAX
+        };
+        let ended = async { runtime.timeout(patience, &mut task).await.ok() };
+        match first(ended, self.ordered(Order::Abandon, None)).await {
+            Some(outcome) => {
+                let Some(reason) = failure_on_the_way_out(outcome) else {
+                    return;
+                };
+                let reason = Arc::<str>::from(reason);
+                board.publish(
+                    readiness,
+                    EventKind::Failed {
+                        reason: reason.clone(),
+                    },
+                );
+                if !restarting {
+                    let lost = Lost::new(
+                        readiness.name().into(),
+                        readiness.generation(),
+                        Some(reason),
+                    );
+                    board.update(|board| board.failed_to_stop.push(lost));
+                }
+            }
+            None => {
+                task.abort();
+                board.publish(readiness, EventKind::Abandoned);
+                // What it holds, a port perhaps, should be free before its successor starts.
+                let dropped = async { drop(runtime.timeout(options.stop_timeout, task).await) };
+                first(self.ordered(Order::Stop, ()), dropped).await;
+            }
+        }
+    }
+
+    fn halt(&self, halt: Halt) {
+        let halt = self.service.end(Some(halt));
+        self.post
+            .board
+            .update(|board| board.halt = board.halt.take().or(Some(halt)));
+    }
+
+    /// Gives `value` once the supervisor has got as far as `order` with this service.
+    async fn ordered<V>(&self, order: Order, value: V) -> V {
+        self.post
+            .board
+            .until(|board| (board.order(self.post.index) >= order).then_some(()))
+            .await;
+        value
+    }
+}
+
+/// An error that only says the instance was told to end is no failure.
+fn failure_on_the_way_out(outcome: Result<Result<(), BoxError>, TaskError>) -> Option<String> {
+    let error = match outcome {
+        Ok(result) => result.err()?,
+        Err(error) => return Some(error.to_string()),
+    };
+    let cancelled = error
+        .downcast_ref::<StepError>()
+        .is_some_and(|error| error.cause().is_some());
+    let expected =
+        cancelled || error.is::<Cause>() || error.is::<SignalError>() || error.is::<Closed>();
+    (!expected).then(|| error.to_string())
+}
+
+/// Whichever ends first, and `a` on a tie.
+async fn first<V>(a: impl Future<Output = V>, b: impl Future<Output = V>) -> V {
+    let (mut a, mut b) = (pin!(a), pin!(b));
+    poll_fn(|cx| match a.as_mut().poll(cx) {
+        Poll::Pending => b.as_mut().poll(cx),
+        ready => ready,
+    })
+    .await
+}

@@ -1,0 +1,36 @@
+//! Services that start in order, restart when they fail, and stop in reverse.
+//!
+//! ```
+//! # use std::time::Duration;
+//! # use tidegate_core::{runtime::{Threads, block_on}, scope::Scope, supervisor::Supervisor};
+//! let mut supervisor = Supervisor::new(Threads);
+//! let db = supervisor.supervise("db", |instance| async move {
+//!     instance.ready("a connection pool")?;
+//!     instance.stopping().await;
+//!     Ok(())
+//! });
+//! let running = supervisor.start()?;
+//!
+//! let request = Scope::root(Threads);
+//! assert_eq!(*db.wait_blocking(&request, Duration::from_secs(60))?, "a connection pool");
+//! assert!(running.stop_blocking(Duration::from_secs(60)).abandoned.is_empty());
+//! # Ok::<(), tidegate_core::BoxError>(())
+//! ```
+
+mod board;
+mod builder;
+mod event;
+mod graph;
+mod handle;
+mod instance;
+mod keeper;
+mod options;
+mod running;
+
+pub use builder::Supervisor;
+pub use event::{Event, EventKind, Events};
+pub use graph::StartError;
+pub use handle::{Halt, Supervised};
+pub use instance::Instance;
+pub use options::{Restart, ServiceOptions};
+pub use running::{Running, Stopped};

@@ -1,0 +1,149 @@
+use alloc::collections::BTreeMap;
+use alloc::string::String;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::time::Duration;
+use core::{fmt, mem};
+
+use super::board::{Board, Order};
+use super::graph::Graph;
+use super::handle::{AnyService, join_all};
+use super::{Events, Halt};
+use crate::runtime::{Handle, block_on};
+use crate::scope::Lost;
+use crate::sync::Watched;
+use crate::time::Timer;
+
+/// A supervisor that has started. Dropping it tells every service to stop at once, in no order.
+#[must_use = "dropping it stops the services"]
+pub struct Running {
+    pub(super) runtime: Handle,
+    pub(super) board: Arc<Watched<Board>>,
+    pub(super) services: Vec<Arc<dyn AnyService>>,
+    pub(super) graph: Graph,
+}
+
+/// What went wrong while services were stopping, if anything.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stopped {
+    /// The services that did not stop in time, and were dropped.
+    pub abandoned: Vec<String>,
+    /// The instances that panicked, or returned an error other than their own cancellation.
+    pub failed: Vec<Lost>,
+}
+
+impl Running {
+    /// Every event from now on.
+    pub fn events(&self) -> Events {
+        Events::new(self.board.clone())
+    }
+
+    /// Waits until all services are ready at once, or one never will be. Dropping the future
+    /// loses nothing.
+    pub async fn until_ready(&self) -> Result<(), Halt> {
+        join_all(&self.services, self.runtime.timer())
+            .await
+            .map(drop)
+    }
+
+    /// Waits for a service to end for good without being told to. Its dependants then stop, and
+    /// the rest go on. Dropping the future loses nothing.
+    pub async fn halted(&self) -> Halt {
+        self.board.until(|board| board.halt.clone()).await
+    }
+
+    /// Stops every service, dependants before what they need, within `limit`.
+    ///
+    /// Each level gets the time left divided by the levels left, so a service that will not stop
+    /// is abandoned and the rest still get their turn. Dropping the future leaves the later
+    /// levels running.
+    pub async fn stop(self, limit: Duration) -> Stopped {
+        self.stop_except(&[], self.runtime.timer(), limit).await
+    }
+
+    /// [`Running::stop`] for a plain thread.
+    pub fn stop_blocking(self, limit: Duration) -> Stopped {
+        block_on(self.stop(limit))
+    }
+
+    /// Tells the services that nothing needs to stop, apart from those in `keep`, without waiting.
+    pub fn begin_stop_except(&self, keep: &[&str]) {
+        let unneeded = self.levels(keep).remove(&0).unwrap_or_default();
+        self.order(&unneeded, Order::Stop);
+    }
+
+    /// [`Running::stop`] on `timer`, sparing the services in `keep` and all that they need.
+    pub async fn stop_except(&self, keep: &[&str], timer: &impl Timer, limit: Duration) -> Stopped {
+        let end = timer.now() + limit;
+        let mut abandoned = Vec::new();
+        let levels = self.levels(keep);
+        for (levels_left, level) in (1..=levels.len() as u32).rev().zip(levels.into_values()) {
+            self.order(&level, Order::Stop);
+            let done = |board: &Board| {
+                level
+                    .iter()
+                    .all(|&service| board.order(service) == Order::Done)
+                    .then_some(())
+            };
+            let share = (end - timer.now()) / levels_left;
+            if timer.timeout(share, self.board.until(done)).await.is_err() {
+                abandoned.extend(self.order(&level, Order::Abandon));
+            }
+        }
+        Stopped {
+            abandoned,
+            failed: self
+                .board
+                .update(|board| mem::take(&mut board.failed_to_stop)),
+        }
+    }
+
+    /// The services still to be stopped, by their height.
+    fn levels(&self, keep: &[&str]) -> BTreeMap<usize, Vec<usize>> {
+        let all = 0..self.services.len();
+        let kept = self.graph.reachable(
+            all.clone()
+                .filter(|&index| keep.contains(&self.services[index].name())),
+        );
+        let mut levels = BTreeMap::<_, Vec<_>>::new();
+        self.board.read(|board| {
+            for service in
+                all.filter(|&service| !kept[service] && board.order(service) < Order::Abandon)
+            {
+                levels
+                    .entry(self.graph.height[service])
+                    .or_default()
+                    .push(service);
+            }
+        });
+        levels
+    }
+
+    /// Gives the names of the services that had not yet got as far as `order`.
+    fn order(&self, services: &[usize], order: Order) -> Vec<String> {
+        self.board.update(|board| {
+            let moved = services
+                .iter()
+                .filter(|&&service| board.advance(service, order));
+            moved
+                .map(|&service| self.services[service].name().into())
+                .collect()
+        })
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.order(&Vec::from_iter(0..self.services.len()), Order::Stop);
+    }
+}
+
+impl fmt::Debug for Running {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names: Vec<_> = self.services.iter().map(|service| service.name()).collect();
+        f.debug_struct("Running")
+            .field("services", &names)
+            .finish_non_exhaustive()
+    }
+}
