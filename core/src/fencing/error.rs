@@ -1,0 +1,86 @@
+//! Why a token or a claim is refused.
+
+use super::{EnvironmentId, Epoch};
+
+/// A token that may not act.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum Fenced {
+    /// The environment is not known here.
+    #[error("environment {environment} is not known here")]
+    UnknownEnvironment {
+        /// The token's environment.
+        environment: EnvironmentId,
+    },
+    /// The environment's owner has given it up.
+    #[error("environment {environment} is closed")]
+    Closed {
+        /// The token's environment.
+        environment: EnvironmentId,
+    },
+    /// A later owner has taken over.
+    #[error("epoch {presented} of environment {environment} is superseded by epoch {current}")]
+    Superseded {
+        /// The token's environment.
+        environment: EnvironmentId,
+        /// The token's epoch.
+        presented: Epoch,
+        /// The later epoch.
+        current: Epoch,
+    },
+    /// The epoch is later than any that was issued.
+    #[error(
+        "epoch {presented} of environment {environment} was never issued: the current one is {current}"
+    )]
+    NeverIssued {
+        /// The token's environment.
+        environment: EnvironmentId,
+        /// The token's epoch.
+        presented: Epoch,
+        /// The latest epoch issued.
+        current: Epoch,
+    },
+}
+
+/// A refusal to register, adopt, replace or close an environment. Nothing has changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum ClaimError {
+    /// The environment is held here already or, when registering, has been claimed before.
+    #[error("environment {environment} is already registered, at epoch {epoch}")]
+    AlreadyRegistered {
+        /// The environment asked for.
+        environment: EnvironmentId,
+        /// Its latest epoch.
+        epoch: Epoch,
+    },
+    /// The journal holds no claim at all.
+    #[error("there is nothing to adopt: the journal holds no claim")]
+    NothingToAdopt,
+    /// The journal holds claims, but none on this environment. It may be the wrong journal.
+    #[error("the journal knows other environments, but not {environment}")]
+    OtherEnvironments {
+        /// The environment asked for.
+        environment: EnvironmentId,
+    },
+    /// The journal could not be read, so its highest epoch is not known.
+    #[error("the journal could not be read, so its highest epoch is not known")]
+    Unreadable,
+    /// The environment has used every epoch.
+    #[error("environment {environment} has used every epoch")]
+    Exhausted {
+        /// The environment asked for.
+        environment: EnvironmentId,
+    },
+    /// The environment is not held here: it is unknown, closed or taken over.
+    #[error(transparent)]
+    NotHeld(#[from] Fenced),
+    /// A broker of fixed size has no room for another environment.
+    #[error("the broker already holds {capacity} environments (limit {capacity})")]
+    Full {
+        /// How many it can hold.
+        capacity: usize,
+    },
+}

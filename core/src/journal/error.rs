@@ -1,0 +1,169 @@
+//! Why a call on a journal failed.
+
+use alloc::boxed::Box;
+
+use super::{MAX_TEXT_LEN, Position, Refusal, StoreError, Verdict};
+use crate::fencing::{ActionKey, AttemptKey, ClaimError, Fenced};
+use crate::scope::StepError;
+use crate::{BoxError, SettingError};
+
+/// A journal could not do what was asked. Except after [`InDoubt`](Self::InDoubt), nothing was written.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum JournalError {
+    /// The history does not allow an event.
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    /// A claim was refused.
+    #[error(transparent)]
+    Claim(#[from] ClaimError),
+    /// An append expected a different tail.
+    #[error("the journal's tail is at event {}, and is not the expected one at event {}", actual.sequence(), expected.sequence())]
+    TailMoved {
+        /// The tail that the caller expected.
+        expected: Position,
+        /// The tail now.
+        actual: Position,
+    },
+    /// The attempt is being run or examined in this process right now.
+    #[error("{attempt} is in progress")]
+    InProgress {
+        /// The attempt named.
+        attempt: AttemptKey,
+    },
+    /// Too many calls are waiting for the store.
+    #[error("the journal already has {limit} requests waiting (limit {limit})")]
+    QueueFull {
+        /// The limit.
+        limit: usize,
+    },
+    /// Other writers kept changing the store first. The call can be repeated.
+    #[error("other writers kept changing the journal first")]
+    Contended,
+    /// The store failed, before anything was written.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    /// The store failed during a write, which may or may not have been committed.
+    #[error("the write may or may not have been committed: {0}")]
+    InDoubt(StoreError),
+    /// An earlier failure has stopped the journal. Close it and open it again.
+    #[error("the journal must be reopened after an earlier failure: {0}")]
+    Stopped(StoreError),
+    /// The journal is closed.
+    #[error("the journal is closed")]
+    Closed,
+    /// A setting or a size is out of range.
+    #[error(transparent)]
+    Setting(#[from] SettingError),
+}
+
+/// A dispatch did not end with a recorded outcome and receipt.
+///
+/// The effect has run only after [`Unknown`](Self::Unknown), [`Unrecorded`](Self::Unrecorded) and
+/// [`ReceiptTooLong`](Self::ReceiptTooLong). After any other error, this call has applied nothing.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum DispatchError {
+    /// This owner has been replaced, or has given the environment up.
+    #[error(transparent)]
+    Fenced(#[from] Fenced),
+    /// The scope was cancelled or ran out of time before the effect began.
+    #[error(transparent)]
+    Stopped(#[from] StepError),
+    /// Another dispatch of the action, or its reconciler, is running now.
+    #[error("{attempt} is in progress")]
+    InProgress {
+        /// That other attempt.
+        attempt: AttemptKey,
+    },
+    /// An attempt may have been applied. Nothing more is run until a reconciler or an operator settles it.
+    #[error(
+        "{attempt} may or may not have been applied, and must be settled first{}",
+        because(cause)
+    )]
+    Unknown {
+        /// The attempt in question.
+        attempt: AttemptKey,
+        /// The error or panic of this call's effect, or `None` if the attempt was an earlier call's.
+        cause: Option<BoxError>,
+    },
+    /// The action was dispatched before with another payload.
+    #[error("{action} was dispatched before with a different payload")]
+    Conflict {
+        /// The action.
+        action: ActionKey,
+    },
+    /// The effect gave an outcome, which the journal refused or could not write.
+    #[error("{attempt} ended as {verdict}, but that could not be recorded: {cause}")]
+    Unrecorded {
+        /// The attempt.
+        attempt: AttemptKey,
+        /// What the effect said.
+        verdict: Verdict,
+        /// Why it is not recorded. [`Refusal::Contradiction`] means that a settlement was wrong.
+        cause: Box<JournalError>,
+    },
+    /// The outcome is recorded, but with an empty receipt.
+    #[error(
+        "{attempt} is recorded as {verdict} without its receipt, which is {len} bytes long (limit {MAX_TEXT_LEN})"
+    )]
+    ReceiptTooLong {
+        /// The attempt.
+        attempt: AttemptKey,
+        /// What is recorded.
+        verdict: Verdict,
+        /// The length of the receipt.
+        len: usize,
+    },
+    /// The journal could not prepare the attempt.
+    #[error(transparent)]
+    Journal(JournalError),
+}
+
+impl From<JournalError> for DispatchError {
+    fn from(error: JournalError) -> Self {
+        match error {
+            JournalError::Refused(Refusal::Fenced(fenced)) => Self::Fenced(fenced),
+            JournalError::Refused(Refusal::Conflict { action }) => Self::Conflict { action },
+            JournalError::Refused(Refusal::OutOfOrder { attempt, stage }) if stage.is_unknown() => {
+                Self::Unknown {
+                    attempt,
+                    cause: None,
+                }
+            }
+            JournalError::InProgress { attempt } => Self::InProgress { attempt },
+            error => Self::Journal(error),
+        }
+    }
+}
+
+fn because(cause: &Option<BoxError>) -> alloc::string::String {
+    cause
+        .as_ref()
+        .map(|cause| alloc::format!(": {cause}"))
+        .unwrap_or_default()
+}
+
+/// Reconciliation stopped early. What it had settled stays settled.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ReconcileError {
+    /// This owner has been replaced, or has given the environment up.
+    #[error(transparent)]
+    Fenced(#[from] Fenced),
+    /// The scope was cancelled or ran out of time.
+    #[error(transparent)]
+    Stopped(#[from] StepError),
+    /// The journal failed.
+    #[error(transparent)]
+    Journal(JournalError),
+}
+
+impl From<JournalError> for ReconcileError {
+    fn from(error: JournalError) -> Self {
+        match error {
+            JournalError::Refused(Refusal::Fenced(fenced)) => Self::Fenced(fenced),
+            error => Self::Journal(error),
+        }
+    }
+}

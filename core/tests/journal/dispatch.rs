@@ -1,0 +1,304 @@
+//! One call from authority to outcome.
+
+use std::future::pending;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tidegate_core::Digest;
+use tidegate_core::fencing::*;
+use tidegate_core::journal::*;
+use tidegate_core::runtime::{ManualRuntime, block_on};
+use tidegate_core::scope::{ErrorKind, Scope};
+
+use crate::rig::*;
+
+#[test]
+fn the_attempt_is_prepared_before_the_effect_and_settled_after() {
+    let rig = Rig::default();
+    let owner = rig.owner();
+    let (run, revision) = (RunId::from_name("run"), Digest::of(b"v2"));
+    let done = owner.dispatch_blocking(
+        &scope(),
+        action("a").run(run).revision(revision),
+        |handoff| {
+            assert_eq!(rig.log()[2..], ["admitted", "prepared"]);
+            assert_eq!(handoff.token(), token(1));
+            Ok(Outcome::applied("receipt"))
+        },
+    );
+    assert_eq!(rig.log()[2..], ["admitted", "prepared", "observed"]);
+    let attempt = ActionKey::new(run, ActionId::from_name("a")).attempt(Attempt::FIRST);
+    let key = EffectKey::new(attempt, Digest::of(b"payload"), token(1)).with_revision(revision);
+    assert_is!(done, Ok(Dispatched::Applied(settlement)) if *settlement.key() == key);
+}
+
+#[test]
+fn an_applied_action_gives_its_receipt_to_any_later_owner() {
+    let rig = Rig::default();
+    let first = apply(&rig.owner(), "a").unwrap();
+    let again = probe(&rig.owner(), "a").unwrap();
+    assert_eq!(
+        again,
+        Dispatched::AlreadyApplied(first.settlement().clone())
+    );
+    assert_eq!(
+        (
+            again.settlement().receipt(),
+            again.settlement().key().epoch().get()
+        ),
+        (&b"a"[..], 1)
+    );
+}
+
+#[test]
+fn a_not_applied_action_tries_again_under_the_next_number() {
+    let owner = owner();
+    let declined = owner.dispatch_blocking(&scope(), action("a"), |_| {
+        Ok(Outcome::not_applied("declined"))
+    });
+    assert_is!(declined, Ok(Dispatched::NotApplied(settlement)) if settlement.receipt() == b"declined");
+    assert_eq!(
+        apply(&owner, "a").unwrap().settlement().key().attempt(),
+        attempt("a", 2)
+    );
+}
+
+#[test]
+fn another_payload_is_a_conflict() {
+    let owner = owner();
+    _ = apply(&owner, "a").unwrap();
+    let other = owner.dispatch_blocking(&scope(), Action::new("a", "other"), |_| unreachable!());
+    assert_is!(other, Err(DispatchError::Conflict { .. }));
+}
+
+#[test]
+fn an_error_a_panic_and_a_drop_each_leave_an_unknown_that_is_never_retried() {
+    let rig = Rig::default();
+    let (owner, scope) = (rig.owner(), scope());
+    lose(&owner, "error");
+    let panicked = owner
+        .dispatch_blocking(&scope, action("panic"), |_| panic!("boom"))
+        .unwrap_err();
+    assert!(
+        panicked
+            .to_string()
+            .ends_with("must be settled first: panicked: \"boom\""),
+        "{panicked}"
+    );
+    drop(start(owner.dispatch(&scope, action("drop"), |_| pending())));
+    let never_retried = |owner: &Owner| {
+        assert_eq!(unknowns(owner), ["error", "panic", "drop"]);
+        for name in ["error", "panic", "drop"] {
+            assert_is!(
+                probe(owner, name),
+                Err(DispatchError::Unknown { cause: None, .. })
+            );
+        }
+    };
+    never_retried(&owner);
+    never_retried(&rig.owner());
+}
+
+#[test]
+fn a_running_action_is_in_progress_and_not_unknown() {
+    let (owner, scope) = (owner(), scope());
+    let _running = start(owner.dispatch(&scope, action("a"), |_| pending()));
+    assert_is!(probe(&owner, "a"), Err(DispatchError::InProgress { .. }));
+    assert_is!(
+        owner
+            .journal()
+            .resolve_blocking(attempt("a", 1), Outcome::not_applied("")),
+        Err(JournalError::InProgress { .. })
+    );
+    assert!(unknowns(&owner).is_empty());
+}
+
+#[test]
+fn duplicates_in_one_batch_run_once() {
+    let rig = Rig::default().threaded();
+    let (owner, scope, held) = (rig.owner(), scope(), rig.hold());
+    let _first = start(owner.journal().append(&[Event::Barrier]));
+    held.reached();
+    let [one, two] = [(); 2]
+        .map(|()| start(owner.dispatch(&scope, action("a"), async |_| Ok(Outcome::applied("")))));
+    held.release();
+    assert_is!(block_on(two), Err(DispatchError::InProgress { .. }));
+    assert_is!(block_on(one), Ok(Dispatched::Applied(_)));
+}
+
+#[test]
+fn a_fenced_or_stopped_dispatch_never_reaches_the_journal() {
+    let rig = Rig::default();
+    let old = rig.owner();
+    let (new, cancelled) = (old.replace_blocking().unwrap(), scope());
+    let before = rig.appends();
+    cancelled.cancel();
+    assert_is!(
+        probe(&old, "a"),
+        Err(DispatchError::Fenced(Fenced::Superseded { .. }))
+    );
+    assert_is!(
+        new.dispatch_blocking(&cancelled, action("a"), |_| unreachable!()),
+        Err(DispatchError::Stopped(_))
+    );
+    let long = new.dispatch_blocking(&scope(), action("a").note([0; 1025]), |_| unreachable!());
+    assert_is!(
+        long,
+        Err(DispatchError::Journal(JournalError::Refused(
+            Refusal::TooLong { field: "note", .. }
+        )))
+    );
+    assert_eq!(rig.appends(), before);
+}
+
+#[test]
+fn a_scope_cancelled_while_preparing_fails_revalidation() {
+    let rig = Rig::default();
+    let (owner, scope) = (rig.owner(), scope());
+    let cancelled = scope.clone();
+    rig.script([Step::After(Box::new(move || cancelled.cancel()))]);
+    assert_is!(
+        owner.dispatch_blocking(&scope, action("a"), |_| unreachable!()),
+        Err(DispatchError::Stopped(_))
+    );
+    assert_eq!(status(&owner).count(Stage::NotApplied), 1);
+}
+
+#[test]
+fn an_owner_replaced_while_preparing_fails_revalidation() {
+    let rig = Rig::default().threaded();
+    let (owner, scope, held) = (rig.owner(), scope(), rig.hold());
+    let dispatch = start(owner.dispatch(&scope, action("a"), async |_| unreachable!()));
+    held.release();
+    let new = owner.replace_blocking().unwrap();
+    assert_is!(
+        block_on(dispatch),
+        Err(DispatchError::Fenced(Fenced::Superseded { .. }))
+    );
+    assert_eq!(
+        apply(&new, "a").unwrap().settlement().key().attempt(),
+        attempt("a", 2)
+    );
+}
+
+#[test]
+fn a_journal_closed_while_preparing_starts_no_effect() {
+    let rig = Rig::default().threaded();
+    let (owner, scope, held) = (rig.owner(), scope(), rig.hold());
+    let dispatch = start(owner.dispatch(&scope, action("a"), async |_| unreachable!()));
+    held.release();
+    owner.journal().close_blocking().unwrap();
+    assert_is!(
+        block_on(dispatch),
+        Err(DispatchError::Journal(JournalError::Closed))
+    );
+}
+
+#[test]
+fn a_deadline_ends_the_wait_for_a_stuck_store_and_the_attempt_is_not_applied() {
+    let (rig, runtime) = (Rig::default().threaded(), ManualRuntime::new());
+    let (owner, held) = (rig.owner(), rig.hold());
+    let step = Scope::root(runtime.clone())
+        .child_within("charge", Duration::from_secs(5))
+        .unwrap();
+    let dispatch = start(owner.dispatch(&step, action("a"), async |_| unreachable!()));
+    held.reached();
+    runtime.clock().advance(Duration::from_secs(5));
+    assert_is!(block_on(dispatch), Err(DispatchError::Stopped(error)) if error.kind() == ErrorKind::TimedOut);
+    held.release();
+    // The first call comes after the abandoned attempt's batch, and the second after its outcome.
+    status(&owner);
+    assert_eq!(
+        (
+            status(&owner).count(Stage::NotApplied),
+            unknowns(&owner).len()
+        ),
+        (1, 0)
+    );
+}
+
+#[test]
+fn abandoned_and_replaced_work_still_records_its_outcome() {
+    let rig = Rig::default();
+    let (owner, scope) = (rig.owner(), scope());
+    let done = owner.dispatch_blocking(&scope, action("a"), |_| {
+        scope.cancel();
+        rig.owner();
+        Ok(Outcome::applied(""))
+    });
+    assert_is!(done, Ok(Dispatched::Applied(_)));
+    assert_is!(probe(&rig.owner(), "a"), Ok(Dispatched::AlreadyApplied(_)));
+}
+
+#[test]
+fn an_outcome_that_contradicts_a_settlement_is_refused_and_reported() {
+    let rig = Rig::default();
+    let owner = rig.owner();
+    let late = owner.dispatch_blocking(&scope(), action("a"), |_| {
+        let successor = rig.owner();
+        successor
+            .journal()
+            .resolve_blocking(attempt("a", 1), Outcome::not_applied(""))
+            .unwrap();
+        lose(&successor, "a");
+        Ok(Outcome::applied(""))
+    });
+    assert_is!(
+        late,
+        Err(DispatchError::Unrecorded { cause, .. }) if matches!(*cause, JournalError::Refused(Refusal::Contradiction { .. }))
+    );
+    assert_eq!(status(&owner).contradictions(), 1);
+    assert_eq!(
+        owner.journal().unknowns_blocking().unwrap()[0]
+            .key()
+            .attempt(),
+        attempt("a", 2)
+    );
+}
+
+#[test]
+fn a_receipt_that_is_too_long_does_not_lose_the_outcome() {
+    let owner = owner();
+    let long = owner.dispatch_blocking(&scope(), action("a"), |_| Ok(Outcome::applied([7; 1025])));
+    assert_is!(
+        long,
+        Err(DispatchError::ReceiptTooLong {
+            len: 1025,
+            verdict: Verdict::Applied,
+            ..
+        })
+    );
+    assert_is!(probe(&owner, "a"), Ok(Dispatched::AlreadyApplied(settlement)) if settlement.receipt().is_empty());
+}
+
+#[test]
+fn an_intent_is_taken_over_only_once_its_owner_is_fenced() {
+    let owner = owner();
+    owner
+        .journal()
+        .append_blocking(&[admitted("a", 1, 1)])
+        .unwrap();
+    assert_is!(probe(&owner, "a"), Err(DispatchError::InProgress { .. }));
+    let done = apply(&owner.replace_blocking().unwrap(), "a").unwrap();
+    assert_eq!(done.settlement().key().attempt(), attempt("a", 2));
+}
+
+#[test]
+fn an_exclusive_lock_outlives_the_close_while_an_effect_runs() {
+    let (lock, scope) = (Arc::new(()), scope());
+    let owner = claim(Journal::open_blocking(Rig::default().exclusive(&lock)).unwrap());
+    let late = owner.dispatch_blocking(&scope, action("a"), |_| {
+        owner.journal().close_blocking().unwrap();
+        assert_eq!(
+            Arc::strong_count(&lock),
+            2,
+            "a successor would take this owner for dead"
+        );
+        Ok(Outcome::applied(""))
+    });
+    assert_is!(
+        late,
+        Err(DispatchError::Unrecorded { cause, .. }) if matches!(*cause, JournalError::Closed)
+    );
+    assert_eq!(Arc::strong_count(&lock), 1);
+}

@@ -1,0 +1,127 @@
+//! Stores that fail, lose replies, or panic.
+
+use tidegate_core::journal::StoreErrorKind::{Full, Other, Unavailable};
+use tidegate_core::journal::*;
+
+use crate::rig::*;
+
+#[test]
+fn a_refused_write_stops_the_journal_and_leaves_it_readable() {
+    let rig = Rig::default();
+    let owner = rig.owner();
+    _ = apply(&owner, "a").unwrap();
+    rig.script([Step::Refuse(Full)]);
+    assert_is!(probe(&owner, "b"), Err(DispatchError::Journal(JournalError::Store(error))) if error.kind() == Full);
+    assert_is!(probe(&owner, "b"), Err(DispatchError::Journal(JournalError::Stopped(error))) if error.kind() == Full);
+    assert_is!(probe(&owner, "a"), Ok(Dispatched::AlreadyApplied(_)));
+    assert_eq!(
+        status(&owner).tail(),
+        Inspector::new(rig.clone()).verify().unwrap().tail()
+    );
+    assert_is!(
+        owner.journal().compact_blocking(),
+        Err(JournalError::Stopped(_))
+    );
+    assert_is!(
+        owner.journal().close_blocking(),
+        Err(JournalError::Stopped(_))
+    );
+    assert_is!(apply(&rig.owner(), "b"), Ok(Dispatched::Applied(_)));
+}
+
+#[test]
+fn a_write_in_doubt_stops_reads_too() {
+    let rig = Rig::default();
+    let owner = rig.owner();
+    rig.script([Step::LoseReply(Other)]);
+    assert_is!(
+        probe(&owner, "a"),
+        Err(DispatchError::Journal(JournalError::InDoubt(_)))
+    );
+    assert_is!(
+        owner.journal().status_blocking(),
+        Err(JournalError::Stopped(_))
+    );
+    assert_eq!(unknowns(&rig.owner()), ["a"]);
+}
+
+#[test]
+fn a_lost_reply_or_request_is_resolved_and_written_once() {
+    let rig = Rig::default();
+    let owner = rig.owner();
+    rig.script([
+        Step::LoseReply(Unavailable),
+        Step::Pass,
+        Step::LoseRequest(Unavailable),
+    ]);
+    assert_is!(apply(&owner, "a"), Ok(Dispatched::Applied(_)));
+    assert_eq!(rig.log()[2..], ["admitted", "prepared", "observed"]);
+}
+
+#[test]
+fn a_rivals_identical_claim_is_not_mistaken_for_ours() {
+    // Repeated, because the two batches differ anyway unless they are written in the same millisecond.
+    for _ in 0..20 {
+        let rig = Rig::default();
+        let (ours, rival) = (
+            Journal::open_blocking(rig.clone()).unwrap(),
+            Journal::open_blocking(rig.memory.clone()).unwrap(),
+        );
+        rig.script([
+            Step::LoseRequest(Unavailable),
+            Step::After(Box::new(move || drop(claim(rival)))),
+        ]);
+        assert_eq!(claim(ours).epoch().get(), 2);
+    }
+}
+
+#[test]
+fn an_attempt_whose_prepare_stayed_in_doubt_is_later_settled_as_never_started() {
+    let rig = Rig::default();
+    let owner = rig.owner();
+    rig.script([Step::LoseReply(Unavailable), Step::Refuse(Unavailable)]);
+    assert_is!(
+        probe(&owner, "a"),
+        Err(DispatchError::Journal(JournalError::InDoubt(_)))
+    );
+    assert_is!(apply(&owner, "b"), Ok(Dispatched::Applied(_)));
+    assert_eq!(
+        apply(&owner, "a").unwrap().settlement().key().attempt(),
+        attempt("a", 2)
+    );
+}
+
+#[test]
+fn an_outcome_is_kept_until_the_store_is_back() {
+    let rig = Rig::default();
+    let owner = rig.owner();
+    rig.script([
+        Step::Pass,
+        Step::Refuse(Unavailable),
+        Step::Refuse(Unavailable),
+    ]);
+    assert_is!(
+        apply(&owner, "a"),
+        Err(DispatchError::Unrecorded {
+            verdict: Verdict::Applied,
+            ..
+        })
+    );
+    assert_is!(
+        probe(&owner, "a"),
+        Err(DispatchError::Journal(JournalError::Store(_)))
+    );
+    assert_is!(probe(&owner, "a"), Ok(Dispatched::AlreadyApplied(settlement)) if settlement.receipt() == b"a");
+}
+
+#[test]
+fn a_panic_in_the_store_is_an_error_for_every_caller() {
+    let rig = Rig::default().threaded();
+    let owner = rig.owner();
+    rig.script([Step::After(Box::new(|| panic!("boom")))]);
+    assert_is!(probe(&owner, "a"), Err(DispatchError::Journal(JournalError::InDoubt(error))) if error.to_string().contains("boom"));
+    assert_is!(
+        owner.journal().close_blocking(),
+        Err(JournalError::Stopped(_))
+    );
+}

@@ -1,0 +1,274 @@
+//! The pure machine, over both storages.
+
+use std::num::NonZeroU32;
+
+use tidegate_core::Digest;
+use tidegate_core::fencing::*;
+use tidegate_core::journal::Verdict::{Applied, NotApplied};
+use tidegate_core::journal::*;
+use tidegate_core::storage::{Fixed, Growable, Storage};
+
+use crate::rig::*;
+
+macro_rules! on_both_storages {
+    ($($case:ident),*) => {
+        mod growable { $(#[test] fn $case() { super::$case::<super::Growable>() })* }
+        mod fixed { $(#[test] fn $case() { super::$case::<super::Fixed<4>>() })* }
+    };
+}
+
+on_both_storages!(
+    only_the_next_rung_is_allowed,
+    a_late_outcome_is_not_credited_to_the_next_attempt,
+    an_old_epoch_cannot_prepare_but_can_settle,
+    another_digest_is_a_conflict,
+    texts_have_a_limit,
+    the_oldest_settled_action_is_forgotten_first,
+    history_tells_empty_from_other
+);
+
+fn ladder<S: Storage>(events: &[Event<'_>]) -> Ladder<S> {
+    let mut ladder = Ladder::new();
+    ladder
+        .apply(&Event::Claimed {
+            token: token(1),
+            name: "env",
+        })
+        .unwrap();
+    events.iter().for_each(|event| ladder.apply(event).unwrap());
+    ladder
+}
+
+fn settle<S: Storage>(ladder: &mut Ladder<S>, name: &str, number: u32, verdict: Verdict) {
+    for event in [
+        admitted(name, number, 1),
+        prepared(name, number),
+        observed(name, number, verdict),
+    ] {
+        ladder.apply(&event).unwrap();
+    }
+}
+
+fn only_the_next_rung_is_allowed<S: Storage>() {
+    let attempt = attempt("a", 1);
+    let (admit, prepare, withdraw) = (
+        admitted("a", 1, 1),
+        prepared("a", 1),
+        Event::Withdrawn { attempt },
+    );
+    let (yes, no, retry) = (
+        observed("a", 1, Applied),
+        observed("a", 1, NotApplied),
+        admitted("a", 2, 1),
+    );
+    let (park, examine) = (Event::Parked { attempt }, Event::Examining { attempt });
+    let table: [(&[Event<'_>], &[Event<'_>]); 7] = [
+        (&[], &[admit, retry]),
+        (&[admit], &[prepare, withdraw]),
+        (&[admit, withdraw], &[retry]),
+        (&[admit, prepare], &[yes, no, park, examine]),
+        (&[admit, prepare, park], &[yes, no]),
+        (&[admit, prepare, yes], &[]),
+        (&[admit, prepare, no], &[retry]),
+    ];
+    for (history, allowed) in table {
+        for event in [admit, prepare, withdraw, yes, no, retry, park, examine] {
+            let mut ladder = ladder::<S>(history);
+            let before = ladder.latest(attempt.action());
+            let result = ladder.apply(&event);
+            assert_eq!(
+                result.is_ok(),
+                allowed.contains(&event),
+                "{event:?} after {history:?}"
+            );
+            assert!(result.is_ok() || ladder.latest(attempt.action()) == before);
+        }
+    }
+}
+
+fn a_late_outcome_is_not_credited_to_the_next_attempt<S: Storage>() {
+    let mut ladder = ladder::<S>(&[]);
+    settle(&mut ladder, "a", 1, NotApplied);
+    ladder.apply(&admitted("a", 2, 1)).unwrap();
+    ladder.apply(&prepared("a", 2)).unwrap();
+    let first = attempt("a", 1);
+    assert_eq!(
+        ladder.apply(&observed("a", 1, Applied)),
+        Err(Refusal::Contradiction {
+            attempt: first,
+            settled: NotApplied
+        })
+    );
+    assert_eq!(
+        ladder.apply(&observed("a", 1, NotApplied)),
+        Err(Refusal::AlreadySettled {
+            attempt: first,
+            verdict: NotApplied
+        })
+    );
+    assert_eq!(
+        ladder.unsettled().collect::<Vec<_>>(),
+        [(attempt("a", 2), Stage::Prepared)]
+    );
+}
+
+fn an_old_epoch_cannot_prepare_but_can_settle<S: Storage>() {
+    let takeover = Event::Claimed {
+        token: token(2),
+        name: "env",
+    };
+    let mut ladder = ladder::<S>(&[
+        admitted("a", 1, 1),
+        admitted("b", 1, 1),
+        prepared("b", 1),
+        takeover,
+    ]);
+    assert_is!(
+        ladder.apply(&prepared("a", 1)),
+        Err(Refusal::Fenced(Fenced::Superseded { .. }))
+    );
+    assert_is!(
+        ladder.apply(&admitted("c", 1, 1)),
+        Err(Refusal::Fenced(Fenced::Superseded { .. }))
+    );
+    assert_is!(
+        ladder.apply(&admitted("c", 1, 3)),
+        Err(Refusal::Fenced(Fenced::NeverIssued { .. }))
+    );
+    assert_is!(
+        ladder.apply(&admitted("b", 2, 2)),
+        Err(Refusal::OutOfOrder {
+            stage: Stage::Prepared,
+            ..
+        })
+    );
+    assert_is!(ladder.apply(&takeover), Err(Refusal::EpochIssued { .. }));
+    assert_eq!(ladder.apply(&observed("b", 1, Applied)), Ok(()));
+}
+
+fn another_digest_is_a_conflict<S: Storage>() {
+    let mut ladder = ladder::<S>(&[]);
+    settle(&mut ladder, "a", 1, NotApplied);
+    let key = EffectKey::new(attempt("a", 2), Digest::of(b"other"), token(1));
+    let refusal = ladder.apply(&Event::Admitted {
+        key,
+        name: "a",
+        note: b"",
+    });
+    assert_eq!(
+        refusal,
+        Err(Refusal::Conflict {
+            action: key.action()
+        })
+    );
+}
+
+fn texts_have_a_limit<S: Storage>() {
+    let mut ladder = ladder::<S>(&[]);
+    let key = EffectKey::new(attempt("a", 1), Digest::of(b""), token(1));
+    let long = "x".repeat(1025);
+    let too_long = |field| Err(Refusal::TooLong { field, len: 1025 });
+    assert_eq!(
+        ladder.apply(&Event::Admitted {
+            key,
+            name: &long,
+            note: b""
+        }),
+        too_long("name")
+    );
+    assert_eq!(
+        ladder.apply(&Event::Admitted {
+            key,
+            name: "",
+            note: long.as_bytes()
+        }),
+        too_long("note")
+    );
+    assert_eq!(
+        ladder.apply(&Event::Admitted {
+            key,
+            name: &long[1..],
+            note: &long.as_bytes()[1..]
+        }),
+        Ok(())
+    );
+}
+
+fn the_oldest_settled_action_is_forgotten_first<S: Storage>() {
+    let keep_two = Event::Retention {
+        actions: NonZeroU32::new(2).unwrap(),
+    };
+    let mut ladder = ladder::<S>(&[keep_two, admitted("unknown", 1, 1), prepared("unknown", 1)]);
+    let knows = |ladder: &Ladder<S>| {
+        ["unknown", "a", "b", "c"].map(|name| ladder.latest(attempt(name, 1).action()).is_some())
+    };
+    settle(&mut ladder, "a", 1, Applied);
+    (1..=50).for_each(|number| settle(&mut ladder, "b", number, NotApplied));
+    assert_eq!(
+        knows(&ladder),
+        [true, true, true, false],
+        "retries must not push other actions out"
+    );
+    settle(&mut ladder, "c", 1, Applied);
+    assert_eq!(knows(&ladder), [true, false, true, true]);
+    assert_eq!(
+        [Stage::Prepared, Stage::Applied, Stage::NotApplied].map(|stage| ladder.count(stage)),
+        [1, 1, 1]
+    );
+}
+
+fn history_tells_empty_from_other<S: Storage>() {
+    let (ours, other) = (token(1).environment(), EnvironmentId::from_name("other"));
+    assert_eq!(Ladder::<S>::new().history(ours), History::Empty);
+    let ladder = ladder::<S>(&[Event::Closed { token: token(1) }]);
+    assert_eq!(
+        (ladder.history(ours), ladder.history(other)),
+        (History::Claimed(Epoch::FIRST), History::OtherEnvironments)
+    );
+}
+
+#[test]
+fn a_full_ladder_refuses_and_keeps_what_it_has() {
+    let mut ladder = ladder::<Fixed<1>>(&[]);
+    settle(&mut ladder, "a", 1, NotApplied);
+    ladder.apply(&admitted("b", 1, 1)).unwrap();
+    assert_eq!(
+        ladder.apply(&admitted("a", 2, 1)),
+        Err(Refusal::Full { capacity: 1 })
+    );
+    assert_eq!(
+        ladder.latest(attempt("a", 1).action()),
+        Some((Attempt::FIRST, Stage::NotApplied))
+    );
+    assert_eq!(
+        ladder.apply(&Event::Retention {
+            actions: NonZeroU32::MAX
+        }),
+        Err(Refusal::Full { capacity: 1 })
+    );
+}
+
+#[test]
+fn both_storages_decide_alike() {
+    let names = ["a", "b", "c", "d", "e", "f"];
+    for seed in 0..50 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let start = [Event::Retention {
+            actions: NonZeroU32::new(3).unwrap(),
+        }];
+        let (mut growable, mut fixed) = (ladder::<Growable>(&start), ladder::<Fixed<6>>(&start));
+        for _ in 0..400 {
+            let (name, number) = (names[rng.usize(..6)], rng.u32(1..=2));
+            let event = match rng.u8(..5) {
+                0 => admitted(name, number, 1),
+                1 => prepared(name, number),
+                2 => observed(name, number, Applied),
+                3 => observed(name, number, NotApplied),
+                _ => Event::Withdrawn {
+                    attempt: attempt(name, number),
+                },
+            };
+            assert_eq!(growable.apply(&event), fixed.apply(&event), "seed {seed}");
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! The journal, on stores in memory.
+#![cfg(not(loom))]
+
+mod append;
+mod claims;
+mod compaction;
+mod dispatch;
+mod faults;
+mod ladder;
+mod reconcile;
+mod rig;
+
+use std::collections::HashMap;
+
+use tidegate_core::journal::*;
+
+#[test]
+fn the_memory_store_passes_the_suite() {
+    let mut stores = HashMap::<String, MemoryStore>::new();
+    StoreSuite::new(|name| stores.entry(name.into()).or_default().clone()).run();
+}
+
+#[test]
+fn it_passes_behind_a_commit_thread_too() {
+    let mut rigs = HashMap::<String, rig::Rig>::new();
+    StoreSuite::new(|name| rigs.entry(name.into()).or_default().threaded()).run();
+}
+
+#[test]
+fn handles_and_futures_cross_threads() {
+    fn shared<T: Send + Sync + Unpin + 'static>() {}
+    fn sent(_: impl Future + Send) {}
+    shared::<(
+        Journal,
+        Owner,
+        Handoff,
+        JournalError,
+        DispatchError,
+        ReconcileError,
+        Reconciled,
+    )>();
+    let (owner, scope) = (rig::owner(), rig::scope());
+    sent(Journal::open(MemoryStore::new()));
+    sent(owner.journal().claim("x"));
+    sent(owner.journal().append(&[]));
+    sent(owner.journal().close());
+    sent(owner.dispatch(&scope, Action::new("x", ""), async |_| {
+        Ok(Outcome::applied(""))
+    }));
+    sent(owner.reconcile(&scope, async |_| Ok(Finding::NotFound)));
+}

@@ -1,0 +1,286 @@
+//! A store whose appends can be made to fail or to wait, and shorthand for the tests.
+
+use std::collections::VecDeque;
+use std::ops::ControlFlow;
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::Duration;
+
+use tidegate_core::Digest;
+use tidegate_core::fencing::*;
+use tidegate_core::journal::*;
+use tidegate_core::runtime::Threads;
+use tidegate_core::scope::Scope;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// What the next append does.
+pub(crate) enum Step {
+    Pass,
+    Refuse(StoreErrorKind),
+    /// Reports doubt, having written nothing.
+    LoseRequest(StoreErrorKind),
+    /// Reports doubt, having written the batch.
+    LoseReply(StoreErrorKind),
+    /// Runs this first.
+    After(Box<dyn FnOnce() + Send>),
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Rig {
+    pub(crate) memory: MemoryStore,
+    state: Arc<Mutex<State>>,
+    threaded: bool,
+    /// Counts the open stores that claim an exclusive lock.
+    lock: Option<Arc<()>>,
+}
+
+#[derive(Default)]
+struct State {
+    script: VecDeque<Step>,
+    appends: usize,
+    tail_locks: usize,
+    snapshot_fault: Option<StoreErrorKind>,
+}
+
+/// An append that is being held up.
+pub(crate) struct Held(mpsc::Receiver<()>, mpsc::Sender<()>);
+
+impl Held {
+    pub(crate) fn reached(&self) {
+        self.0.recv_timeout(PATIENCE).unwrap();
+    }
+
+    pub(crate) fn release(self) {
+        self.1.send(()).unwrap();
+    }
+}
+
+impl Rig {
+    pub(crate) fn threaded(&self) -> Self {
+        Self {
+            threaded: true,
+            ..self.clone()
+        }
+    }
+
+    pub(crate) fn exclusive(&self, lock: &Arc<()>) -> Self {
+        Self {
+            lock: Some(lock.clone()),
+            ..self.clone()
+        }
+    }
+
+    pub(crate) fn owner(&self) -> Owner {
+        claim(Journal::open_blocking(self.clone()).unwrap())
+    }
+
+    pub(crate) fn script(&self, steps: impl IntoIterator<Item = Step>) {
+        self.state.lock().unwrap().script.extend(steps);
+    }
+
+    pub(crate) fn hold(&self) -> Held {
+        let ((arrive, arrived), (release, released)) = (mpsc::channel(), mpsc::channel());
+        self.script([Step::After(Box::new(move || {
+            let _unless_already_released = arrive.send(());
+            released.recv_timeout(PATIENCE).unwrap();
+        }))]);
+        Held(arrived, release)
+    }
+
+    pub(crate) fn fail_snapshots(&self, kind: Option<StoreErrorKind>) {
+        self.state.lock().unwrap().snapshot_fault = kind;
+    }
+
+    pub(crate) fn appends(&self) -> usize {
+        self.state.lock().unwrap().appends
+    }
+
+    pub(crate) fn tail_locks(&self) -> usize {
+        self.state.lock().unwrap().tail_locks
+    }
+
+    /// The labels of the stored events.
+    pub(crate) fn log(&self) -> Vec<&'static str> {
+        let mut labels = Vec::new();
+        let read = Inspector::new(self.memory.clone()).for_each(|record| {
+            labels.push(record.event().label());
+            ControlFlow::Continue(())
+        });
+        read.unwrap();
+        labels
+    }
+}
+
+impl Store for Rig {
+    fn open(&mut self, access: Access, visit: &mut Visitor<'_>) -> Result<Recovery, StoreError> {
+        let recovery = self.memory.open(access, visit)?;
+        Ok(if self.lock.is_some() {
+            recovery.with_exclusive_lock()
+        } else {
+            recovery
+        })
+    }
+
+    fn read(&mut self, after: u64, visit: &mut Visitor<'_>) -> Result<(), StoreError> {
+        self.memory.read(after, visit)
+    }
+
+    fn append(&mut self, batch: Batch<'_>) -> Result<Durability, WriteError> {
+        let step = {
+            let mut state = self.state.lock().unwrap();
+            state.appends += 1;
+            state.script.pop_front().unwrap_or(Step::Pass)
+        };
+        let error = |kind| StoreError::new(kind, "a scripted fault");
+        match step {
+            Step::Pass => {}
+            Step::After(first) => first(),
+            Step::Refuse(kind) => return Err(WriteError::Refused(error(kind))),
+            Step::LoseRequest(kind) => return Err(WriteError::InDoubt(error(kind))),
+            Step::LoseReply(kind) => {
+                return self
+                    .memory
+                    .append(batch)
+                    .and(Err(WriteError::InDoubt(error(kind))));
+            }
+        }
+        self.memory.append(batch)
+    }
+
+    fn stage_snapshot(&mut self, batch: Batch<'_>) -> Result<(), StoreError> {
+        match self.state.lock().unwrap().snapshot_fault {
+            Some(kind) => Err(StoreError::new(kind, "a scripted fault")),
+            None => self.memory.stage_snapshot(batch),
+        }
+    }
+
+    fn install_snapshot(&mut self, through: Position) -> Result<(), WriteError> {
+        self.memory.install_snapshot(through)
+    }
+
+    fn discard_snapshot(&mut self) {
+        self.memory.discard_snapshot();
+    }
+
+    fn lock_tail(&mut self) -> Result<(), StoreError> {
+        self.state.lock().unwrap().tail_locks += 1;
+        Ok(())
+    }
+
+    fn is_blocking(&self) -> bool {
+        self.threaded
+    }
+}
+
+pub(crate) fn scope() -> Scope {
+    Scope::root(Threads)
+}
+
+pub(crate) fn claim(journal: Journal) -> Owner {
+    journal.claim_blocking("env").unwrap()
+}
+
+pub(crate) fn owner() -> Owner {
+    claim(Journal::memory())
+}
+
+pub(crate) fn action(name: &str) -> Action {
+    Action::new(name, "payload")
+}
+
+/// Dispatches an effect that succeeds, with its name for a receipt.
+pub(crate) fn apply(owner: &Owner, name: &str) -> Result<Dispatched, DispatchError> {
+    owner.dispatch_blocking(&scope(), action(name), |_| Ok(Outcome::applied(name)))
+}
+
+/// Dispatches an effect that must not run.
+pub(crate) fn probe(owner: &Owner, name: &str) -> Result<Dispatched, DispatchError> {
+    let mut ran = false;
+    let result = owner.dispatch_blocking(&scope(), action(name), |_| {
+        ran = true;
+        Ok(Outcome::applied(""))
+    });
+    assert!(!ran, "{name} was run");
+    result
+}
+
+/// Leaves an unknown attempt behind.
+pub(crate) fn lose(owner: &Owner, name: &str) -> AttemptKey {
+    match owner.dispatch_blocking(&scope(), action(name).note("a note"), |_| {
+        Err("no reply".into())
+    }) {
+        Err(DispatchError::Unknown {
+            attempt,
+            cause: Some(_),
+        }) => attempt,
+        other => panic!("{other:?}"),
+    }
+}
+
+pub(crate) fn status(owner: &Owner) -> Status {
+    owner.journal().status_blocking().unwrap()
+}
+
+pub(crate) fn unknowns(owner: &Owner) -> Vec<String> {
+    owner
+        .journal()
+        .unknowns_blocking()
+        .unwrap()
+        .iter()
+        .map(|unknown| unknown.name().into())
+        .collect()
+}
+
+pub(crate) fn token(epoch: u64) -> Token {
+    Token::new(EnvironmentId::from_name("env"), Epoch::new(epoch).unwrap())
+}
+
+pub(crate) fn attempt(name: &str, number: u32) -> AttemptKey {
+    action(name)
+        .key(token(1).environment())
+        .attempt(Attempt::new(number).unwrap())
+}
+
+pub(crate) fn admitted(name: &str, number: u32, epoch: u64) -> Event<'_> {
+    Event::Admitted {
+        key: EffectKey::new(attempt(name, number), Digest::of(b"payload"), token(epoch)),
+        name,
+        note: b"",
+    }
+}
+
+pub(crate) fn prepared(name: &str, number: u32) -> Event<'static> {
+    Event::Prepared {
+        attempt: attempt(name, number),
+    }
+}
+
+pub(crate) fn observed(name: &str, number: u32, verdict: Verdict) -> Event<'static> {
+    Event::Observed {
+        attempt: attempt(name, number),
+        verdict,
+        witness: Witness::Effect,
+        receipt: b"",
+    }
+}
+
+/// Polls once, which is enough to queue a request.
+pub(crate) fn start<F: Future>(future: F) -> std::pin::Pin<Box<F>> {
+    let mut future = Box::pin(future);
+    let mut cx = std::task::Context::from_waker(std::task::Waker::noop());
+    assert!(
+        future.as_mut().poll(&mut cx).is_pending(),
+        "it was expected to wait"
+    );
+    future
+}
+
+macro_rules! assert_is {
+    ($value:expr, $pattern:pat $(if $guard:expr)?) => {
+        match $value {
+            $pattern $(if $guard)? => {}
+            other => panic!("expected {}, got {other:?}", stringify!($pattern)),
+        }
+    };
+}
+pub(crate) use assert_is;
