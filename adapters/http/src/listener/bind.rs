@@ -1,10 +1,14 @@
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::time::Duration;
 use std::{fmt, io};
 
-use socket2::{Domain, Socket, Type};
+use socket2::{Domain, Socket, TcpKeepalive, Type};
 
 /// The system lowers this to its own limit. The standard library asks for only 128.
 const BACKLOG: i32 = 65_535;
+
+/// Connections inherit it, so that a quiet stream does not outlive a client that vanished.
+const KEEP_ALIVE: Duration = Duration::from_secs(60);
 
 /// A [`Listener`](super::Listener) could not be made.
 ///
@@ -44,6 +48,7 @@ fn tcp_at(address: SocketAddr) -> io::Result<TcpListener> {
     // So that a restart need not wait out old connections. On Windows it would share a live port.
     #[cfg(unix)]
     socket.set_reuse_address(true)?;
+    socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEP_ALIVE))?;
     socket.bind(&address.into())?;
     socket.listen(BACKLOG)?;
     Ok(socket.into())
@@ -114,5 +119,16 @@ mod unix {
                 _ = fs::remove_file(&self.path);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn connections_inherit_tcp_keep_alive() {
+        let listener = super::tcp("127.0.0.1:0").unwrap();
+        let _client = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        let (accepted, _) = listener.accept().unwrap();
+        assert!(socket2::SockRef::from(&accepted).keepalive().unwrap());
     }
 }

@@ -66,7 +66,9 @@ where
     };
     let ended = match streams {
         None => {
-            let connection = http1::Builder::new().serve_connection(io, dispatch);
+            let connection = http1::Builder::new()
+                .max_header_size(server.limits.header_size as usize)
+                .serve_connection(io, dispatch);
             let finish = http1::UpgradeableConnection::graceful_shutdown;
             watchdog
                 .watch(pin!(connection.with_upgrades()), finish)
@@ -76,6 +78,7 @@ where
             // Boxed, so that HTTP/1 connections do not carry room for it.
             let mut connection = Box::pin(
                 http2::Builder::new(streams)
+                    .max_header_list_size(server.limits.header_size)
                     .max_concurrent_streams(server.limits.streams)
                     .serve_connection(io, dispatch),
             );

@@ -17,6 +17,7 @@ use tidegate_core::SettingError;
 pub struct Limits {
     pub(super) connections: usize,
     pub(super) streams: u32,
+    pub(super) header_size: u32,
     pub(super) header_timeout: Duration,
     pub(super) idle_timeout: Duration,
     pub(super) write_stall_timeout: Duration,
@@ -35,6 +36,7 @@ impl Default for Limits {
         Self {
             connections: 16_384,
             streams: 256,
+            header_size: 64 * 1024,
             header_timeout: Duration::from_secs(30),
             idle_timeout: Duration::from_secs(75),
             write_stall_timeout: Duration::from_secs(30),
@@ -59,6 +61,13 @@ impl LimitsBuilder {
     /// The most requests at once on one HTTP/2 connection. The default is 256.
     pub fn streams(mut self, most: u32) -> Self {
         self.0.streams = most;
+        self
+    }
+
+    /// The largest head of a request, in bytes, from 1 KiB to 256 KiB. A larger one is answered 431.
+    /// The default is 64 KiB.
+    pub fn header_size(mut self, bytes: u32) -> Self {
+        self.0.header_size = bytes;
         self
     }
 
@@ -95,6 +104,7 @@ impl LimitsBuilder {
         let limits = self.0;
         SettingError::check("connections", limits.connections as u64, 1, u64::MAX)?;
         SettingError::check("streams", limits.streams.into(), 1, u64::MAX)?;
+        SettingError::check("header_size", limits.header_size.into(), 1024, 256 * 1024)?;
         SettingError::check_nonzero("header_timeout", limits.header_timeout)?;
         SettingError::check_nonzero("idle_timeout", limits.idle_timeout)?;
         SettingError::check_nonzero("write_stall_timeout", limits.write_stall_timeout)?;

@@ -135,7 +135,8 @@ where
             probes,
         } = self;
         let (runtime, lifecycle) = (context.runtime().clone(), context.lifecycle().clone());
-        let stop = StopOnDrop(Scope::root(runtime.timer().clone()));
+        let stop = Scope::root(runtime.timer().clone());
+        let mut stop_on_drop = StopOnDrop(Some(stop.clone()));
         let census = Arc::new(Census::default());
         let most = limits.connections;
         let shared = Arc::new(Shared {
@@ -143,7 +144,7 @@ where
                 lifecycle: lifecycle.clone(),
                 runtime: runtime.clone(),
                 scope: context.scope().clone(),
-                stop: stop.0.clone(),
+                stop: stop.clone(),
                 peer: None,
             },
             limits,
@@ -176,13 +177,15 @@ where
             }
             drop(acceptor);
             census.fewer_than(1).await;
+            // WebSocket handlers may still be tidying up, each under its own guard.
+            stop_on_drop.0 = None;
         };
         let give_up = async {
             lifecycle.abandoned().await;
             runtime.sleep(LAST_WORDS).await;
+            stop.cancel();
         };
         finish.or(give_up).await;
-        drop(stop);
         _ = runtime.timeout(LAST_WORDS, census.fewer_than(1)).await;
         ended.unwrap_or(Ok(()))
     }
@@ -197,10 +200,10 @@ impl<S> fmt::Debug for Http<S> {
     }
 }
 
-struct StopOnDrop(Scope);
+struct StopOnDrop(Option<Scope>);
 
 impl Drop for StopOnDrop {
     fn drop(&mut self) {
-        self.0.cancel();
+        self.0.iter().for_each(Scope::cancel);
     }
 }

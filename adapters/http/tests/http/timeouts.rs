@@ -1,0 +1,343 @@
+//! The server's timing, exactly: on a manual clock, over pipes in memory.
+
+use std::io;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+use std::task::Poll;
+use std::time::Duration;
+
+use futures_lite::stream;
+use tidegate_core::BoxError;
+use tidegate_core::lifecycle::Phase;
+use tidegate_core::runtime::{Handle, ManualRuntime, Runtime, Task};
+use tidegate_core::time::{Clock, Instant, ManualClock, ManualSleep, Timer};
+use tidegate_host::service::{Server, ServerContext};
+use tidegate_http::Outcome::{Abandoned, Cancelled};
+use tidegate_http::{Http, Limits, LimitsBuilder, Listener};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+
+use crate::app::App;
+use crate::client::{PREFACE, SETTINGS, headers_frame, request};
+
+const fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+struct Rig {
+    runtime: ManualRuntime,
+    app: App,
+    incoming: UnboundedSender<io::Result<DuplexStream>>,
+    accept_times: Arc<Mutex<Vec<Duration>>>,
+    timers_set: Arc<AtomicUsize>,
+    serving: Task<Result<(), BoxError>>,
+}
+
+struct Counting(ManualClock, Arc<AtomicUsize>);
+
+impl Clock for Counting {
+    fn now(&self) -> Instant {
+        self.0.now()
+    }
+}
+
+impl Timer for Counting {
+    type Sleep = ManualSleep;
+
+    fn sleep_until(&self, deadline: Instant) -> ManualSleep {
+        self.1.fetch_add(1, Ordering::Relaxed);
+        self.0.sleep_until(deadline)
+    }
+}
+
+impl Rig {
+    fn new() -> Self {
+        Self::with(Limits::builder())
+    }
+
+    fn with(limits: LimitsBuilder) -> Self {
+        let (runtime, app) = (ManualRuntime::new(), App::new(16));
+        let (incoming, mut arrivals) = unbounded_channel();
+        let accept_times = Arc::<Mutex<Vec<_>>>::default();
+        let (clock, times) = (runtime.clone(), accept_times.clone());
+        let listener = Listener::from_stream(stream::poll_fn(move |cx| {
+            let arrival = std::task::ready!(arrivals.poll_recv(cx));
+            times.lock().unwrap().push(clock.now() - Instant::ZERO);
+            Poll::Ready(arrival)
+        }));
+        let timers_set = Arc::<AtomicUsize>::default();
+        let timer = Counting(runtime.clock().clone(), timers_set.clone());
+        let handle = Handle::new(runtime.clone()).with_timer(timer);
+        let http = Http::new(listener, app.router()).limits(limits.build().unwrap());
+        let serving = runtime.spawn(http.serve(ServerContext::new(handle, app.lifecycle.clone())));
+        Self {
+            runtime,
+            app,
+            incoming,
+            accept_times,
+            timers_set,
+            serving,
+        }
+    }
+
+    fn connect(&self, bytes: impl AsRef<[u8]>) -> DuplexStream {
+        let (mut client, server) = duplex(128 * 1024);
+        self.incoming.send(Ok(server)).unwrap();
+        self.send(&mut client, bytes);
+        client
+    }
+
+    fn send(&self, client: &mut DuplexStream, bytes: impl AsRef<[u8]>) {
+        self.runtime
+            .block_on(client.write_all(bytes.as_ref()))
+            .unwrap();
+        self.runtime.run_until_stalled();
+    }
+
+    fn read(&self, client: &mut DuplexStream) -> String {
+        let mut bytes = Vec::with_capacity(128 * 1024);
+        self.within(client.read_buf(&mut bytes)).unwrap();
+        self.runtime.run_until_stalled();
+        String::from_utf8_lossy(&bytes).into()
+    }
+
+    fn pass(&self, time: Duration) {
+        self.runtime.block_on(self.runtime.sleep(time));
+        self.runtime.run_until_stalled();
+    }
+
+    fn within<F: Future>(&self, future: F) -> F::Output {
+        self.runtime
+            .block_on(self.runtime.timeout(secs(10_000), future))
+            .unwrap()
+    }
+
+    fn now(&self) -> Duration {
+        self.runtime.now() - Instant::ZERO
+    }
+
+    fn closed_at(&self, mut client: DuplexStream) -> Duration {
+        self.within(client.read_to_end(&mut Vec::new())).unwrap();
+        self.now()
+    }
+
+    fn ended_at(&mut self) -> (Duration, Result<(), String>) {
+        let ended = self.runtime.timeout(secs(10_000), &mut self.serving);
+        let ended = self.runtime.block_on(ended).unwrap().unwrap();
+        (self.now(), ended.map_err(|error| error.to_string()))
+    }
+}
+
+#[test]
+fn a_first_request_must_arrive_within_the_header_timeout() {
+    for opening in [
+        &b""[..],
+        b"GET / HT",
+        &PREFACE[..5],
+        PREFACE,
+        &[PREFACE, SETTINGS].concat(),
+    ] {
+        let rig = Rig::new();
+        assert_eq!(rig.closed_at(rig.connect(opening)), secs(30), "{opening:?}");
+    }
+}
+
+#[test]
+fn dripping_headers_buys_no_time() {
+    let rig = Rig::new();
+    let mut client = rig.connect(request("/hello"));
+    rig.pass(secs(10));
+    rig.send(&mut client, "GET / HTTP/1.1\r\n");
+    for _ in 0..2 {
+        rig.pass(secs(14));
+        rig.send(&mut client, "x-more: to come\r\n");
+    }
+    assert_eq!(rig.closed_at(client), secs(40));
+}
+
+#[test]
+fn each_request_restarts_the_idle_timeout() {
+    let rig = Rig::new();
+    let mut client = rig.connect(request("/hello"));
+    rig.pass(secs(74));
+    rig.send(&mut client, request("/hello"));
+    assert_eq!(rig.closed_at(client), secs(74 + 75));
+    assert_eq!(rig.app.records().len(), 2);
+}
+
+#[test]
+fn an_idle_http2_connection_is_told_and_then_dropped() {
+    let rig = Rig::new();
+    let client = rig.connect([PREFACE, SETTINGS, &headers_frame(1, "/gated")].concat());
+    rig.pass(secs(100));
+    rig.app.gate.add_permits(1);
+    assert_eq!(rig.closed_at(client), Duration::from_millis(175_500));
+}
+
+#[test]
+fn no_limit_cuts_a_slow_handler_or_a_quiet_stream() {
+    let rig = Rig::new();
+    let mut slow = rig.connect(request("/gated"));
+    let _quiet = rig.connect(request("/endless"));
+    let _quiet2 = rig.connect([PREFACE, SETTINGS, &headers_frame(1, "/endless")].concat());
+    rig.pass(secs(5000));
+    assert_eq!(rig.app.permits(), (3, 0));
+    rig.app.gate.add_permits(1);
+    assert!(rig.read(&mut slow).ends_with("through"));
+}
+
+#[test]
+fn a_write_stall_counts_from_the_last_progress() {
+    let rig = Rig::new();
+    let mut client = rig.connect(request("/flood"));
+    for _ in 0..3 {
+        rig.pass(secs(29));
+        rig.read(&mut client);
+    }
+    rig.pass(secs(29));
+    assert_eq!(rig.app.permits(), (1, 0));
+    rig.pass(secs(1));
+    assert_eq!(rig.app.outcomes(), [Cancelled]);
+}
+
+#[test]
+fn a_closed_flow_control_window_is_a_write_stall() {
+    let window_update = |stream| [0, 0, 4, 8, 0, 0, 0, 0, stream, 0, 0, 1, 0];
+    let rig = Rig::new();
+    let mut client = rig.connect([PREFACE, SETTINGS, &headers_frame(1, "/flood")].concat());
+    rig.pass(secs(29));
+    rig.send(&mut client, [window_update(0), window_update(1)].concat());
+    rig.pass(secs(29));
+    assert_eq!(rig.app.permits(), (1, 0));
+    rig.pass(secs(1));
+    assert_eq!(rig.app.outcomes(), [Cancelled]);
+}
+
+#[test]
+fn the_tail_of_an_http2_response_can_stall_too() {
+    let rig = Rig::new();
+    let client = rig.connect([PREFACE, SETTINGS, &headers_frame(1, "/large")].concat());
+    assert_eq!(rig.closed_at(client), secs(30));
+}
+
+#[test]
+fn quick_requests_set_no_timers() {
+    let rig = Rig::new();
+    let mut client = rig.connect("");
+    for _ in 0..100 {
+        rig.send(&mut client, request("/hello"));
+        assert!(rig.read(&mut client).ends_with("hello"));
+        rig.pass(Duration::from_millis(1));
+    }
+    assert_eq!(rig.timers_set.load(Ordering::Relaxed), 1);
+}
+
+#[test]
+fn a_silent_event_stream_is_kept_alive() {
+    let rig = Rig::new();
+    let mut client = rig.connect(request("/events"));
+    assert!(rig.read(&mut client).contains("data: first"));
+    for at in [600, 1200] {
+        assert_eq!(rig.read(&mut client), "3\r\n:\n\n\r\n");
+        assert_eq!(rig.now(), secs(at));
+    }
+}
+
+#[test]
+fn the_close_waits_for_a_silent_connection_but_not_an_idle_one() {
+    for (opening, millis) in [(String::new(), 500), (request("/hello"), 2)] {
+        let mut rig = Rig::new();
+        let _client = rig.connect(opening);
+        rig.app.lifecycle.close();
+        assert_eq!(rig.ended_at(), (Duration::from_millis(millis), Ok(())));
+    }
+}
+
+#[test]
+fn abandonment_ends_the_server_soon_with_everything_released() {
+    let mut rig = Rig::new();
+    let _http1 = rig.connect(request("/flood"));
+    let _http2 = rig.connect([PREFACE, SETTINGS, &headers_frame(1, "/flood")].concat());
+    rig.app.lifecycle.abandon();
+    assert_eq!(rig.ended_at(), (Duration::from_millis(150), Ok(())));
+    assert_eq!(rig.app.outcomes(), [Abandoned; 2]);
+    assert_eq!(rig.app.lifecycle.in_flight(), 0);
+}
+
+#[test]
+fn failing_accepts_back_off_and_recover() {
+    let rig = Rig::new();
+    let fail = |kind: io::ErrorKind| rig.incoming.send(Err(kind.into())).unwrap();
+    (0..8).for_each(|_| fail(io::ErrorKind::OutOfMemory));
+    fail(io::ErrorKind::ConnectionAborted);
+    let _first = rig.connect("");
+    fail(io::ErrorKind::OutOfMemory);
+    let mut second = rig.connect(request("/hello"));
+
+    assert!(rig.read(&mut second).ends_with("hello"));
+    let times = [0, 5, 15, 35, 75, 155, 315, 565, 815, 815, 815, 820];
+    assert_eq!(
+        *rig.accept_times.lock().unwrap(),
+        times.map(Duration::from_millis)
+    );
+}
+
+#[cfg(unix)]
+#[test]
+fn a_listener_that_fails_for_good_closes_and_finishes_what_it_has() {
+    let mut rig = Rig::new();
+    let mut client = rig.connect(request("/gated"));
+    let error = || io::Error::from(rustix::io::Errno::INVAL);
+    rig.incoming.send(Err(error())).unwrap();
+    rig.pass(secs(1));
+    assert_eq!(rig.app.lifecycle.phase(), Phase::Closing);
+
+    rig.app.gate.add_permits(1);
+    assert!(rig.read(&mut client).ends_with("through"));
+    let why = format!("cannot accept on a stream of connections: {}", error());
+    assert_eq!(rig.ended_at().1, Err(why));
+}
+
+#[test]
+fn a_stream_of_connections_that_ends_closes_the_lifecycle() {
+    let mut rig = Rig::new();
+    rig.incoming = unbounded_channel().0;
+    assert_eq!(rig.ended_at(), (Duration::ZERO, Ok(())));
+    assert_eq!(rig.app.lifecycle.phase(), Phase::Closing);
+}
+
+#[test]
+fn a_limit_of_zero_is_refused_by_name() {
+    let (all, zero) = (Limits::builder, Duration::ZERO);
+    for (limits, name) in [
+        (all().connections(0), "connections"),
+        (all().streams(0), "streams"),
+        (all().header_size(0), "header_size"),
+        (all().header_timeout(zero), "header_timeout"),
+        (all().idle_timeout(zero), "idle_timeout"),
+        (all().write_stall_timeout(zero), "write_stall_timeout"),
+        (all().linger(zero), "linger"),
+    ] {
+        assert_eq!(limits.build().unwrap_err().setting(), name);
+    }
+}
+
+#[test]
+fn the_default_limits_allow_ten_thousand_connections() {
+    let rig = Rig::new();
+    let _silent: Vec<_> = (1..10_000).map(|_| rig.connect("")).collect();
+    let mut last = rig.connect(request("/hello"));
+    assert!(rig.read(&mut last).ends_with("hello"));
+    assert_eq!(rig.now(), Duration::ZERO);
+}
+
+#[test]
+fn the_largest_limits_work() {
+    let rig = Rig::with(
+        crate::server::patient()
+            .connections(usize::MAX)
+            .streams(u32::MAX),
+    );
+    let _client = rig.connect([PREFACE, SETTINGS, &headers_frame(1, "/hello")].concat());
+    assert_eq!(rig.app.records().len(), 1);
+}
