@@ -1,5 +1,5 @@
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use tower_service::Service;
 
@@ -11,6 +11,7 @@ pin_project_lite::pin_project! {
     #[project = Projection]
     pub(crate) enum Call<S: Service<R>, R> {
         Waiting { service: S, request: Option<R> },
+        Failed { error: Option<S::Error> },
         Running { #[pin] future: S::Future },
     }
 }
@@ -19,6 +20,25 @@ impl<S: Service<R>, R> Call<S, R> {
     pub(crate) fn new(service: S, request: R) -> Self {
         let request = Some(request);
         Self::Waiting { service, request }
+    }
+
+    /// Calls `service` itself if it is ready now, which saves the copy.
+    #[inline]
+    pub(crate) fn start(service: &mut S, request: R) -> Self
+    where
+        S: Clone,
+    {
+        match service.poll_ready(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(Ok(())) => Self::Running {
+                future: service.call(request),
+            },
+            Poll::Ready(Err(error)) => Self::Failed { error: Some(error) },
+            // The one that was polled may have joined a queue, so it goes with the request.
+            Poll::Pending => {
+                let fresh = service.clone();
+                Self::new(std::mem::replace(service, fresh), request)
+            }
+        }
     }
 }
 
@@ -29,6 +49,9 @@ impl<S: Service<R>, R> Future for Call<S, R> {
         loop {
             match self.as_mut().project() {
                 Projection::Running { future } => return future.poll(cx),
+                Projection::Failed { error } => {
+                    return error.take().map_or(Poll::Pending, |e| Poll::Ready(Err(e)));
+                }
                 Projection::Waiting { service, request } => {
                     ready!(service.poll_ready(cx))?;
                     let Some(request) = request.take() else {

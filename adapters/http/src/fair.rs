@@ -1,7 +1,7 @@
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, Request, Response, StatusCode};
@@ -157,8 +157,8 @@ impl fmt::Debug for FairLayer {
     }
 }
 
-/// The service that [`FairLayer`] makes. It is always ready: a request waits for its permit, and
-/// only then for the inner service.
+/// The service that [`FairLayer`] makes. It is always ready: a request arrives when it is called,
+/// waits for its permit, and only then for the inner service.
 #[derive(Clone, Debug)]
 pub struct Fair<S> {
     inner: S,
@@ -181,20 +181,38 @@ where
     fn call(&mut self, request: Request<In>) -> Self::Future {
         let shared = &self.layer.0;
         let asked = Asked::of(&request);
-        let (head, body) = request.into_parts();
-        let state = match (shared.identify)(&head) {
-            Ok(tenant) => State::Queued {
-                acquire: shared.admission.acquire_owned(tenant.clone()),
-                waiting: Some(Waiting {
+        let (mut head, body) = request.into_parts();
+        let ended = |problem| FairFuture {
+            state: State::refused(problem),
+            asked,
+        };
+        let tenant = match (shared.identify)(&head) {
+            Ok(tenant) => tenant,
+            Err(problem) => return ended(problem),
+        };
+
+        // A request that need not wait is not stored, and the service is not cloned for it. One
+        // that must wait leaves a real waker when its future is polled.
+        let now = &mut Context::from_waker(Waker::noop());
+        let mut acquire = shared.admission.acquire_owned(tenant.clone());
+        let state = match Pin::new(&mut acquire).poll(now) {
+            Poll::Ready(Ok(permit)) => match shared.lease(permit, tenant, &mut head) {
+                Ok(lease) => State::Running {
+                    call: Call::start(&mut self.inner, Request::from_parts(head, body)),
+                    lease: Some(lease),
+                },
+                Err(problem) => return ended(problem),
+            },
+            Poll::Ready(Err(refusal)) => return ended(explain(&refusal)),
+            Poll::Pending => State::Queued {
+                waiting: Some(Box::new(Waiting {
+                    acquire,
                     shared: shared.clone(),
                     service: self.inner.clone(),
                     tenant,
                     head,
                     body,
-                }),
-            },
-            Err(problem) => State::Ended {
-                problem: Some(problem),
+                })),
             },
         };
         FairFuture { state, asked }
@@ -215,13 +233,21 @@ pin_project_lite::pin_project! {
 pin_project_lite::pin_project! {
     #[project = Projection]
     enum State<S: Service<Request<B>>, B> {
-        Queued { acquire: AcquireOwned, waiting: Option<Waiting<S, B>> },
+        Queued { waiting: Option<Box<Waiting<S, B>>> },
         Running { #[pin] call: Call<S, Request<B>>, lease: Option<Lease> },
         Ended { problem: Option<Problem> },
     }
 }
 
+impl<S: Service<Request<B>>, B> State<S, B> {
+    fn refused(problem: Problem) -> Self {
+        let problem = Some(problem);
+        Self::Ended { problem }
+    }
+}
+
 struct Waiting<S, B> {
+    acquire: AcquireOwned,
     shared: Arc<Shared>,
     service: S,
     tenant: Tenant,
@@ -231,33 +257,52 @@ struct Waiting<S, B> {
 
 impl<S: Service<Request<B>>, B> Waiting<S, B> {
     fn start(mut self, permit: OwnedPermit) -> State<S, B> {
-        let parent = self.head.extensions.get().unwrap_or(&self.shared.root);
-        let report = self.shared.on_end.as_ref().map(|on_end| Report {
-            callback: on_end(&self.head),
-            tenant: self.tenant.clone(),
-            timer: parent.timer().clone(),
-            since: parent.timer().now(),
-            admitted: (self.head.extensions.get::<InFlight>())
-                .and_then(|request| Some((request.origin.clone(), request.guard.upgrade()?))),
+        match self.shared.lease(permit, self.tenant, &mut self.head) {
+            Ok(lease) => State::Running {
+                call: Call::new(self.service, Request::from_parts(self.head, self.body)),
+                lease: Some(lease),
+            },
+            Err(problem) => State::refused(problem),
+        }
+    }
+}
+
+impl Shared {
+    /// Gives a request its permit, and a scope with its tenant.
+    fn lease(
+        &self,
+        permit: OwnedPermit,
+        tenant: Tenant,
+        head: &mut Parts,
+    ) -> Result<Lease, Problem> {
+        let report = self.on_end.as_ref().map(|on_end| {
+            let timer = head.extensions.get().unwrap_or(&self.root).timer();
+            Box::new(Report {
+                callback: on_end(head),
+                tenant: tenant.clone(),
+                timer: timer.clone(),
+                since: timer.now(),
+                admitted: (head.extensions.get::<InFlight>())
+                    .and_then(|request| Some((request.origin.clone(), request.guard.upgrade()?))),
+            })
         });
-        let lease = Some(Lease {
+        let lease = Lease {
             permit: Some(permit),
             report,
             status: None,
             whole: false,
-        });
-        match parent.child_for("permit", self.tenant) {
-            Ok(scope) => {
-                self.head.extensions.insert(scope);
-                let call = Call::new(self.service, Request::from_parts(self.head, self.body));
-                State::Running { call, lease }
-            }
-            Err(error) => {
+        };
+        let descend = |parent: &Scope| {
+            parent.child_for("permit", tenant).map_err(|error| {
                 log!(error, "a request could not be given a scope: {error}");
-                let problem = Some(Problem::internal());
-                State::Ended { problem }
-            }
+                Problem::internal()
+            })
+        };
+        match head.extensions.get_mut() {
+            Some(scope) => *scope = descend(scope)?,
+            None => _ = head.extensions.insert(descend(&self.root)?),
         }
+        Ok(lease)
     }
 }
 
@@ -272,12 +317,16 @@ where
         let mut this = self.project();
         loop {
             let next = match this.state.as_mut().project() {
-                Projection::Queued { acquire, waiting } => {
-                    match (ready!(Pin::new(acquire).poll(cx)), waiting.take()) {
-                        (Ok(permit), Some(waiting)) => waiting.start(permit),
-                        (refused, _) => State::Ended {
-                            problem: refused.err().map(|refusal| explain(&refusal)),
+                Projection::Queued { waiting } => {
+                    let Some(queued) = waiting else {
+                        return Poll::Pending;
+                    };
+                    match ready!(Pin::new(&mut queued.acquire).poll(cx)) {
+                        Ok(permit) => match waiting.take() {
+                            Some(waiting) => waiting.start(permit),
+                            None => return Poll::Pending,
                         },
+                        Err(refusal) => State::refused(explain(&refusal)),
                     }
                 }
                 Projection::Running { call, lease } => {

@@ -77,7 +77,7 @@ pub(crate) type Callback = Box<dyn FnOnce(Usage) + Send>;
 /// One request's permit, and the report that is due when it is given back.
 pub(crate) struct Lease {
     pub(crate) permit: Option<OwnedPermit>,
-    pub(crate) report: Option<Report>,
+    pub(crate) report: Option<Box<Report>>,
     pub(crate) status: Option<StatusCode>,
     /// Whether the response has been handed over in full.
     pub(crate) whole: bool,
@@ -95,7 +95,7 @@ pub(crate) struct Report {
 impl Drop for Lease {
     fn drop(&mut self) {
         self.permit = None;
-        let Some(report) = self.report.take() else {
+        let Some(report) = self.report.take().map(|boxed| *boxed) else {
             return;
         };
         let outcome = match &report.admitted {

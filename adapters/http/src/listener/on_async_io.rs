@@ -46,7 +46,7 @@ impl Accept for TcpListener {
     fn accept_one(&self) -> io::Result<Accepted> {
         let (stream, peer) = self.accept()?;
         Ok(Accepted {
-            socket: Socket::new(Connected(Async::new(stream)?)),
+            socket: Socket::new(Connected::new(Async::new(stream)?)),
             peer: Some(peer),
         })
     }
@@ -56,7 +56,7 @@ impl Accept for TcpListener {
 impl Accept for UnixListener {
     fn accept_one(&self) -> io::Result<Accepted> {
         Ok(Accepted {
-            socket: Socket::new(Connected(Async::new(self.accept()?.0)?)),
+            socket: Socket::new(Connected::new(Async::new(self.accept()?.0)?)),
             peer: None,
         })
     }
@@ -79,11 +79,22 @@ impl<L: Accept> Source for Async<L> {
     }
 }
 
-struct Connected<T>(Async<T>);
+struct Connected<T> {
+    stream: Async<T>,
+    /// Whether the last read emptied the socket, so that another would be a wasted system call.
+    emptied: bool,
+}
+
+impl<T> Connected<T> {
+    fn new(stream: Async<T>) -> Self {
+        let emptied = false;
+        Self { stream, emptied }
+    }
+}
 
 impl Stream for Connected<TcpStream> {
     fn tcp(&self) -> Option<SockRef<'_>> {
-        Some(self.0.get_ref().into())
+        Some(self.stream.get_ref().into())
     }
 }
 
@@ -99,10 +110,16 @@ where
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
+        let this = self.get_mut();
+        if this.emptied {
+            ready!(this.stream.poll_readable(cx))?;
+        }
+        this.emptied = true;
         // The space is zeroed before every attempt, so a large buffer is offered only in part.
         let space = buf.initialize_unfilled_to(buf.remaining().min(32 * 1024));
-        let stream = Pin::new(&mut self.get_mut().0);
+        let stream = Pin::new(&mut this.stream);
         let read = ready!(futures_io::AsyncRead::poll_read(stream, cx, space))?;
+        this.emptied = (1..space.len()).contains(&read);
         buf.advance(read);
         Poll::Ready(Ok(()))
     }
@@ -116,7 +133,7 @@ macro_rules! write_half {
                 cx: &mut Context<'_>,
                 buf: &[u8],
             ) -> Poll<io::Result<usize>> {
-                futures_io::AsyncWrite::poll_write(Pin::new(&mut &self.0), cx, buf)
+                futures_io::AsyncWrite::poll_write(Pin::new(&mut &self.stream), cx, buf)
             }
 
             fn poll_write_vectored(
@@ -124,7 +141,7 @@ macro_rules! write_half {
                 cx: &mut Context<'_>,
                 bufs: &[IoSlice<'_>],
             ) -> Poll<io::Result<usize>> {
-                futures_io::AsyncWrite::poll_write_vectored(Pin::new(&mut &self.0), cx, bufs)
+                futures_io::AsyncWrite::poll_write_vectored(Pin::new(&mut &self.stream), cx, bufs)
             }
 
             fn is_write_vectored(&self) -> bool {
@@ -137,7 +154,7 @@ macro_rules! write_half {
 
             // async-io's own close only flushes, and the peer would never see the end.
             fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-                Poll::Ready(self.0.get_ref().shutdown(Shutdown::Write))
+                Poll::Ready(self.stream.get_ref().shutdown(Shutdown::Write))
             }
         }
     };

@@ -27,7 +27,7 @@ pub(super) async fn serve<S, B>(accepted: Accepted, seat: Seat, server: Arc<Shar
 where
     S: Service<Request<Incoming>, Response = Response<B>> + Clone + Send + 'static,
     S::Future: Send,
-    S::Error: Into<BoxError>,
+    S::Error: Into<BoxError> + Send,
     B: Body<Error: Into<BoxError>> + Send + 'static,
 {
     let seat = Arc::new(seat);

@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Wake, Waker, ready};
 
 use atomic_waker::AtomicWaker;
-use bytes::{Buf, BytesMut};
+use bytes::{Buf, BufMut, BytesMut};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use crate::{Socket, lock};
@@ -20,6 +20,9 @@ const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 
 /// How far past a request that nobody is reading to look for the client's departure.
 const READ_AHEAD: usize = 64 * 1024;
+
+/// Up to this size, copying pieces together and sending them costs less than a vectored write.
+const SMALL_WRITE: usize = 1024;
 
 /// Reads and writes in a row before other tasks get a turn. Only tokio keeps such a budget itself.
 const BUDGET: u8 = 64;
@@ -311,7 +314,14 @@ impl AsyncWrite for Io {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.write(cx, |socket, cx| socket.poll_write_vectored(cx, bufs))
+        let len = bufs.iter().map(|buf| buf.len()).sum();
+        let mut space = [0; SMALL_WRITE];
+        let Some(joined) = space.get_mut(..len) else {
+            return self.write(cx, |socket, cx| socket.poll_write_vectored(cx, bufs));
+        };
+        let mut rest = &mut *joined;
+        bufs.iter().for_each(|buf| rest.put_slice(buf));
+        self.poll_write(cx, joined)
     }
 
     fn is_write_vectored(&self) -> bool {

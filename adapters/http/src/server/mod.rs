@@ -42,6 +42,9 @@ const LAST_WORDS: Duration = Duration::from_millis(150);
 /// within a few hundred milliseconds of abandonment, whatever its clients do. Dropping the future
 /// of [`Server::serve`] drops every connection.
 ///
+/// Give it an axum `Router` after `with_state`, with `()` if there is none: until then, axum
+/// rebuilds a route's layers for every request.
+///
 /// If the listener fails for good, the server closes the lifecycle, finishes what it has admitted
 /// and returns the error.
 ///
@@ -124,7 +127,7 @@ impl<S, B> Server for Http<S>
 where
     S: Service<Request<Incoming>, Response = Response<B>> + Clone + Send + 'static,
     S::Future: Send,
-    S::Error: Into<BoxError>,
+    S::Error: Into<BoxError> + Send,
     B: Body<Error: Into<BoxError>> + Send + 'static,
 {
     async fn serve(self, context: ServerContext) -> Result<(), BoxError> {

@@ -480,6 +480,40 @@ fn a_request_waiting_for_a_busy_service_is_drained_like_any_other() {
 }
 
 #[test]
+fn an_inner_services_backpressure_and_failure_are_passed_on() {
+    let app = App::new(2);
+    let limited = tower::limit::ConcurrencyLimit::new(App::new(2).router(), 1);
+    let (runtime, service) = (ManualRuntime::new(), app.fair_layer().layer(limited));
+    let call = |path| runtime.spawn(service.clone().oneshot(from("a", path)));
+    let (first, second) = (call("/never"), call("/hello"));
+    runtime.run_until_stalled();
+    assert_eq!((app.permits(), second.is_finished()), ((2, 0), false));
+    first.abort();
+    assert_eq!(runtime.block_on(second).unwrap().unwrap().status(), 200);
+
+    let broken = app.fair_layer().layer(Broken).oneshot(from("a", "/broken"));
+    assert_eq!(block_on(broken).unwrap_err(), "broken");
+    assert_eq!(app.records()[0], ("/broken".into(), Cancelled));
+}
+
+#[derive(Clone)]
+struct Broken;
+
+impl Service<Request<Body>> for Broken {
+    type Response = Response;
+    type Error = &'static str;
+    type Future = std::future::Pending<Result<Response, &'static str>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), &'static str>> {
+        Poll::Ready(Err("broken"))
+    }
+
+    fn call(&mut self, _: Request<Body>) -> Self::Future {
+        panic!("called after it failed");
+    }
+}
+
+#[test]
 fn public_types_can_cross_threads() {
     use tidegate_http::websocket::{Upgrade, WebSocket, WebSocketError};
     use tidegate_http::{Drain, DrainFuture, Fair, FairFuture, Http, Probes, ResponseBody, Usage};
