@@ -31,7 +31,8 @@ pub trait Store: Send + 'static {
     /// Shows `visit` the batches whose [`sequence`](Batch::sequence) is above `after`, in order, until it breaks.
     ///
     /// One call sees one consistent state, never half of a snapshot swap, and it includes every append that has been
-    /// acknowledged to any writer. Most calls break after a batch or two, so fetch lazily.
+    /// acknowledged to any writer (with [`Access::Read`], up to the opening). Most calls break after a batch or two,
+    /// so fetch lazily.
     fn read(&mut self, after: u64, visit: &mut Visitor<'_>) -> Result<(), StoreError>;
 
     /// Appends `batch` if the tail is [`batch.parent()`](Batch::parent), making [`batch.position()`](Batch::position)

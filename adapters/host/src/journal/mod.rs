@@ -1,1 +1,13 @@
 //! The journal on disk.
+
+#[cfg_attr(not(feature = "test-util"), allow(unreachable_pub))]
+mod disk;
+mod format;
+mod log;
+mod open;
+mod place;
+mod store;
+
+#[cfg(feature = "test-util")]
+pub use disk::{Disk, DiskFile, OpenMode};
+pub use store::FileStore;

@@ -1,0 +1,157 @@
+//! One file of frames, and a sparse index to find them by sequence number.
+
+use std::io;
+use std::ops::ControlFlow;
+
+use tidegate_core::journal::{Batch, Damage, Position, StoreError};
+
+use super::disk::DiskFile;
+use super::format::{self, Frames, Header, Marker};
+use super::place::Place;
+
+/// The bytes between index entries.
+const STRIDE: u64 = 4 << 10;
+
+pub(super) struct Log {
+    pub(super) file: Box<dyn DiskFile>,
+    pub(super) marker: Marker,
+    pub(super) extent: Extent,
+    /// The file is zero-filled up to here.
+    reserved: u64,
+    frame: Vec<u8>,
+}
+
+/// Which frames a file holds.
+pub(super) struct Extent {
+    /// Where the next frame goes.
+    pub(super) end: u64,
+    pub(super) tail: Position,
+    /// The offsets of some frames, each with the sequence number that comes before it.
+    index: Vec<(u64, u64)>,
+}
+
+impl Extent {
+    pub(super) fn new() -> Self {
+        Self {
+            end: Header::LEN,
+            tail: Position::ORIGIN,
+            index: vec![(0, Header::LEN)],
+        }
+    }
+
+    pub(super) fn push(&mut self, batch: &Batch<'_>) {
+        if self
+            .index
+            .last()
+            .is_some_and(|(_, offset)| self.end - offset >= STRIDE)
+        {
+            self.index.push((self.tail.sequence(), self.end));
+        }
+        self.end += format::frame_len(batch);
+        self.tail = batch.position();
+    }
+
+    /// An offset at or before the first frame past `sequence`.
+    fn seek(&self, sequence: u64) -> u64 {
+        let before = self.index.partition_point(|(after, _)| *after <= sequence);
+        self.index[..before]
+            .last()
+            .map_or(Header::LEN, |(_, offset)| *offset)
+    }
+}
+
+impl Log {
+    pub(super) fn new(file: Box<dyn DiskFile>, marker: Marker, extent: Extent) -> Self {
+        Self {
+            file,
+            marker,
+            reserved: extent.end,
+            extent,
+            frame: Vec::new(),
+        }
+    }
+
+    /// Shows `visit` each batch past `after`, with the offset at which its frame ends.
+    pub(super) fn read(
+        &self,
+        place: &Place,
+        after: u64,
+        mut visit: impl FnMut(Batch<'_>, u64) -> Result<ControlFlow<()>, Damage>,
+    ) -> Result<(), StoreError> {
+        if after >= self.extent.tail.sequence() {
+            return Ok(());
+        }
+        let mut frames = Frames::new(&*self.file, self.marker, self.extent.end);
+        let mut offset = self.extent.seek(after);
+        while offset < self.extent.end {
+            let damaged = move |damage| place.damaged(offset, damage);
+            let batch = frames
+                .at(offset)
+                .map_err(place.cannot("read"))?
+                .map_err(damaged)?;
+            offset += format::frame_len(&batch);
+            if batch.sequence() > after && visit(batch, offset).map_err(damaged)?.is_break() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes zeros ahead of the frames. A sync then has no new length to record, which makes it quicker, and a full
+    /// disk is found before any of a batch is written.
+    pub(super) fn reserve(&mut self, batch: &Batch<'_>) -> io::Result<()> {
+        static ZEROS: [u8; 16 << 10] = [0; 16 << 10];
+        let needed = self.extent.end + format::frame_len(batch);
+        if needed <= self.reserved {
+            return Ok(());
+        }
+        let target = needed + needed.min(1 << 20);
+        while self.reserved < target {
+            match self.file.write_fully(&ZEROS, &mut self.reserved) {
+                Ok(()) => {}
+                Err(error)
+                    if error.kind() == io::ErrorKind::StorageFull && needed <= self.reserved =>
+                {
+                    break;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes a frame after the last. It does not count until it is pushed onto the extent.
+    pub(super) fn write(&mut self, batch: &Batch<'_>) -> io::Result<()> {
+        format::frame(self.marker, batch, &mut self.frame);
+        self.file.write_fully(&self.frame, &mut { self.extent.end })
+    }
+
+    /// Copies the frames of `other` from the offset `from`.
+    pub(super) fn copy_rest(&mut self, other: &Self, from: u64) -> io::Result<()> {
+        let Extent { end, tail, index } = &mut self.extent;
+        index.push((tail.sequence(), *end));
+        let later = other
+            .extent
+            .index
+            .iter()
+            .filter(|(_, offset)| *offset > from);
+        index.extend(later.map(|(after, offset)| (*after, offset - from + *end)));
+        *tail = other.extent.tail;
+        other.file.stream(from..other.extent.end, |bytes| {
+            self.file.write_fully(bytes, end)
+        })?;
+        self.reserved = *end;
+        Ok(())
+    }
+
+    /// Durably declares the file whole up to its last frame. The frames must be durable, or the file not yet in use.
+    pub(super) fn stamp(&self, closed: bool) -> io::Result<()> {
+        Header {
+            closed,
+            marker: self.marker,
+            whole: self.extent.end,
+        }
+        .write(&*self.file)?;
+        self.file.sync()
+    }
+}

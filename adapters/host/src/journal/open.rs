@@ -1,0 +1,255 @@
+//! Opening: take the lock, tell a torn tail from damage, and only then repair.
+
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::ops::Range;
+use std::path::PathBuf;
+
+use tidegate_core::journal::{Access, Damage, Recovery, StoreError, TornTail, Visitor};
+
+use super::disk::{DiskFile, OpenMode};
+use super::format::{Frames, Header, Marker, VERSION, frame_len};
+use super::log::{Extent, Log};
+use super::place::Place;
+
+type File = dyn DiskFile + 'static;
+
+/// How often to start again because another process has just created or replaced the file.
+const TRIES: usize = 16;
+
+pub(super) fn open(
+    place: &Place,
+    access: Access,
+    visit: &mut Visitor<'_>,
+) -> Result<(Log, Recovery), StoreError> {
+    let file = match access {
+        Access::Read => place.disk.open(&place.path, OpenMode::Read),
+        Access::Write | Access::Create => lock(place, access),
+    };
+    let file = file.map_err(place.cannot("open"))?;
+    // Beside an owner, a first look may catch the header being rewritten.
+    let header = Header::read(&*file, place).or_else(|_| Header::read(&*file, place))?;
+    let scan = Scan::run(place, &*file, header, access, visit)?;
+    let log = Log::new(file, header.marker, scan.extent);
+    let (mut recovery, mut saved_to) = (Recovery::new(VERSION), None);
+    if access != Access::Read {
+        recovery = recovery.with_exclusive_lock();
+        if !scan.torn.is_empty() {
+            saved_to = Some(
+                set_aside(place, &*log.file, scan.torn.clone())
+                    .map_err(place.cannot("set aside the torn tail of"))?,
+            );
+        }
+        if !header.closed {
+            repair(&log, scan.last_frame).map_err(place.cannot("repair"))?;
+        }
+        // The last owner may have died between renaming the file and syncing its directory.
+        log.stamp(false)
+            .and_then(|()| place.sync_dir())
+            .map_err(place.cannot("open"))?;
+        let _usually_absent = place.disk.remove(&place.snapshot_path());
+    }
+    if !header.closed {
+        let Range { start, end } = scan.torn;
+        recovery = recovery
+            .with_unclean_close((start < end).then(|| TornTail::new(start, end - start, saved_to)));
+    }
+    Ok((log, recovery))
+}
+
+/// The lock is on the file itself, so it only counts if the path still leads there once it is held.
+fn lock(place: &Place, access: Access) -> io::Result<Box<dyn DiskFile>> {
+    for _ in 0..TRIES {
+        match place.disk.open(&place.path, OpenMode::Write) {
+            Ok(mut file) => {
+                file.lock()?;
+                if file.is_at(&place.path)? {
+                    return Ok(file);
+                }
+            }
+            Err(error) if access == Access::Create && error.kind() == io::ErrorKind::NotFound => {
+                create(place)?;
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    Err(io::ErrorKind::WouldBlock.into())
+}
+
+/// A journal appears whole or not at all, so an empty file is never mistaken for a new one.
+fn create(place: &Place) -> io::Result<()> {
+    let draft = place.beside("creating");
+    let mut file = place.disk.open(&draft, OpenMode::Create)?;
+    file.lock()?;
+    if !file.is_at(&draft)? {
+        return Ok(());
+    }
+    match place.disk.open(&place.path, OpenMode::Read) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+        // Another process has created it meanwhile.
+        existing => return existing.and(place.disk.remove(&draft)),
+    }
+    file.truncate(0)?;
+    // The standard hasher is keyed by the operating system's randomness.
+    let marker = RandomState::new()
+        .hash_one(())
+        .to_le_bytes()
+        .map(|byte| byte.max(1));
+    let log = Log::new(file, marker, Extent::new());
+    log.stamp(true)?;
+    place.disk.rename(&draft, &place.path)
+}
+
+struct Scan {
+    extent: Extent,
+    last_frame: Range<u64>,
+    /// The bytes after the last frame, without the zeros that end the file.
+    torn: Range<u64>,
+}
+
+impl Scan {
+    fn run(
+        place: &Place,
+        file: &File,
+        header: Header,
+        access: Access,
+        visit: &mut Visitor<'_>,
+    ) -> Result<Self, StoreError> {
+        let cannot_read = place.cannot("read");
+        let size = file.size().map_err(&cannot_read)?;
+        let mut frames = Frames::new(
+            file,
+            header.marker,
+            if header.closed {
+                size.min(header.whole)
+            } else {
+                size
+            },
+        );
+        let mut scan = Self {
+            extent: Extent::new(),
+            last_frame: 0..0,
+            torn: 0..0,
+        };
+        let mut wanted = true;
+        let damage = loop {
+            let offset = scan.extent.end;
+            let batch = match frames.at(offset).map_err(&cannot_read)? {
+                Ok(batch) if batch.sequence() > scan.extent.tail.sequence() => batch,
+                Ok(_) => break Damage::BrokenChain,
+                Err(damage) => break damage,
+            };
+            wanted = wanted
+                && visit(batch)
+                    .map_err(|damage| place.damaged(offset, damage))?
+                    .is_continue();
+            scan.last_frame = offset..offset + frame_len(&batch);
+            scan.extent.push(&batch);
+            if !wanted && access == Access::Read {
+                return Ok(scan);
+            }
+        };
+        let end = scan.extent.end;
+        if end < header.whole {
+            return Err(place.damaged(end, damage));
+        }
+        if header.closed {
+            // A reader may have been overtaken by an owner, whose first act is to change the header.
+            let grown = size > end
+                && Header::read(file, place)? == header
+                && file.size().map_err(&cannot_read)? > end;
+            return if grown {
+                Err(place.damaged(end, Damage::Malformed))
+            } else {
+                Ok(scan)
+            };
+        }
+        match beyond(file, header.marker, &scan.extent, size).map_err(&cannot_read)? {
+            Beyond::Torn { until } => scan.torn = end..until,
+            // If the frame is whole by now, a reader has merely caught an owner writing it.
+            Beyond::Batch
+                if access == Access::Read
+                    && is_batch_after(file, header.marker, end, &scan.extent, size)
+                        .map_err(&cannot_read)? => {}
+            Beyond::Batch => return Err(place.damaged(end, damage)),
+        }
+        Ok(scan)
+    }
+}
+
+/// What lies after the last frame that could be read.
+enum Beyond {
+    /// No later batch, and only zeros from `until` on. At most one batch is ever unsynced, so this is that one.
+    Torn { until: u64 },
+    /// A later batch, which was written only after the unreadable one had been synced.
+    Batch,
+}
+
+fn beyond(file: &File, marker: Marker, extent: &Extent, size: u64) -> io::Result<Beyond> {
+    const STEP: usize = 64 << 10;
+    // Windows overlap, so that a marker is seen even where it straddles two.
+    let mut window = vec![0; (size - extent.end).min((STEP + marker.len() - 1) as u64) as usize];
+    let mut until = extent.end;
+    for start in (extent.end..size).step_by(STEP) {
+        let filled = file.read_fully(&mut window, start)?;
+        let Some(last) = window[..filled].iter().rposition(|byte| *byte != 0) else {
+            continue;
+        };
+        until = start + last as u64 + 1;
+        for (index, bytes) in window[..filled]
+            .windows(marker.len())
+            .take(last + 1)
+            .enumerate()
+        {
+            if bytes == marker && is_batch_after(file, marker, start + index as u64, extent, size)?
+            {
+                return Ok(Beyond::Batch);
+            }
+        }
+    }
+    Ok(Beyond::Torn { until })
+}
+
+fn is_batch_after(
+    file: &File,
+    marker: Marker,
+    offset: u64,
+    extent: &Extent,
+    size: u64,
+) -> io::Result<bool> {
+    Ok(Frames::new(file, marker, size)
+        .at(offset)?
+        .is_ok_and(|batch| batch.sequence() > extent.tail.sequence()))
+}
+
+/// The name comes from the contents, so a repeated repair writes the same file and never replaces another.
+fn set_aside(place: &Place, file: &File, torn: Range<u64>) -> io::Result<PathBuf> {
+    let mut hasher = blake3::Hasher::new();
+    file.stream(torn.clone(), |bytes| {
+        io::Write::write_all(&mut hasher, bytes)
+    })?;
+    let path = place.beside(format_args!(
+        "torn-{}-{}",
+        torn.start,
+        &hasher.finalize().to_hex()[..16]
+    ));
+    let copy = place.disk.open(&path, OpenMode::Create)?;
+    copy.inherit_access(&place.path)?;
+    let mut offset = 0;
+    file.stream(torn, |bytes| copy.write_fully(bytes, &mut offset))?;
+    copy.sync()?;
+    place.sync_dir()?;
+    Ok(path)
+}
+
+/// Cuts the file after its last frame, and makes that frame durable.
+///
+/// A failed sync can leave pages that read back well, count as clean, and never reached the disk. Another sync would
+/// skip them, so the one frame that may be affected is written again.
+fn repair(log: &Log, last_frame: Range<u64>) -> io::Result<()> {
+    let mut offset = last_frame.start;
+    log.file
+        .stream(last_frame, |bytes| log.file.write_fully(bytes, &mut offset))?;
+    log.file.truncate(log.extent.end)?;
+    log.file.sync()
+}
