@@ -1,0 +1,150 @@
+//! A short run of the crash simulation, and the faults that it is there to find, each on its own.
+
+use tidegate::journal::*;
+use tidegate::scope::Scope;
+use tidegate::time::ManualClock;
+use tidegate_sim::journal::{Fault, SimDisk, Tally, check};
+
+fn store(disk: &SimDisk) -> FileStore {
+    FileStore::on_disk(disk.clone(), "/journal")
+}
+
+fn owner(disk: &SimDisk) -> Owner {
+    Journal::open_blocking(store(disk))
+        .unwrap()
+        .claim_blocking("env")
+        .unwrap()
+}
+
+/// The note makes the batch span several pages.
+fn apply(owner: &Owner, name: &str) -> Result<Dispatched, DispatchError> {
+    let action = Action::new(name, "").note([b'n'; 1024]);
+    owner.dispatch_blocking(&Scope::root(ManualClock::new()), action, |_| {
+        Ok(Outcome::applied(""))
+    })
+}
+
+fn restart(disk: &SimDisk, owner: Owner, fault: Fault) {
+    disk.stop(fault);
+    drop(owner);
+    disk.restart();
+    disk.heal();
+}
+
+fn remembers(disk: &SimDisk, names: &[&str]) {
+    let owner = owner(disk);
+    for name in names {
+        assert!(
+            matches!(apply(&owner, name), Ok(Dispatched::AlreadyApplied(_))),
+            "{name} is lost"
+        );
+    }
+}
+
+/// Runs `test` on a journal that has applied `before`, with an error planned for each step of `act` in turn.
+fn with_an_error_at_each_step(act: impl Fn(&Owner) -> bool, test: impl Fn(&SimDisk, Owner)) {
+    for seed in 0..10 {
+        for step in 0.. {
+            let disk = SimDisk::new(seed);
+            let owner = owner(&disk);
+            _ = apply(&owner, "before").unwrap();
+            disk.plan(disk.steps() + step, Fault::Error);
+            if act(&owner) {
+                assert!(
+                    step > 3 && disk.errors() == 0,
+                    "a failure at step {step} went unreported"
+                );
+                break;
+            }
+            test(&disk, owner);
+        }
+    }
+}
+
+#[test]
+fn no_fault_at_any_step_breaks_a_promise() {
+    let mut tally = Tally::default();
+    for seed in 0..5 {
+        tally += check(seed).unwrap_or_else(|violation| panic!("{violation}"));
+    }
+    assert!(
+        tally.torn_tails > 0 && tally.reconciled > 0 && tally.failed_compactions > 0,
+        "{tally:?}"
+    );
+}
+
+#[test]
+fn nothing_is_acknowledged_after_a_failed_write_or_sync() {
+    with_an_error_at_each_step(
+        |owner| apply(owner, "failed").is_ok(),
+        |disk, owner| {
+            let steps = disk.steps();
+            assert!(matches!(
+                apply(&owner, "after"),
+                Err(DispatchError::Journal(JournalError::Stopped(_)))
+            ));
+            assert!(owner.journal().close_blocking().is_err());
+            assert_eq!(disk.steps(), steps, "the file was touched again");
+        },
+    );
+}
+
+#[test]
+fn reopening_after_a_failed_write_or_sync_builds_only_on_what_is_on_disk() {
+    with_an_error_at_each_step(
+        |owner| apply(owner, "failed").is_ok(),
+        |disk, first| {
+            restart(disk, first, Fault::Kill);
+            let second = owner(disk);
+            _ = apply(&second, "after").unwrap();
+            restart(disk, second, Fault::PowerLoss);
+            remembers(disk, &["before", "after"]);
+        },
+    );
+}
+
+#[test]
+fn appends_after_an_interrupted_compaction_are_kept() {
+    with_an_error_at_each_step(
+        |owner| owner.journal().compact_blocking().is_ok(),
+        |disk, owner| {
+            let went_on = apply(&owner, "after").is_ok();
+            restart(disk, owner, Fault::PowerLoss);
+            remembers(disk, &["before", "after"][..1 + usize::from(went_on)]);
+            assert_eq!(disk.files().len(), 1);
+        },
+    );
+}
+
+#[test]
+fn a_full_disk_is_a_clear_error_and_leaves_the_journal_readable() {
+    let disk = SimDisk::new(1);
+    let first = owner(&disk);
+    disk.plan(disk.steps(), Fault::Full);
+    let mut names = (0..).map(|index: u32| index.to_string());
+    let mut applied = Vec::new();
+    let error = loop {
+        let name = names.next().unwrap();
+        match apply(&first, &name) {
+            Ok(_) => applied.push(name),
+            Err(error) => break error.to_string(),
+        }
+    };
+    assert!(
+        error.ends_with("cannot extend the journal at \"/journal\": no storage space"),
+        "{error}"
+    );
+    assert!(applied.len() > 10);
+    assert!(matches!(
+        apply(&first, "0"),
+        Ok(Dispatched::AlreadyApplied(_))
+    ));
+    drop(first);
+
+    let reopened = Journal::open_blocking(store(&disk)).expect("it opens with the disk still full");
+    assert_eq!(reopened.recovery().torn_tail(), None);
+    assert_eq!(
+        reopened.status_blocking().unwrap().count(Stage::Applied),
+        applied.len()
+    );
+}
