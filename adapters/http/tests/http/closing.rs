@@ -4,11 +4,15 @@ use std::io::{ErrorKind, Read};
 use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
+use tidegate_core::lifecycle::Plan;
+use tidegate_core::runtime::{Runtime, block_on_timeout};
+use tidegate_host::service::Service;
+use tidegate_http::Http;
 use tidegate_http::Outcome::{Abandoned, Cancelled, Completed};
 
 use crate::app::{App, LARGE};
 use crate::client::{Client, GOAWAY, Http2, PREFACE, SETTINGS, headers_frame, request};
-use crate::server::{Executor, On, Server, eventually, patient};
+use crate::server::{Executor, GENEROUS, On, Server, eventually, patient};
 
 on_every_runtime!(
     the_grace_fails_readiness_but_still_serves,
@@ -25,6 +29,7 @@ on_every_runtime!(
     each_stubborn_connection_is_dropped_at_the_deadline,
     all_stubborn_connections_together_are_dropped_at_the_deadline,
     dropping_the_server_drops_its_connections,
+    under_a_service_the_flush_sees_every_record,
 );
 
 const MOMENT: Duration = Duration::from_millis(50);
@@ -301,4 +306,29 @@ fn dropping_the_server_drops_its_connections(on: On) {
     eventually(|| server.lifecycle.in_flight() == 0);
     assert_eq!(server.outcomes(), [Cancelled; 6]);
     clients.iter_mut().for_each(Client::assert_dropped);
+}
+
+fn under_a_service_the_flush_sees_every_record(on: On) {
+    let (executor, app) = (Executor::new(on), App::new(16));
+    let listener = executor.bind();
+    let address = listener.local_addr().unwrap();
+    let plan = Plan::builder().drain_grace(Duration::ZERO).deadline(MOMENT);
+    let plan = plan.flush_timeout(GENEROUS).build().unwrap();
+    let mut service = Service::new(executor.handle()).shutdown(plan).embedded();
+    let lifecycle = service.lifecycle().clone();
+    service.serve(Http::new(listener, app.router()));
+    let (flushed, seen) = std::sync::mpsc::channel();
+    let records = app.clone();
+    service.on_flush("usage", move |_| async move {
+        Ok(flushed.send(records.outcomes())?)
+    });
+    let running = executor.handle().spawn(service.run());
+
+    let connect = |(bytes, _)| Client::sending(address, bytes);
+    let _clients: Vec<_> = stubborn().into_iter().map(connect).collect();
+    eventually(|| app.permits() == (6, 0));
+    lifecycle.drain();
+    let report = block_on_timeout(GENEROUS, running).unwrap().unwrap();
+    assert_eq!(report.exit_code(), 3);
+    assert_eq!(seen.try_recv().unwrap(), [Abandoned; 6]);
 }

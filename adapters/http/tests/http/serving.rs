@@ -19,7 +19,6 @@ on_every_runtime!(
     a_client_that_leaves_behind_an_unread_upload_frees_its_place,
     a_reset_stream_frees_its_place,
     a_refusal_reaches_a_client_that_is_still_uploading,
-    a_fast_reader_of_an_endless_body_starves_nobody,
     a_stalled_reader_loses_its_permit,
     connections_over_the_limit_wait_their_turn,
 );
@@ -148,16 +147,6 @@ fn a_refusal_reaches_a_client_that_is_still_uploading(on: On) {
     let mut client = Client::sending(server.address(), head);
     client.send(vec![0; LARGE]);
     assert_eq!(client.reply().problem(), (400, "missing_tenant".into()));
-}
-
-fn a_fast_reader_of_an_endless_body_starves_nobody(on: On) {
-    let server = Server::start(on);
-    let mut greedy = Client::sending(server.address(), request("/flood"));
-    greedy.head().unwrap();
-    let reading = std::thread::spawn(move || greedy.assert_dropped());
-    assert_eq!(Client::connect(server.address()).get("/hello").status, 200);
-    drop(server);
-    reading.join().unwrap();
 }
 
 fn a_stalled_reader_loses_its_permit(on: On) {

@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex};
 use std::task::Poll;
 use std::time::Duration;
 
-use futures_lite::stream;
+use futures_lite::{StreamExt, stream};
 use tidegate_core::BoxError;
-use tidegate_core::lifecycle::Phase;
+use tidegate_core::lifecycle::{Lifecycle, Phase};
 use tidegate_core::runtime::{Handle, ManualRuntime, Runtime, Task};
 use tidegate_core::time::{Clock, Instant, ManualClock, ManualSleep, Timer};
 use tidegate_host::service::{Server, ServerContext};
@@ -230,6 +230,27 @@ fn quick_requests_set_no_timers() {
         rig.pass(Duration::from_millis(1));
     }
     assert_eq!(rig.timers_set.load(Ordering::Relaxed), 1);
+}
+
+#[test]
+fn a_client_that_never_has_to_wait_lets_other_tasks_run() {
+    let (runtime, lifecycle) = (ManualRuntime::new(), Lifecycle::new());
+    let (mut client, server) = duplex(1024);
+    let bottomless = tokio::io::join(server, tokio::io::sink());
+    let listener = Listener::from_stream(stream::once(Ok(bottomless)).chain(stream::pending()));
+    let (progress, mut chunks_made) = unbounded_channel();
+    let routes = axum::Router::new().fallback(move || async move {
+        let chunks = stream::repeat("chunk").take(100_000);
+        axum::body::Body::from_stream(chunks.map(move |chunk| progress.send(()).map(|()| chunk)))
+    });
+    runtime
+        .spawn(Http::new(listener, routes).serve(ServerContext::new(runtime.clone(), lifecycle)));
+
+    runtime.block_on(async {
+        client.write_all(request("/").as_bytes()).await.unwrap();
+        chunks_made.recv().await.unwrap();
+        assert!(chunks_made.len() < 50_000, "{}", chunks_made.len());
+    });
 }
 
 #[test]
