@@ -13,6 +13,7 @@ use axum::{Extension, Router};
 use futures_lite::{StreamExt, stream};
 use tidegate_core::admission::{Admission, Policy};
 use tidegate_core::lifecycle::Lifecycle;
+use tidegate_core::runtime::{Runtime, Threads};
 use tidegate_core::scope::Scope;
 use tidegate_http::events::{Event, EventStream};
 use tidegate_http::websocket::{Message, Upgrade};
@@ -155,6 +156,10 @@ async fn echo(State(app): State<App>, request: Request) -> impl IntoResponse {
                     note("working".into());
                     socket.send(gated(State(app.clone())).await).await?;
                 }
+                Message::Text(text) if text == "later" => {
+                    let (app, socket) = (app.clone(), socket.clone());
+                    Threads.spawn(async move { socket.send(gated(State(app)).await).await });
+                }
                 Message::Text(text) if text == "flood" => loop {
                     socket.send(Bytes::from_static(&ZEROS[..1 << 16])).await?;
                 },
@@ -182,7 +187,6 @@ async fn push(request: Request) -> impl IntoResponse {
 
 /// Upgrades through hyper alone, and then keeps the connection without ever polling it.
 async fn raw_upgrade(Extension(this): Extension<InFlight>, request: Request) -> impl IntoResponse {
-    use tidegate_core::runtime::Runtime;
     this.runtime().spawn(async {
         let _kept = hyper::upgrade::on(request).await;
         pending::<()>().await;

@@ -275,6 +275,17 @@ fn the_close_waits_for_a_silent_connection_but_not_an_idle_one() {
 }
 
 #[test]
+fn a_websocket_handler_gets_its_notice_and_the_client_its_time_to_reply() {
+    let mut rig = Rig::new();
+    let mut client = rig.connect(crate::websockets::handshake("/ws/push"));
+    assert!(rig.read(&mut client).ends_with("first"));
+    rig.app.lifecycle.close();
+    assert_eq!(rig.within(client.read_u32()).unwrap(), 0x8802_0000 + 1001);
+    assert_eq!(rig.now(), Duration::from_millis(20));
+    assert_eq!(rig.ended_at(), (Duration::from_millis(520), Ok(())));
+}
+
+#[test]
 fn abandonment_ends_the_server_soon_with_everything_released() {
     let mut rig = Rig::new();
     let _http1 = rig.connect(request("/flood"));

@@ -10,6 +10,7 @@ use crate::server::{On, Server, eventually, patient};
 
 on_every_runtime!(
     messages_pings_and_the_clients_close_are_answered,
+    a_clone_sends_while_the_handler_receives,
     the_close_tells_the_client_and_waits_for_the_handler,
     a_reply_in_progress_goes_out_before_the_close_frame,
     a_handler_that_only_sends_is_closed_too,
@@ -69,6 +70,20 @@ fn messages_pings_and_the_clients_close_are_answered(on: On) {
     assert!(matches!(socket.read(), Err(Error::ConnectionClosed)));
     eventually(|| server.lifecycle.in_flight() == 0);
     assert_eq!(server.notes(), ["tidied up"]);
+}
+
+fn a_clone_sends_while_the_handler_receives(on: On) {
+    let server = Server::start(on);
+    let mut socket = open(server.address(), "/ws", None);
+    socket.send("later".into()).unwrap();
+    for _ in 0..2 {
+        socket.send("echo".into()).unwrap();
+        assert_eq!(socket.read().unwrap(), "echo".into());
+    }
+    server.gate.add_permits(1);
+    assert_eq!(socket.read().unwrap(), "through".into());
+    socket.send("still there".into()).unwrap();
+    assert_eq!(socket.read().unwrap(), "still there".into());
 }
 
 fn the_close_tells_the_client_and_waits_for_the_handler(on: On) {
