@@ -316,7 +316,10 @@ impl Chain {
             (Some(Kind::Snapshot), Kind::Log) => false,
             (_, Kind::Log) => batch.parent() == self.tail,
             (None | Some(Kind::Snapshot), _) => {
-                *batch.link == self.tail.head && batch.sequence > self.tail.sequence
+                let first = Decoder::new(batch.body)
+                    .next()?
+                    .map_or(batch.sequence, |record| record.sequence);
+                *batch.link == self.tail.head && first.min(batch.sequence) > self.tail.sequence
             }
             (Some(_), _) => false,
         };

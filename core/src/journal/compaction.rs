@@ -31,7 +31,7 @@ pub(super) struct Schedule {
     threshold: u64,
     /// After a failure, the size that the log must reach first.
     not_before: u64,
-    /// Bytes appended since the last step.
+    /// Bytes appended since the last step of the present compaction.
     written: usize,
     /// Callers whose compaction has not begun.
     requested: Vec<Sender<Compacted>>,
@@ -52,7 +52,9 @@ impl Schedule {
     }
 
     pub(super) fn wrote(&mut self, bytes: usize) {
-        self.written = self.written.saturating_add(bytes);
+        if self.active.is_some() {
+            self.written = self.written.saturating_add(bytes);
+        }
     }
 
     /// Waiting for the log to match the snapshot keeps the cost per event constant.

@@ -98,6 +98,25 @@ fn the_store_stops_growing() {
 }
 
 #[test]
+fn a_compaction_goes_in_small_steps_however_much_was_written_before_it() {
+    let rig = Rig::default().threaded();
+    let owner = claim(
+        Journal::options()
+            .compact_after(2 << 20)
+            .open_blocking(rig.clone())
+            .unwrap(),
+    );
+    for index in 0..2000 {
+        let action = action(&index.to_string()).note([0; 1024]);
+        _ = owner
+            .dispatch_blocking(&scope(), action, |_| Ok(Outcome::applied("")))
+            .unwrap();
+    }
+    owner.journal().compact_blocking().unwrap();
+    assert!(rig.longest_read() < 256 << 10, "{}", rig.longest_read());
+}
+
+#[test]
 fn a_failed_compaction_is_reported_and_appends_go_on() {
     let rig = Rig::default();
     let owner = rig.owner();

@@ -39,6 +39,8 @@ struct State {
     script: VecDeque<Step>,
     appends: usize,
     tail_locks: usize,
+    /// The most bytes that one read has gone through.
+    longest_read: usize,
     snapshot_fault: Option<StoreErrorKind>,
 }
 
@@ -95,6 +97,10 @@ impl Rig {
         self.state.lock().unwrap().appends
     }
 
+    pub(crate) fn longest_read(&self) -> usize {
+        self.state.lock().unwrap().longest_read
+    }
+
     pub(crate) fn tail_locks(&self) -> usize {
         self.state.lock().unwrap().tail_locks
     }
@@ -122,7 +128,13 @@ impl Store for Rig {
     }
 
     fn read(&mut self, after: u64, visit: &mut Visitor<'_>) -> Result<(), StoreError> {
-        self.memory.read(after, visit)
+        let mut bytes = 0;
+        self.memory.read(after, &mut |batch| {
+            bytes += batch.as_bytes().len();
+            let longest = &mut self.state.lock().unwrap().longest_read;
+            *longest = bytes.max(*longest);
+            visit(batch)
+        })
     }
 
     fn append(&mut self, batch: Batch<'_>) -> Result<Durability, WriteError> {
