@@ -1,0 +1,251 @@
+//! `log`, and `log --unknown`.
+
+use std::collections::HashMap;
+use std::io::{self, IsTerminal};
+use std::ops::ControlFlow;
+
+use serde_json::{Value, json};
+use tidegate::fencing::{ActionKey, AttemptKey, EffectKey, EnvironmentId, Token};
+use tidegate::journal::{Event, Inspector, Record};
+
+use crate::Failure;
+use crate::output::{Output, name_or, printable, put_bytes, table, timestamp};
+use crate::target::Target;
+
+/// Prints as it reads, so whatever comes before any damage is still shown.
+pub(crate) fn events(target: &Target, out: &mut Output) -> Result<(), Failure> {
+    let store = if io::stdout().is_terminal() {
+        target.store()?
+    } else {
+        target.watched()?
+    };
+    let (mut names, mut printed, mut first) = (Names::default(), Ok(()), true);
+    let read = Inspector::new(store).for_each(|record| {
+        names.learn(record.event());
+        printed = if out.json {
+            out.item(&to_json(record, &names))
+        } else {
+            let heading = if std::mem::take(&mut first) {
+                out.line(row("EVENT", "TIME", "KIND", "DETAILS"))
+            } else {
+                Ok(())
+            };
+            let (time, details) = (
+                timestamp(record.unix_time()),
+                details(record.event(), &names),
+            );
+            heading.and(out.line(row(
+                &record.sequence().to_string(),
+                &time,
+                record.event().label(),
+                &details,
+            )))
+        };
+        names.forget(record.event());
+        if printed.is_ok() {
+            ControlFlow::Continue(())
+        } else {
+            ControlFlow::Break(())
+        }
+    });
+    let ended = if out.json { out.end_items() } else { Ok(()) };
+    read?;
+    Ok(printed.and(ended)?)
+}
+
+pub(crate) fn unknowns(target: &Target, out: &mut Output) -> Result<(), Failure> {
+    let summary = Inspector::new(target.watched()?).summarize()?;
+    let environments: HashMap<_, _> = summary
+        .status()
+        .environments()
+        .iter()
+        .map(|env| (env.id(), env.name()))
+        .collect();
+    let mut rows = vec![
+        [
+            "ACTION",
+            "ATTEMPT",
+            "ENVIRONMENT",
+            "EPOCH",
+            "SINCE",
+            "STATE",
+            "NOTE",
+        ]
+        .map(String::from),
+    ];
+    for unknown in summary.unknowns() {
+        let (key, time) = (unknown.key(), timestamp(unknown.unix_time()));
+        let environment = environments
+            .get(&key.environment())
+            .copied()
+            .unwrap_or_default();
+        if out.json {
+            let mut json = json!({"sequence": unknown.sequence(), "time": time, "parked": unknown.is_parked()});
+            (json["name"], json["environment_name"]) = (unknown.name().into(), environment.into());
+            put_key(&mut json, key);
+            put_bytes(&mut json, "note", unknown.note());
+            out.item(&json)?;
+        } else {
+            rows.push([
+                name_or(unknown.name(), key.action().id()),
+                key.attempt().number().to_string(),
+                name_or(environment, key.environment()),
+                key.epoch().to_string(),
+                time,
+                if unknown.is_parked() {
+                    "parked"
+                } else {
+                    "unknown"
+                }
+                .into(),
+                printable(unknown.note()),
+            ]);
+        }
+    }
+    Ok(if out.json {
+        out.end_items()
+    } else {
+        out.line(table(rows))
+    }?)
+}
+
+/// The names that later events refer to only by id.
+#[derive(Default)]
+struct Names {
+    environments: HashMap<EnvironmentId, String>,
+    /// Of unsettled actions only.
+    actions: HashMap<ActionKey, String>,
+}
+
+impl Names {
+    fn learn(&mut self, event: &Event<'_>) {
+        match *event {
+            Event::Claimed { token, name } => {
+                _ = self.environments.insert(token.environment(), name.into());
+            }
+            Event::Admitted { key, name, .. } => _ = self.actions.insert(key.action(), name.into()),
+            _ => {}
+        }
+    }
+
+    fn forget(&mut self, event: &Event<'_>) {
+        if let Event::Observed { attempt, .. } | Event::Withdrawn { attempt } = event {
+            self.actions.remove(&attempt.action());
+        }
+    }
+
+    fn action(&self, attempt: AttemptKey) -> &str {
+        self.actions
+            .get(&attempt.action())
+            .map_or("", String::as_str)
+    }
+
+    fn environment(&self, token: Token) -> &str {
+        self.environments
+            .get(&token.environment())
+            .map_or("", String::as_str)
+    }
+}
+
+fn row(sequence: &str, time: &str, kind: &str, details: &str) -> String {
+    format!("{sequence:>9}  {time:24}  {kind:12}  {details}")
+        .trim_end()
+        .into()
+}
+
+fn details(event: &Event<'_>, names: &Names) -> String {
+    let owner = |token: Token| {
+        format!(
+            "{} at epoch {}",
+            name_or(names.environment(token), token.environment()),
+            token.epoch()
+        )
+    };
+    let text = |label: &str, bytes: &[u8]| {
+        if bytes.is_empty() {
+            String::new()
+        } else {
+            format!("; {label}: {}", printable(bytes))
+        }
+    };
+    let subject = event.attempt().map_or(String::new(), |attempt| {
+        format!(
+            "{}, attempt {}",
+            name_or(names.action(attempt), attempt.action().id()),
+            attempt.number()
+        )
+    });
+    match *event {
+        Event::Claimed { token, .. } | Event::Closed { token } => owner(token),
+        Event::Admitted { key, note, .. } => {
+            format!("{subject}, in {}{}", owner(key.token()), text("note", note))
+        }
+        Event::Observed {
+            verdict,
+            witness,
+            receipt,
+            ..
+        } => {
+            format!(
+                "{subject}: {verdict}, says the {}{}",
+                witness.label(),
+                text("receipt", receipt)
+            )
+        }
+        Event::Retention { actions } => format!("{actions} settled actions"),
+        _ => subject,
+    }
+}
+
+fn to_json(record: &Record<'_>, names: &Names) -> Value {
+    let event = record.event();
+    let mut json = json!({"sequence": record.sequence(), "time": timestamp(record.unix_time()), "event": event.label()});
+    if let Some(attempt) = event.attempt() {
+        json["name"] = names.action(attempt).into();
+        put_attempt(&mut json, attempt);
+    }
+    match *event {
+        Event::Claimed { token, .. } | Event::Closed { token } => {
+            json["environment_name"] = names.environment(token).into();
+            put_token(&mut json, token);
+        }
+        Event::Admitted { key, note, .. } => {
+            put_key(&mut json, &key);
+            put_bytes(&mut json, "note", note);
+        }
+        Event::Observed {
+            verdict,
+            witness,
+            receipt,
+            ..
+        } => {
+            (json["verdict"], json["witness"]) = (verdict.label().into(), witness.label().into());
+            put_bytes(&mut json, "receipt", receipt);
+        }
+        Event::Retention { actions } => json["actions"] = actions.get().into(),
+        _ => {}
+    }
+    json
+}
+
+pub(crate) fn put_key(json: &mut Value, key: &EffectKey) {
+    put_attempt(json, key.attempt());
+    put_token(json, key.token());
+    (json["digest"], json["revision"]) = (
+        key.digest().to_string().into(),
+        key.revision().to_string().into(),
+    );
+}
+
+fn put_attempt(json: &mut Value, attempt: AttemptKey) {
+    json["run"] = attempt.action().run().to_string().into();
+    json["action"] = attempt.action().id().to_string().into();
+    json["attempt"] = attempt.number().get().into();
+}
+
+fn put_token(json: &mut Value, token: Token) {
+    (json["environment"], json["epoch"]) = (
+        token.environment().to_string().into(),
+        token.epoch().get().into(),
+    );
+}

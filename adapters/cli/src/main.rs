@@ -1,0 +1,108 @@
+//! The `tidegate` command, for operators.
+
+mod change;
+mod log;
+mod output;
+mod progress;
+mod status;
+mod target;
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tidegate::journal::JournalError;
+
+use crate::output::Output;
+use crate::target::Target;
+
+/// Inspects and repairs what a tidegate service keeps.
+#[derive(Parser)]
+#[command(name = "tidegate", version)]
+struct Args {
+    /// Print JSON instead of a table
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    subject: Subject,
+}
+
+#[derive(Subcommand)]
+enum Subject {
+    /// Work on an effect journal
+    #[command(subcommand)]
+    Journal(Command),
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show the format version, the environments and their epochs, and attempts by state
+    Status {
+        /// The journal's path
+        target: Target,
+    },
+    /// List the events
+    Log {
+        /// The journal's path
+        target: Target,
+        /// List only the attempts that await settling
+        #[arg(long)]
+        unknown: bool,
+    },
+    /// Check the whole chain, and exit 1 with the place if it is damaged
+    Verify {
+        /// The journal's path
+        target: Target,
+    },
+    /// Settle an unknown attempt; a file's owner must not be running
+    Resolve(change::Resolve),
+    /// Compact now; a file's owner must not be running
+    Compact {
+        /// The journal's path
+        target: Target,
+    },
+}
+
+/// Why a command failed.
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error(transparent)]
+    Journal(#[from] JournalError),
+    #[error("cannot write the output: {0}")]
+    Output(#[from] io::Error),
+    #[error("{0}")]
+    Refused(String),
+}
+
+fn main() -> ExitCode {
+    let Args {
+        json,
+        subject: Subject::Journal(command),
+    } = Args::parse();
+    let mut out = Output::new(json);
+    let done = match command {
+        Command::Status { target } => status::status(&target, &mut out),
+        Command::Log {
+            target,
+            unknown: false,
+        } => log::events(&target, &mut out),
+        Command::Log {
+            target,
+            unknown: true,
+        } => log::unknowns(&target, &mut out),
+        Command::Verify { target } => status::verify(&target, &mut out),
+        Command::Resolve(resolve) => resolve.run(&mut out),
+        Command::Compact { target } => change::compact(&target, &mut out),
+    };
+    match done.and(out.flush().map_err(Failure::from)) {
+        Ok(()) => ExitCode::SUCCESS,
+        // Whoever was reading has seen enough.
+        Err(Failure::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => {
+            ExitCode::SUCCESS
+        }
+        Err(failure) => {
+            output::warn(failure);
+            ExitCode::FAILURE
+        }
+    }
+}

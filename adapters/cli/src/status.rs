@@ -1,0 +1,129 @@
+//! `status` and `verify`.
+
+use serde_json::{Value, json};
+use tidegate::journal::{
+    Inspector, JournalError, Position, Recovery, Stage, StoreErrorKind, Verified,
+};
+
+use crate::Failure;
+use crate::output::{Output, printable, size, table};
+use crate::target::Target;
+
+/// To a reader, a prepared attempt with no outcome is unknown.
+const STATES: [(&str, Stage); 6] = [
+    ("admitted", Stage::Admitted),
+    ("unknown", Stage::Prepared),
+    ("parked", Stage::Parked),
+    ("applied", Stage::Applied),
+    ("not-applied", Stage::NotApplied),
+    ("withdrawn", Stage::Withdrawn),
+];
+
+pub(crate) fn status(target: &Target, out: &mut Output) -> Result<(), Failure> {
+    let summary = Inspector::new(target.watched()?).summarize()?;
+    let (recovery, status) = (summary.recovery(), summary.status());
+    let environments = status.environments().iter();
+
+    let mut json = describe(recovery, status.tail());
+    json["retention"] = status.retention().into();
+    json["stored_bytes"] = status.stored_bytes().into();
+    json["attempts"] = STATES
+        .iter()
+        .map(|&(label, stage)| (label, status.count(stage)))
+        .collect();
+    json["environments"] = environments
+        .clone()
+        .map(|env| json!({"name": env.name(), "id": env.id().to_string(), "epoch": env.epoch().get(), "open": env.is_open()}))
+        .collect();
+
+    let facts = table([
+        [
+            "format version".into(),
+            recovery.format_version().to_string(),
+        ],
+        ["condition".into(), condition(recovery)],
+        ["tail".into(), status.tail().to_string()],
+        ["size".into(), size(status.stored_bytes())],
+        [
+            "retention".into(),
+            format!("{} settled actions", status.retention()),
+        ],
+    ]);
+    let environments = environments.map(|env| {
+        let state = if env.is_open() { "open" } else { "closed" };
+        [
+            printable(env.name()),
+            env.epoch().to_string(),
+            state.into(),
+            env.id().to_string(),
+        ]
+    });
+    let environments = table(
+        [["ENVIRONMENT", "EPOCH", "STATE", "ID"].map(String::from)]
+            .into_iter()
+            .chain(environments),
+    );
+    let attempts = STATES.map(|(label, stage)| [label.into(), status.count(stage).to_string()]);
+    let attempts = table(
+        [["ATTEMPTS", "COUNT"].map(String::from)]
+            .into_iter()
+            .chain(attempts),
+    );
+    Ok(out.either(
+        &json,
+        format_args!("{facts}\n\n{environments}\n\n{attempts}"),
+    )?)
+}
+
+pub(crate) fn verify(target: &Target, out: &mut Output) -> Result<(), Failure> {
+    let (bytes, history) = (target.watched()?, target.watched()?);
+    let check = || -> Result<Verified, JournalError> {
+        let verified = Inspector::new(bytes).verify()?;
+        Inspector::new(history).summarize().map(|_| verified)
+    };
+    let verified = check().inspect_err(|error| {
+        if out.json {
+            let mut json = json!({"ok": false, "error": error.to_string()});
+            if let JournalError::Store(error) = error
+                && let StoreErrorKind::Damaged { offset } = error.kind()
+            {
+                json["offset"] = offset.into();
+            }
+            let _the_damage_matters_more = out.line(json);
+        }
+    })?;
+    let (events, batches) = (verified.events(), verified.batches());
+    let mut json = describe(verified.recovery(), verified.tail());
+    (json["ok"], json["events"], json["batches"]) = (true.into(), events.into(), batches.into());
+    let text = table([
+        ["result".into(), "ok".into()],
+        ["events".into(), events.to_string()],
+        ["batches".into(), batches.to_string()],
+        ["condition".into(), condition(verified.recovery())],
+        ["tail".into(), verified.tail().to_string()],
+    ]);
+    Ok(out.either(&json, text)?)
+}
+
+fn describe(recovery: &Recovery, tail: Position) -> Value {
+    json!({
+        "format_version": recovery.format_version(),
+        "closed": !recovery.is_unclean(),
+        "torn_tail": recovery.torn_tail().map(|torn| json!({"offset": torn.offset(), "bytes": torn.bytes()})),
+        "tail": {"sequence": tail.sequence(), "head": tail.head().to_string()},
+    })
+}
+
+fn condition(recovery: &Recovery) -> String {
+    match (recovery.is_unclean(), recovery.torn_tail()) {
+        (false, _) => "closed cleanly".into(),
+        (true, None) => "in use, or not closed cleanly".into(),
+        (true, Some(torn)) => {
+            format!(
+                "in use, or not closed cleanly; {} of an unfinished batch at offset {}",
+                size(torn.bytes()),
+                torn.offset()
+            )
+        }
+    }
+}
