@@ -90,6 +90,30 @@ impl SimDisk {
         })))
     }
 
+    /// A disk with one file on it.
+    pub fn holding(path: impl Into<PathBuf>, bytes: &[u8]) -> Self {
+        let disk = Self::new(0);
+        let mut state = disk.state();
+        state.inodes.push(Inode {
+            cache: bytes.into(),
+            durable: bytes.into(),
+            ..Inode::default()
+        });
+        state.names.insert(path.into(), 0);
+        state.durable_names = state.names.clone();
+        drop(state);
+        disk
+    }
+
+    /// What a file reads as.
+    pub fn contents(&self, path: impl AsRef<Path>) -> Option<Vec<u8>> {
+        let state = self.state();
+        state
+            .find(path.as_ref())
+            .ok()
+            .map(|inode| state.inodes[inode].cache.clone())
+    }
+
     /// Plans `fault` for the step with this number, counting from 0.
     pub fn plan(&self, step: usize, fault: Fault) {
         self.state().planned.insert(step, fault);

@@ -4,8 +4,10 @@
 //! once to count its I/O steps, and then again for each [`Fault`] at each step. Every telling ends with a loss of
 //! power, after which the faults stop and the journal must reopen and finish the work.
 
+mod decode;
 mod disk;
 mod story;
 
+pub use decode::{examine, rehash};
 pub use disk::{Fault, SimDisk};
 pub use story::{Tally, Violation, check};
