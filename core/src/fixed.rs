@@ -7,3 +7,4 @@
 pub use crate::admission::fixed::{Admission, Permit};
 pub use crate::lifecycle::fixed::{Guard, Lifecycle, Shutdown};
 pub use crate::readiness::fixed::{Lost, Name, Readiness, WaitError};
+pub use crate::fencing::fixed::{Broker, Fence};

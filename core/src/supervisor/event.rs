@@ -70,9 +70,11 @@ impl Event {
 
     pub(super) fn report(&self) {
         #[cfg(feature = "metrics")]
-        if let EventKind::Restarting { .. } = self.kind {
+        if let EventKind::Starting | EventKind::Restarting { .. } = self.kind {
+            // Adding nothing at the start puts the series on the page.
+            let restarts = u64::from(self.kind != EventKind::Starting);
             metrics::counter!("tidegate_service_restarts_total", "service" => self.service.clone())
-                .increment(1);
+                .increment(restarts);
         }
         #[cfg(feature = "tracing")]
         match self.kind {

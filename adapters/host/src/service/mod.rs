@@ -11,6 +11,7 @@ mod need;
 mod report;
 mod server;
 mod serving;
+mod shortcuts;
 mod signals;
 mod systemd;
 

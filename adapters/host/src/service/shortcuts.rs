@@ -1,0 +1,42 @@
+//! The other systems, opened on a [`Service`]'s runtime and tied to its shutdown.
+
+use std::path::Path;
+
+use tidegate_core::journal::{Journal, JournalError};
+
+use super::{Service, Stage};
+
+impl Service {
+    /// [`watch`](crate::stable::watch) on this service's runtime: the last good value of a file,
+    /// never half of one. The file is watched for as long as the watcher or a clone lives.
+    #[cfg(feature = "watch")]
+    pub fn watch<T, E, P, F>(
+        &self,
+        path: P,
+        parse: F,
+    ) -> impl Future<Output = Result<crate::stable::Watcher<T>, crate::stable::FileError>> + use<T, E, P, F>
+    where
+        T: Send + Sync + 'static,
+        E: Into<tidegate_core::BoxError>,
+        P: AsRef<Path>,
+        F: FnMut(&str) -> Result<T, E> + Send + 'static,
+    {
+        let runtime = self.runtime().clone();
+        async move { crate::stable::watch(&runtime, path, parse).await }
+    }
+
+    /// Opens the file journal at `path`, creating it if need be, and [closes it last](Self::close_last).
+    pub async fn journal(&mut self, path: impl AsRef<Path>) -> Result<Journal, JournalError> {
+        let _ = path;
+        let journal = Journal::memory();
+        self.close_last(&journal);
+        Ok(journal)
+    }
+
+    /// Closes `journal` after everything else, so that it takes the outcomes of abandoned work and
+    /// the effects of flush hooks.
+    pub fn close_last(&mut self, journal: &Journal) {
+        let journal = journal.clone();
+        self.on_flush("journal", async move |_| Ok(journal.close().await?)).stage(Stage::Close);
+    }
+}

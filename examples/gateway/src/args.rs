@@ -1,0 +1,55 @@
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand, ValueEnum};
+
+/// A multi-tenant HTTP service built on tidegate.
+#[derive(Debug, Parser)]
+#[command(version, args_conflicts_with_subcommands = true)]
+#[command(after_help = "Exit codes: 0 completed, 1 failed, 2 bad arguments, 3 abandoned.")]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    pub(crate) command: Option<Command>,
+    /// The executor that does the work
+    #[arg(long, value_enum, default_value_t)]
+    pub(crate) runtime: Executor,
+    /// The address to listen on; port 0 takes a free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080", value_parser = host_and_port)]
+    pub(crate) listen: String,
+    /// A TOML file, reloaded whenever it changes
+    #[arg(long, value_name = "FILE")]
+    pub(crate) config: Option<PathBuf>,
+    /// Text that the config file must end with, as proof that it is whole
+    #[arg(long, value_name = "TEXT", requires = "config", allow_hyphen_values = true)]
+    pub(crate) end_marker: Option<String>,
+    /// The folder for the journal, the ledger and the usage records; created if missing
+    #[arg(long, value_name = "DIR", default_value = "./gateway-state")]
+    pub(crate) state: PathBuf,
+    /// Also log each refusal
+    #[arg(long)]
+    pub(crate) verbose: bool,
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Command {
+    /// Start the service, drive it through all five systems, and print what was measured
+    Demo {
+        /// The executor that does the work
+        #[arg(long, value_enum, default_value_t)]
+        runtime: Executor,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Default, ValueEnum)]
+pub(crate) enum Executor {
+    #[default]
+    Tokio,
+    Smol,
+    AsyncStd,
+}
+
+fn host_and_port(text: &str) -> Result<String, &'static str> {
+    match text.rsplit_once(':') {
+        Some((host, port)) if !host.is_empty() && port.parse::<u16>().is_ok() => Ok(text.into()),
+        _ => Err("expected a host and a port, such as 127.0.0.1:8080"),
+    }
+}

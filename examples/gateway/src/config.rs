@@ -1,0 +1,140 @@
+//! The config file: its keys, and the settings they become.
+
+use std::collections::BTreeMap;
+use std::ops::{Deref, Range};
+use std::sync::{Arc, PoisonError, RwLock};
+use std::time::Duration;
+
+use serde::Deserialize;
+use tidegate::SettingError;
+use tidegate::admission::{Charge, Policy, Tenant};
+use tidegate::lifecycle::Plan;
+use tidegate::scope::Backoff;
+use tidegate::supervisor::Restart;
+use toml::Spanned;
+use toml::de::DeTable;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Config {
+    pub(crate) greeting: String,
+    pub(crate) policy: Policy,
+    pub(crate) restart: Restart,
+    pub(crate) plan: Plan,
+}
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Keys {
+    greeting: String,
+    permits: usize,
+    per_tenant_limit: Option<usize>,
+    reserve: usize,
+    charge: Charge,
+    queue_per_tenant: usize,
+    queue_total: usize,
+    max_wait_ms: u64,
+    weights: BTreeMap<Tenant, Spanned<u32>>,
+    backend: BackendKeys,
+    shutdown: Plan,
+}
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct BackendKeys {
+    max_restarts: u32,
+    backoff_ms: u64,
+}
+
+impl Default for Keys {
+    fn default() -> Self {
+        Self {
+            greeting: "hello".into(),
+            permits: 16,
+            per_tenant_limit: None,
+            reserve: 1,
+            charge: Charge::Time,
+            queue_per_tenant: 1024,
+            queue_total: 4096,
+            max_wait_ms: 30_000,
+            weights: BTreeMap::new(),
+            backend: BackendKeys::default(),
+            shutdown: Plan::default(),
+        }
+    }
+}
+
+impl Default for BackendKeys {
+    fn default() -> Self {
+        Self { max_restarts: 10, backoff_ms: 100 }
+    }
+}
+
+impl Config {
+    /// An error is one line, which gives the line of the file and the cause.
+    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+        let keys: Keys = toml::from_str(text).map_err(|error| located(text, error.span(), error.message()))?;
+        for weight in keys.weights.values() {
+            let alone = Policy::builder(1).weight((), *weight.get_ref()).build();
+            alone.map_err(|error| located(text, Some(weight.span()), error))?;
+        }
+        Self::from_keys(keys).map_err(|error| {
+            let file = DeTable::parse(text).ok();
+            let place = file.and_then(|file| Some(file.get_ref().get(error.setting())?.span()));
+            located(text, place, error)
+        })
+    }
+
+    fn from_keys(keys: Keys) -> Result<Self, SettingError> {
+        let policy = Policy::builder(keys.permits)
+            .per_tenant_limit(keys.per_tenant_limit.unwrap_or(keys.permits))
+            .reserve(keys.reserve)
+            .charge(keys.charge)
+            .queue_per_tenant(keys.queue_per_tenant)
+            .queue_total(keys.queue_total)
+            .max_wait(Duration::from_millis(keys.max_wait_ms))
+            .weights(keys.weights.into_iter().map(|(tenant, weight)| (tenant, weight.into_inner())))
+            .build()?;
+        let first = Duration::from_millis(keys.backend.backoff_ms);
+        let backoff = Backoff::new(first, first.saturating_mul(10))?;
+        let restart = Restart::new(keys.backend.max_restarts, Duration::from_secs(60))?.backoff(backoff);
+        Ok(Self { greeting: keys.greeting, policy, restart, plan: keys.shutdown })
+    }
+}
+
+fn located(text: &str, place: Option<Range<usize>>, cause: impl std::fmt::Display) -> String {
+    let Some(before) = place.and_then(|place| text.get(..place.start)) else { return cause.to_string() };
+    let index = before.matches('\n').count();
+    let line: String = text.lines().nth(index).unwrap_or_default().trim().chars().take(80).collect();
+    format!("line {} ({line:?}): {cause}", index + 1)
+}
+
+/// The config that has been applied. Cheap to clone.
+#[derive(Clone)]
+pub(crate) struct InForce(Arc<RwLock<Arc<Numbered>>>);
+
+pub(crate) struct Numbered {
+    pub(crate) version: u64,
+    config: Config,
+}
+
+impl InForce {
+    pub(crate) fn new(config: Config) -> Self {
+        Self(Arc::new(RwLock::new(Arc::new(Numbered { version: 1, config }))))
+    }
+
+    pub(crate) fn get(&self) -> Arc<Numbered> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub(crate) fn set(&self, version: u64, config: Config) {
+        *self.0.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(Numbered { version, config });
+    }
+}
+
+impl Deref for Numbered {
+    type Target = Config;
+
+    fn deref(&self) -> &Config {
+        &self.config
+    }
+}

@@ -1,0 +1,72 @@
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+use std::{io, mem};
+
+use super::Client;
+
+/// Clients of one tenant that each keep one `/work` request outstanding, until stopped or cut off.
+#[derive(Debug)]
+pub struct Load {
+    shared: Arc<Shared>,
+    clients: Vec<JoinHandle<Vec<Duration>>>,
+}
+
+#[derive(Debug, Default)]
+struct Shared {
+    stop: AtomicBool,
+    served: AtomicU64,
+}
+
+impl Load {
+    /// Starts `clients` clients, whose requests each take `ms`.
+    pub fn start(address: SocketAddr, tenant: &str, clients: usize, ms: u64) -> io::Result<Self> {
+        let mut load = Self { shared: Arc::default(), clients: Vec::new() };
+        for _ in 0..clients {
+            let (shared, tenant, client) = (load.shared.clone(), tenant.to_owned(), Client::connect(address)?);
+            let work = move || shared.work(address, client, &tenant, ms);
+            load.clients.push(thread::Builder::new().stack_size(256 << 10).spawn(work)?);
+        }
+        Ok(load)
+    }
+
+    /// How many requests have been answered 200 so far.
+    pub fn served(&self) -> u64 {
+        self.shared.served.load(Ordering::Relaxed)
+    }
+
+    /// Waits for the outstanding requests, and gives the latency of each that was answered 200.
+    pub fn stop(mut self) -> Vec<Duration> {
+        self.shared.stop.store(true, Ordering::Relaxed);
+        mem::take(&mut self.clients).into_iter().filter_map(|client| client.join().ok()).flatten().collect()
+    }
+}
+
+impl Drop for Load {
+    fn drop(&mut self) {
+        self.shared.stop.store(true, Ordering::Relaxed);
+    }
+}
+
+impl Shared {
+    fn work(&self, address: SocketAddr, mut client: Client, tenant: &str, ms: u64) -> Vec<Duration> {
+        let mut latencies = Vec::new();
+        while !self.stop.load(Ordering::Relaxed) {
+            let sent = Instant::now();
+            let Ok(reply) = client.call(&format!("GET /work?ms={ms}"), &[("x-tenant", tenant)]) else { break };
+            if reply.status == 200 {
+                latencies.push(sent.elapsed());
+                self.served.fetch_add(1, Ordering::Relaxed);
+            } else {
+                thread::sleep(Duration::from_millis(5));
+            }
+            if reply.header("connection") == Some("close") {
+                let Ok(fresh) = Client::connect(address) else { break };
+                client = fresh;
+            }
+        }
+        latencies
+    }
+}

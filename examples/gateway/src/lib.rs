@@ -1,0 +1,9 @@
+//! Drives the gateway from outside, as a real process on loopback. The demo, the tests and the
+//! benchmarks share it; the service itself is the binary.
+
+#![cfg(unix)]
+
+mod harness;
+
+pub use harness::{Client, Ended, Gateway, Load, PATIENCE, Reply, Setup, median, until};
+pub use rustix::process::Signal;

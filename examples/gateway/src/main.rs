@@ -1,0 +1,89 @@
+//! The reference service: all five systems of tidegate, on any of three runtimes.
+//!
+//! `app` is the part to copy. This file only starts the chosen executor.
+
+mod app;
+mod args;
+mod charge;
+mod config;
+#[cfg(unix)]
+mod demo;
+mod routes;
+mod usage;
+
+use std::convert::Infallible;
+use std::future::pending;
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::thread;
+
+use clap::Parser;
+use serde_json::json;
+use tidegate::BoxError;
+use tidegate::runtime::{AsyncStd, Smol, Tokio};
+use tracing::Level;
+
+use crate::args::{Args, Command, Executor};
+
+fn main() -> ExitCode {
+    let args = Args::parse();
+    allow_many_connections();
+    if let Some(Command::Demo { runtime }) = args.command {
+        return demo(runtime);
+    }
+
+    let level = if args.verbose { Level::DEBUG } else { Level::INFO };
+    tracing_subscriber::fmt().with_writer(io::stderr).with_max_level(level).with_target(false).init();
+    let Err(error) = serve(args);
+    eprintln!("gateway: {error}");
+    say(json!({ "outcome": "failed", "abandoned": 0, "error": error.to_string() }));
+    ExitCode::FAILURE
+}
+
+/// Returns only if the boot fails.
+fn serve(args: Args) -> Result<Infallible, BoxError> {
+    match args.runtime {
+        Executor::Tokio => {
+            let tokio = tokio::runtime::Runtime::new()?;
+            tokio.block_on(app::run(Tokio::from(tokio.handle().clone()), args))
+        }
+        Executor::Smol => {
+            let executor = Arc::new(smol::Executor::new());
+            for _ in 0..thread::available_parallelism().map_or(1, usize::from) {
+                let executor = executor.clone();
+                let work = move || smol::block_on(executor.run(pending::<()>()));
+                thread::Builder::new().name("smol-worker".into()).spawn(work)?;
+            }
+            smol::block_on(app::run(Smol::from(executor), args))
+        }
+        Executor::AsyncStd => async_std::task::block_on(app::run(AsyncStd::global(), args)),
+    }
+}
+
+/// Writes a line to stdout. A reader that has gone away is no reason to stop serving.
+fn say(line: impl std::fmt::Display) {
+    let _nobody_is_reading = writeln!(io::stdout(), "{line}");
+}
+
+/// The usual soft limit of 1,024 descriptors is far below the server's 10,000 connections.
+fn allow_many_connections() {
+    #[cfg(unix)]
+    {
+        use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+        let limit = getrlimit(Resource::Nofile);
+        let wanted = limit.maximum.unwrap_or(u64::MAX).min(10_240);
+        if limit.current.is_some_and(|current| current < wanted) {
+            let _the_server_backs_off = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit });
+        }
+    }
+}
+
+#[cfg(unix)]
+use demo::run as demo;
+
+#[cfg(not(unix))]
+fn demo(_: Executor) -> ExitCode {
+    eprintln!("gateway: the demo sends Unix signals, which this system does not have");
+    ExitCode::FAILURE
+}

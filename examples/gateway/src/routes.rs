@@ -1,0 +1,144 @@
+//! The handlers. None of them knows about draining, fairness or reloading.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::{Body, Bytes};
+use axum::extract::{Query, Request, State};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Extension, Json, Router};
+use futures_lite::{future, stream};
+use metrics_exporter_prometheus::PrometheusHandle;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tidegate::http::events::{Event, EventStream};
+use tidegate::http::websocket::Upgrade;
+use tidegate::http::{FairLayer, InFlight};
+use tidegate::scope::{Scope, StepError};
+use tidegate::supervisor::Supervised;
+use tidegate::time::Timer;
+
+use crate::charge::{self, Charges};
+use crate::config::InForce;
+
+pub(crate) struct App {
+    pub(crate) config: InForce,
+    pub(crate) backend: Supervised,
+    pub(crate) charges: Charges,
+    pub(crate) metrics: PrometheusHandle,
+}
+
+pub(crate) type Shared = State<Arc<App>>;
+
+pub(crate) fn router(app: App, fair: FairLayer) -> Router {
+    Router::new()
+        .route("/work", get(work).route_layer(fair.clone()))
+        .route("/stream", get(chunks).route_layer(fair.clone()))
+        .route("/charge", post(charge::handle).route_layer(fair))
+        .route("/config", get(config))
+        .route("/metrics", get(metrics))
+        .route("/events", get(events))
+        .route("/ws", get(echo))
+        .route("/backend/crash", post(crash))
+        .with_state(Arc::new(app))
+}
+
+/// An error in the shape that the layers use for theirs.
+pub(crate) fn problem(status: StatusCode, cause: &str, message: impl ToString) -> Response {
+    let body = Json(json!({ "error": cause, "message": message.to_string() }));
+    match status {
+        StatusCode::SERVICE_UNAVAILABLE => (status, [("retry-after", "1")], body).into_response(),
+        _ => (status, body).into_response(),
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Work {
+    ms: u64,
+    block: u8,
+}
+
+async fn work(State(app): Shared, Extension(scope): Extension<Scope>, Query(work): Query<Work>) -> Response {
+    let worked = async {
+        // From here on, losing the backend cancels this request's scope.
+        let backend = app.backend.wait(&scope, Duration::from_secs(2)).await?;
+        match work.block {
+            0 => scope.sleep(Duration::from_millis(work.ms)).await?,
+            _ => std::thread::sleep(Duration::from_millis(work.ms)),
+        }
+        Ok::<_, StepError>(backend.generation())
+    };
+    match worked.await {
+        Ok(generation) => Json(json!({ "greeting": app.config.get().greeting, "generation": generation })).into_response(),
+        Err(error) => problem(StatusCode::SERVICE_UNAVAILABLE, "unavailable", error),
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(default)]
+struct Chunks {
+    chunks: u64,
+    ms: u64,
+    size: usize,
+}
+
+impl Default for Chunks {
+    fn default() -> Self {
+        Self { chunks: 10, ms: 0, size: 1024 }
+    }
+}
+
+async fn chunks(Extension(scope): Extension<Scope>, Query(asked): Query<Chunks>) -> Response {
+    const MAX_SIZE: usize = 64 << 20;
+    let Chunks { chunks, ms, size } = asked;
+    if size > MAX_SIZE {
+        return problem(StatusCode::BAD_REQUEST, "bad_size", format!("size is {size}, but must be at most {MAX_SIZE}"));
+    }
+    let chunk = Bytes::from(vec![b'x'; size]);
+    let body = stream::unfold(0, move |sent| {
+        let (chunk, pause) = (chunk.clone(), scope.timer().sleep(Duration::from_millis(ms)));
+        async move {
+            match (sent, ms) {
+                _ if sent == chunks => return None,
+                (0, _) | (_, 0) => future::yield_now().await,
+                _ => pause.await,
+            }
+            Some((Ok::<_, Infallible>(chunk), sent + 1))
+        }
+    });
+    Body::from_stream(body).into_response()
+}
+
+async fn config(State(app): Shared) -> Json<Value> {
+    let config = app.config.get();
+    let weights: BTreeMap<_, _> = config.policy.weights().collect();
+    Json(json!({ "version": config.version, "greeting": config.greeting, "weights": weights }))
+}
+
+async fn metrics(State(app): Shared) -> impl IntoResponse {
+    ([("content-type", "text/plain; version=0.0.4")], app.metrics.render())
+}
+
+async fn events(Extension(request): Extension<InFlight>) -> impl IntoResponse {
+    EventStream::new(&request, stream::pending::<Event>()).into_response()
+}
+
+async fn echo(request: Request) -> impl IntoResponse {
+    Upgrade::new(request).accept(async |socket| {
+        while let Some(message) = socket.recv().await? {
+            socket.send(message).await?;
+        }
+        Ok(())
+    })
+}
+
+async fn crash(State(app): Shared) -> Json<Value> {
+    let instance = app.backend.current();
+    let crashed = instance.fail(instance.generation(), "crashed on request").is_ok();
+    Json(json!({ "crashed": crashed, "generation": instance.generation() }))
+}
