@@ -5,6 +5,6 @@
 //! [`TableFull`](crate::storage::TableFull) refusal.
 
 pub use crate::admission::fixed::{Admission, Permit};
+pub use crate::fencing::fixed::{Broker, Fence};
 pub use crate::lifecycle::fixed::{Guard, Lifecycle, Shutdown};
 pub use crate::readiness::fixed::{Lost, Name, Readiness, WaitError};
-pub use crate::fencing::fixed::{Broker, Fence};

@@ -34,7 +34,12 @@ const ROWS: &[Row] = &[
         measure: |gateway| quiet_median(gateway, 100, 1000),
         target: 0.0..30.0,
     },
-    Row { what: "permits that one loud tenant keeps busy", config: "", measure: busy_permits, target: 14.0..16.1 },
+    Row {
+        what: "permits that one loud tenant keeps busy",
+        config: "",
+        measure: busy_permits,
+        target: 14.0..16.1,
+    },
     Row {
         what: "share of a 200 ms tenant against a 20 ms one, in %",
         config: "",
@@ -56,16 +61,29 @@ const ROWS: &[Row] = &[
 ];
 
 fn main() -> io::Result<ExitCode> {
-    let mut runtimes: Vec<_> = env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
+    let mut runtimes: Vec<_> = env::args()
+        .skip(1)
+        .filter(|arg| !arg.starts_with('-'))
+        .collect();
     if runtimes.is_empty() {
         runtimes = ["tokio", "smol", "async-std"].map(String::from).into();
     }
     let mut code = ExitCode::SUCCESS;
     for runtime in runtimes {
-        for Row { what, config, measure, target } in ROWS {
+        for Row {
+            what,
+            config,
+            measure,
+            target,
+        } in ROWS
+        {
             let setup = Setup::new(env!("CARGO_BIN_EXE_gateway"), &runtime, config)?;
             let figure = measure(&setup.start()?)?;
-            let verdict = if target.contains(&figure) { "ok" } else { "MISSED" };
+            let verdict = if target.contains(&figure) {
+                "ok"
+            } else {
+                "MISSED"
+            };
             println!("{runtime:10} {what:52} {figure:6.1}  {verdict} ({target:?})");
             if !target.contains(&figure) {
                 code = ExitCode::FAILURE;

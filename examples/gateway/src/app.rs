@@ -21,18 +21,27 @@ use crate::say;
 use crate::usage::UsageLog;
 
 /// Returns only if the boot fails.
-pub(crate) async fn run(runtime: impl Runtime + Network, args: Args) -> Result<Infallible, BoxError> {
-    let metrics = PrometheusBuilder::new().set_buckets(&[0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0])?.install_recorder()?;
+pub(crate) async fn run(
+    runtime: impl Runtime + Network,
+    args: Args,
+) -> Result<Infallible, BoxError> {
+    let metrics = PrometheusBuilder::new()
+        .set_buckets(&[0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0])?
+        .install_recorder()?;
     let mut service = Service::new(runtime.clone());
 
-    let whole = args.end_marker.iter().fold(FileOptions::new(), FileOptions::end_marker);
+    let whole = args
+        .end_marker
+        .iter()
+        .fold(FileOptions::new(), FileOptions::end_marker);
     let watcher = match &args.config {
         Some(path) => Some(whole.watch(&runtime, path, Config::parse).await?),
         None => None,
     };
     let listener = Listener::bind(&runtime, &args.listen)?;
     let address = listener.local_addr().ok_or("the listener has no address")?;
-    fs::create_dir_all(&args.state).map_err(|error| format!("cannot create {:?}: {error}", args.state))?;
+    fs::create_dir_all(&args.state)
+        .map_err(|error| format!("cannot create {:?}: {error}", args.state))?;
 
     let config = InForce::new(Config::parse("")?);
     let fair = Admission::with_timer(config.get().policy.clone(), runtime.clone());
@@ -54,13 +63,23 @@ pub(crate) async fn run(runtime: impl Runtime + Network, args: Args) -> Result<I
     let usage = UsageLog::open(&args.state.join("usage.jsonl"))?;
     keep_house(&mut service, usage.clone(), metrics.clone());
     let records = usage.clone();
-    service.on_flush("usage", async move |flush| Ok(records.write_out(|left| flush.set_unwritten(left))?));
+    service.on_flush("usage", async move |flush| {
+        Ok(records.write_out(|left| flush.set_unwritten(left))?)
+    });
 
     let fair = FairLayer::by_header(fair, "x-tenant").on_end(
         |request| request.headers.get("x-request-id").cloned(),
         move |id, ended| usage.record(id.as_ref(), &ended),
     );
-    let app = routes::router(App { config, backend: backend.clone(), charges, metrics }, fair);
+    let app = routes::router(
+        App {
+            config,
+            backend: backend.clone(),
+            charges,
+            metrics,
+        },
+        fair,
+    );
     service.serve(Http::new(listener, app)).needs(&backend);
     service.on_ready(move || say(format_args!("listening on {address}")));
     service.on_exit(|report| say(serde_json::json!(report)));

@@ -19,7 +19,12 @@ pub(crate) struct Args {
     #[arg(long, value_name = "FILE")]
     pub(crate) config: Option<PathBuf>,
     /// Text that the config file must end with, as proof that it is whole
-    #[arg(long, value_name = "TEXT", requires = "config", allow_hyphen_values = true)]
+    #[arg(
+        long,
+        value_name = "TEXT",
+        requires = "config",
+        allow_hyphen_values = true
+    )]
     pub(crate) end_marker: Option<String>,
     /// The folder for the journal, the ledger and the usage records; created if missing
     #[arg(long, value_name = "DIR", default_value = "./gateway-state")]

@@ -65,14 +65,18 @@ impl Default for Keys {
 
 impl Default for BackendKeys {
     fn default() -> Self {
-        Self { max_restarts: 10, backoff_ms: 100 }
+        Self {
+            max_restarts: 10,
+            backoff_ms: 100,
+        }
     }
 }
 
 impl Config {
     /// An error is one line, which gives the line of the file and the cause.
     pub(crate) fn parse(text: &str) -> Result<Self, String> {
-        let keys: Keys = toml::from_str(text).map_err(|error| located(text, error.span(), error.message()))?;
+        let keys: Keys =
+            toml::from_str(text).map_err(|error| located(text, error.span(), error.message()))?;
         for weight in keys.weights.values() {
             let alone = Policy::builder(1).weight((), *weight.get_ref()).build();
             alone.map_err(|error| located(text, Some(weight.span()), error))?;
@@ -92,19 +96,38 @@ impl Config {
             .queue_per_tenant(keys.queue_per_tenant)
             .queue_total(keys.queue_total)
             .max_wait(Duration::from_millis(keys.max_wait_ms))
-            .weights(keys.weights.into_iter().map(|(tenant, weight)| (tenant, weight.into_inner())))
+            .weights(
+                keys.weights
+                    .into_iter()
+                    .map(|(tenant, weight)| (tenant, weight.into_inner())),
+            )
             .build()?;
         let first = Duration::from_millis(keys.backend.backoff_ms);
         let backoff = Backoff::new(first, first.saturating_mul(10))?;
-        let restart = Restart::new(keys.backend.max_restarts, Duration::from_secs(60))?.backoff(backoff);
-        Ok(Self { greeting: keys.greeting, policy, restart, plan: keys.shutdown })
+        let restart =
+            Restart::new(keys.backend.max_restarts, Duration::from_secs(60))?.backoff(backoff);
+        Ok(Self {
+            greeting: keys.greeting,
+            policy,
+            restart,
+            plan: keys.shutdown,
+        })
     }
 }
 
 fn located(text: &str, place: Option<Range<usize>>, cause: impl std::fmt::Display) -> String {
-    let Some(before) = place.and_then(|place| text.get(..place.start)) else { return cause.to_string() };
+    let Some(before) = place.and_then(|place| text.get(..place.start)) else {
+        return cause.to_string();
+    };
     let index = before.matches('\n').count();
-    let line: String = text.lines().nth(index).unwrap_or_default().trim().chars().take(80).collect();
+    let line: String = text
+        .lines()
+        .nth(index)
+        .unwrap_or_default()
+        .trim()
+        .chars()
+        .take(80)
+        .collect();
     format!("line {} ({line:?}): {cause}", index + 1)
 }
 
@@ -119,15 +142,22 @@ pub(crate) struct Numbered {
 
 impl InForce {
     pub(crate) fn new(config: Config) -> Self {
-        Self(Arc::new(RwLock::new(Arc::new(Numbered { version: 1, config }))))
+        Self(Arc::new(RwLock::new(Arc::new(Numbered {
+            version: 1,
+            config,
+        }))))
     }
 
     pub(crate) fn get(&self) -> Arc<Numbered> {
-        self.0.read().unwrap_or_else(PoisonError::into_inner).clone()
+        self.0
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone()
     }
 
     pub(crate) fn set(&self, version: u64, config: Config) {
-        *self.0.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(Numbered { version, config });
+        *self.0.write().unwrap_or_else(PoisonError::into_inner) =
+            Arc::new(Numbered { version, config });
     }
 }
 

@@ -15,7 +15,8 @@ use crate::say;
 
 type Outcome<T = ()> = Result<T, BoxError>;
 
-const SHUTDOWN: &str = "[shutdown]\ndrain_grace_ms = 1000\ndeadline_ms = 1500\nflush_timeout_ms = 2000\n";
+const SHUTDOWN: &str =
+    "[shutdown]\ndrain_grace_ms = 1000\ndeadline_ms = 1500\nflush_timeout_ms = 2000\n";
 
 /// Prints a line of the story if the promise held, and ends the demo if it did not.
 macro_rules! promise {
@@ -32,7 +33,10 @@ pub(crate) fn run(executor: Executor) -> ExitCode {
     let start = Instant::now();
     match story(executor) {
         Ok(()) => {
-            say(format_args!("\nEvery promise held, in {:.1?}.", start.elapsed()));
+            say(format_args!(
+                "\nEvery promise held, in {:.1?}.",
+                start.elapsed()
+            ));
             ExitCode::SUCCESS
         }
         Err(error) => {
@@ -43,10 +47,16 @@ pub(crate) fn run(executor: Executor) -> ExitCode {
 }
 
 fn story(executor: Executor) -> Outcome {
-    let runtime = executor.to_possible_value().ok_or("the runtime has no name")?;
+    let runtime = executor
+        .to_possible_value()
+        .ok_or("the runtime has no name")?;
     let setup = Setup::new(std::env::current_exe()?, runtime.get_name(), SHUTDOWN)?;
     let gateway = setup.start()?;
-    say(format_args!("A real gateway is running on {}, at {}.", runtime.get_name(), gateway.address));
+    say(format_args!(
+        "A real gateway is running on {}, at {}.",
+        runtime.get_name(),
+        gateway.address
+    ));
     readiness(&gateway)?;
     fairness(&gateway)?;
     stable_reads(&setup, &gateway)?;
@@ -61,11 +71,19 @@ fn readiness(gateway: &Gateway) -> Outcome {
     let crashed = Instant::now();
     gateway.call("POST /backend/crash")?;
     let status = request.reply()?.status;
-    promise!(status == 503, "the request got {status} after {}, instead of waiting a minute", ms(crashed.elapsed()));
+    promise!(
+        status == 503,
+        "the request got {status} after {}, instead of waiting a minute",
+        ms(crashed.elapsed())
+    );
     gateway.until_readyz(200)?;
     let back = crashed.elapsed();
     let generation = &gateway.call_as("acme", "GET /work")?.json()["generation"];
-    promise!(generation == 2, "the service was ready again after {}, at generation {generation}", ms(back));
+    promise!(
+        generation == 2,
+        "the service was ready again after {}, at generation {generation}",
+        ms(back)
+    );
     Ok(())
 }
 
@@ -74,50 +92,89 @@ fn fairness(gateway: &Gateway) -> Outcome {
     let loud = Load::start(gateway.address, "loud", 500, 20)?;
     until("the loud tenant has a backlog", || Ok(loud.served() > 250))?;
     let quiet = Load::start(gateway.address, "quiet", 1, 20)?;
-    until("the quiet tenant has been served", || Ok(quiet.served() >= 50))?;
+    until("the quiet tenant has been served", || {
+        Ok(quiet.served() >= 50)
+    })?;
     let (quiet, loud) = (median(quiet.stop()), median(loud.stop()));
-    promise!(quiet * 4 < loud, "a quiet tenant's median was {}; the loud one queued behind itself for {}", ms(quiet), ms(loud));
+    promise!(
+        quiet * 4 < loud,
+        "a quiet tenant's median was {}; the loud one queued behind itself for {}",
+        ms(quiet),
+        ms(loud)
+    );
     Ok(())
 }
 
 fn stable_reads(setup: &Setup, gateway: &Gateway) -> Outcome {
-    say("\n3. Stable reads: a writer pauses half-way through the config, and the half is valid TOML.");
+    say(
+        "\n3. Stable reads: a writer pauses half-way through the config, and the half is valid TOML.",
+    );
     let config = || Ok::<_, std::io::Error>(gateway.call("GET /config")?.json());
     let mut file = File::create(setup.config())?;
     file.write_all(b"greeting = \"ahoy\"\n")?;
     thread::sleep(Duration::from_millis(500));
     let version = &config()?["version"];
-    promise!(version == 1, "half a second into the pause, version {version} was still in force");
+    promise!(
+        version == 1,
+        "half a second into the pause, version {version} was still in force"
+    );
     write!(file, "[weights]\nacme = 3\n{SHUTDOWN}")?;
     drop(file);
     let took = until("the config reloads", || Ok(config()?["version"] != 1))?;
     let loaded = config()?;
-    promise!(loaded["weights"]["acme"] == 3, "the whole file was loaded {} after it was closed: {loaded}", ms(took));
+    promise!(
+        loaded["weights"]["acme"] == 3,
+        "the whole file was loaded {} after it was closed: {loaded}",
+        ms(took)
+    );
     Ok(())
 }
 
 fn effects(setup: &Setup, mut gateway: Gateway) -> Outcome<Gateway> {
     say("\n4. Fencing and the journal: a charge is sent twice, and another is cut off by kill -9.");
-    let charge = |gateway: &Gateway, id| Ok::<_, BoxError>(gateway.call_as("acme", &format!("POST /charge?id={id}"))?.json());
+    let charge = |gateway: &Gateway, id| {
+        Ok::<_, BoxError>(
+            gateway
+                .call_as("acme", &format!("POST /charge?id={id}"))?
+                .json(),
+        )
+    };
     let (first, second) = (charge(&gateway, "order-1")?, charge(&gateway, "order-1")?);
     let once = first["status"] == "applied" && second["status"] == "already-applied";
-    promise!(once, "order-1 was {}, and then {}", first["status"], second["status"]);
+    promise!(
+        once,
+        "order-1 was {}, and then {}",
+        first["status"],
+        second["status"]
+    );
 
     let _never_answered = gateway.send_as("acme", "POST /charge?id=order-2&ms=60000")?;
-    until("the charge is in the ledger", || Ok(setup.ledger()?.len() == 2))?;
+    until("the charge is in the ledger", || {
+        Ok(setup.ledger()?.len() == 2)
+    })?;
     gateway.signal(Signal::KILL)?;
     gateway.wait()?;
     let gateway = setup.start()?;
     let retry = charge(&gateway, "order-2")?;
     let settled = retry["status"] == "already-applied" && retry["epoch"] == 2;
-    promise!(settled, "order-2 was written but never recorded; the next owner, epoch {}, found it {}", retry["epoch"], retry["status"]);
+    promise!(
+        settled,
+        "order-2 was written but never recorded; the next owner, epoch {}, found it {}",
+        retry["epoch"],
+        retry["status"]
+    );
     let ledger = setup.ledger()?;
-    promise!(ledger == ["order-1 1", "order-2 1"], "the ledger has each charge once: {ledger:?}");
+    promise!(
+        ledger == ["order-1 1", "order-2 1"],
+        "the ledger has each charge once: {ledger:?}"
+    );
     Ok(gateway)
 }
 
 fn lifecycle(setup: &Setup, mut gateway: Gateway) -> Outcome {
-    say("\n5. Lifecycle: SIGTERM under load, with 1 s of grace, a 1.5 s deadline and an endless stream.");
+    say(
+        "\n5. Lifecycle: SIGTERM under load, with 1 s of grace, a 1.5 s deadline and an endless stream.",
+    );
     let mut endless = gateway.send_as("viewer", "GET /stream?chunks=1000000&ms=50&size=16")?;
     let mut slow = gateway.send_as("slow", "GET /work?ms=1500")?;
     gateway.until_load(2, 0)?;
@@ -128,8 +185,15 @@ fn lifecycle(setup: &Setup, mut gateway: Gateway) -> Outcome {
     let status = slow.reply()?.status;
     let served = load.stop().len();
     let during = served as u64 - before;
-    promise!(during > 0, "/readyz was 503 after {}, and {during} more requests were served", ms(took));
-    promise!(status == 200, "a request that outlasted the grace still got {status}");
+    promise!(
+        during > 0,
+        "/readyz was 503 after {}, and {during} more requests were served",
+        ms(took)
+    );
+    promise!(
+        status == 200,
+        "a request that outlasted the grace still got {status}"
+    );
     let cut = endless.reply().is_err();
     let ended = gateway.wait()?;
     let abandoned = &ended.report["abandoned"];
@@ -140,13 +204,25 @@ fn lifecycle(setup: &Setup, mut gateway: Gateway) -> Outcome {
         ms(ended.took)
     );
     let usage = setup.usage()?;
-    let written = usage.iter().filter(|record| ["viewer", "slow", "busy"].iter().any(|name| record["tenant"] == *name));
+    let written = usage.iter().filter(|record| {
+        ["viewer", "slow", "busy"]
+            .iter()
+            .any(|name| record["tenant"] == *name)
+    });
     let written = written.count();
-    promise!(written == served + 2, "{written} usage records are on disk for these {} requests", served + 2);
+    promise!(
+        written == served + 2,
+        "{written} usage records are on disk for these {} requests",
+        served + 2
+    );
     Ok(())
 }
 
 fn ms(time: Duration) -> String {
     let millis = time.as_secs_f64() * 1e3;
-    if millis < 10.0 { format!("{millis:.1} ms") } else { format!("{millis:.0} ms") }
+    if millis < 10.0 {
+        format!("{millis:.1} ms")
+    } else {
+        format!("{millis:.0} ms")
+    }
 }

@@ -33,8 +33,16 @@ fn main() -> ExitCode {
         return demo(runtime);
     }
 
-    let level = if args.verbose { Level::DEBUG } else { Level::INFO };
-    tracing_subscriber::fmt().with_writer(io::stderr).with_max_level(level).with_target(false).init();
+    let level = if args.verbose {
+        Level::DEBUG
+    } else {
+        Level::INFO
+    };
+    tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_max_level(level)
+        .with_target(false)
+        .init();
     let Err(error) = serve(args);
     eprintln!("gateway: {error}");
     say(json!({ "outcome": "failed", "abandoned": 0, "error": error.to_string() }));
@@ -53,7 +61,9 @@ fn serve(args: Args) -> Result<Infallible, BoxError> {
             for _ in 0..thread::available_parallelism().map_or(1, usize::from) {
                 let executor = executor.clone();
                 let work = move || smol::block_on(executor.run(pending::<()>()));
-                thread::Builder::new().name("smol-worker".into()).spawn(work)?;
+                thread::Builder::new()
+                    .name("smol-worker".into())
+                    .spawn(work)?;
             }
             smol::block_on(app::run(Smol::from(executor), args))
         }
@@ -74,7 +84,13 @@ fn allow_many_connections() {
         let limit = getrlimit(Resource::Nofile);
         let wanted = limit.maximum.unwrap_or(u64::MAX).min(10_240);
         if limit.current.is_some_and(|current| current < wanted) {
-            let _the_server_backs_off = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit });
+            let _the_server_backs_off = setrlimit(
+                Resource::Nofile,
+                Rlimit {
+                    current: Some(wanted),
+                    ..limit
+                },
+            );
         }
     }
 }

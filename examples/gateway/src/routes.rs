@@ -63,7 +63,11 @@ struct Work {
     block: u8,
 }
 
-async fn work(State(app): Shared, Extension(scope): Extension<Scope>, Query(work): Query<Work>) -> Response {
+async fn work(
+    State(app): Shared,
+    Extension(scope): Extension<Scope>,
+    Query(work): Query<Work>,
+) -> Response {
     let worked = async {
         // From here on, losing the backend cancels this request's scope.
         let backend = app.backend.wait(&scope, Duration::from_secs(2)).await?;
@@ -74,7 +78,10 @@ async fn work(State(app): Shared, Extension(scope): Extension<Scope>, Query(work
         Ok::<_, StepError>(backend.generation())
     };
     match worked.await {
-        Ok(generation) => Json(json!({ "greeting": app.config.get().greeting, "generation": generation })).into_response(),
+        Ok(generation) => {
+            Json(json!({ "greeting": app.config.get().greeting, "generation": generation }))
+                .into_response()
+        }
         Err(error) => problem(StatusCode::SERVICE_UNAVAILABLE, "unavailable", error),
     }
 }
@@ -89,7 +96,11 @@ struct Chunks {
 
 impl Default for Chunks {
     fn default() -> Self {
-        Self { chunks: 10, ms: 0, size: 1024 }
+        Self {
+            chunks: 10,
+            ms: 0,
+            size: 1024,
+        }
     }
 }
 
@@ -97,11 +108,18 @@ async fn chunks(Extension(scope): Extension<Scope>, Query(asked): Query<Chunks>)
     const MAX_SIZE: usize = 64 << 20;
     let Chunks { chunks, ms, size } = asked;
     if size > MAX_SIZE {
-        return problem(StatusCode::BAD_REQUEST, "bad_size", format!("size is {size}, but must be at most {MAX_SIZE}"));
+        return problem(
+            StatusCode::BAD_REQUEST,
+            "bad_size",
+            format!("size is {size}, but must be at most {MAX_SIZE}"),
+        );
     }
     let chunk = Bytes::from(vec![b'x'; size]);
     let body = stream::unfold(0, move |sent| {
-        let (chunk, pause) = (chunk.clone(), scope.timer().sleep(Duration::from_millis(ms)));
+        let (chunk, pause) = (
+            chunk.clone(),
+            scope.timer().sleep(Duration::from_millis(ms)),
+        );
         async move {
             match (sent, ms) {
                 _ if sent == chunks => return None,
@@ -121,7 +139,10 @@ async fn config(State(app): Shared) -> Json<Value> {
 }
 
 async fn metrics(State(app): Shared) -> impl IntoResponse {
-    ([("content-type", "text/plain; version=0.0.4")], app.metrics.render())
+    (
+        [("content-type", "text/plain; version=0.0.4")],
+        app.metrics.render(),
+    )
 }
 
 async fn events(Extension(request): Extension<InFlight>) -> impl IntoResponse {
@@ -139,6 +160,8 @@ async fn echo(request: Request) -> impl IntoResponse {
 
 async fn crash(State(app): Shared) -> Json<Value> {
     let instance = app.backend.current();
-    let crashed = instance.fail(instance.generation(), "crashed on request").is_ok();
+    let crashed = instance
+        .fail(instance.generation(), "crashed on request")
+        .is_ok();
     Json(json!({ "crashed": crashed, "generation": instance.generation() }))
 }

@@ -25,12 +25,16 @@ impl UsageLog {
     pub(crate) fn open(path: &Path) -> Result<Self, String> {
         let file = File::options().create(true).append(true).open(path);
         let file = file.map_err(|error| format!("cannot open {path:?}: {error}"))?;
-        Ok(Self(Arc::new(Mutex::new(Buffered { file: BufWriter::with_capacity(BUFFER, file), lost: 0 }))))
+        Ok(Self(Arc::new(Mutex::new(Buffered {
+            file: BufWriter::with_capacity(BUFFER, file),
+            lost: 0,
+        }))))
     }
 
     pub(crate) fn record(&self, id: Option<&HeaderValue>, usage: &Usage) {
         let id = id.map(|id| String::from_utf8_lossy(id.as_bytes()));
-        let record = json!({ "id": id, "tenant": usage.tenant(), "outcome": usage.outcome().label() });
+        let record =
+            json!({ "id": id, "tenant": usage.tenant(), "outcome": usage.outcome().label() });
         let line = format!("{record}\n");
         let mut log = self.lock();
         if log.file.write_all(line.as_bytes()).is_err() {
@@ -53,7 +57,9 @@ impl UsageLog {
         written?;
         match log.lost {
             0 => log.file.get_ref().sync_data(),
-            lost => Err(io::Error::other(format!("the disk had refused {lost} records"))),
+            lost => Err(io::Error::other(format!(
+                "the disk had refused {lost} records"
+            ))),
         }
     }
 
@@ -64,6 +70,12 @@ impl UsageLog {
 
 impl Buffered {
     fn unwritten(&self) -> u64 {
-        self.lost + self.file.buffer().iter().filter(|&&byte| byte == b'\n').count() as u64
+        self.lost
+            + self
+                .file
+                .buffer()
+                .iter()
+                .filter(|&&byte| byte == b'\n')
+                .count() as u64
     }
 }

@@ -14,7 +14,8 @@ impl Service {
         &self,
         path: P,
         parse: F,
-    ) -> impl Future<Output = Result<crate::stable::Watcher<T>, crate::stable::FileError>> + use<T, E, P, F>
+    ) -> impl Future<Output = Result<crate::stable::Watcher<T>, crate::stable::FileError>>
+    + use<T, E, P, F>
     where
         T: Send + Sync + 'static,
         E: Into<tidegate_core::BoxError>,
@@ -37,6 +38,7 @@ impl Service {
     /// the effects of flush hooks.
     pub fn close_last(&mut self, journal: &Journal) {
         let journal = journal.clone();
-        self.on_flush("journal", async move |_| Ok(journal.close().await?)).stage(Stage::Close);
+        self.on_flush("journal", async move |_| Ok(journal.close().await?))
+            .stage(Stage::Close);
     }
 }

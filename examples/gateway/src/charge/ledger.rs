@@ -20,7 +20,11 @@ impl Ledger {
     pub(super) fn open(runtime: &Handle, path: PathBuf) -> Result<Self, String> {
         let file = File::options().create(true).append(true).open(&path);
         let file = file.map_err(|error| format!("cannot open {path:?}: {error}"))?;
-        Ok(Self { runtime: runtime.clone(), path: Arc::new(path), file: Arc::new(file) })
+        Ok(Self {
+            runtime: runtime.clone(),
+            path: Arc::new(path),
+            file: Arc::new(file),
+        })
     }
 
     /// The line is on disk before the journal is told that it is.
@@ -37,7 +41,10 @@ impl Ledger {
         let path = self.path.clone();
         let found = self.runtime.unblock(move || {
             for line in BufReader::new(File::open(&*path)?).lines() {
-                if line?.split_once(' ').is_some_and(|(charged, _)| charged == id) {
+                if line?
+                    .split_once(' ')
+                    .is_some_and(|(charged, _)| charged == id)
+                {
                     return Ok(true);
                 }
             }

@@ -47,24 +47,44 @@ impl Charges {
         let owner = journal.claim("ledger").await?;
         let ledger = Ledger::open(service.runtime(), args.state.join("ledger.txt"))?;
 
-        let look_up = async |id| Ok(if ledger.contains(id).await? { Finding::applied("") } else { Finding::NotFound });
-        let settled = owner.reconcile(service.scope(), |unknown| look_up(unknown.name().to_owned())).await?;
+        let look_up = async |id| {
+            Ok(if ledger.contains(id).await? {
+                Finding::applied("")
+            } else {
+                Finding::NotFound
+            })
+        };
+        let settled = owner
+            .reconcile(service.scope(), |unknown| {
+                look_up(unknown.name().to_owned())
+            })
+            .await?;
         tracing::info!(epoch = %owner.epoch(), applied = settled.applied(), not_applied = settled.not_applied(), "reconciled");
         for (unknown, why) in settled.unresolved() {
             tracing::warn!(id = unknown.name(), "still unknown: {why}");
         }
 
         let running = Admission::new(Policy::builder(MAX_RUNNING).queue_total(0).build()?);
-        Ok(Self { owner, ledger, tasks: TaskPool::new(service.runtime().clone(), service.scope(), running)? })
+        Ok(Self {
+            owner,
+            ledger,
+            tasks: TaskPool::new(service.runtime().clone(), service.scope(), running)?,
+        })
     }
 
     async fn dispatch(&self, scope: &Scope, charge: Charge) -> Result<Dispatched, DispatchError> {
         let action = Action::new(&charge.id, "");
         let dispatched = self.owner.dispatch(scope, action, async |handoff| {
-            if scope.sleep(Duration::from_millis(charge.before_ms)).await.is_err() {
+            if scope
+                .sleep(Duration::from_millis(charge.before_ms))
+                .await
+                .is_err()
+            {
                 return Ok(Outcome::not_applied("abandoned"));
             }
-            self.ledger.append(charge.id.clone(), handoff.token()).await?;
+            self.ledger
+                .append(charge.id.clone(), handoff.token())
+                .await?;
             let _applied_either_way = scope.sleep(Duration::from_millis(charge.ms)).await;
             Ok(Outcome::applied(""))
         });
@@ -87,7 +107,13 @@ pub(crate) async fn handle(
         let _guard = guard;
         charges.dispatch(&scope, charge).await
     });
-    let unavailable = |error: &dyn ToString| problem(StatusCode::SERVICE_UNAVAILABLE, "unavailable", error.to_string());
+    let unavailable = |error: &dyn ToString| {
+        problem(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "unavailable",
+            error.to_string(),
+        )
+    };
     let dispatched = match async { task?.await }.await {
         Ok(dispatched) => dispatched,
         Err(error) => return unavailable(&error),
@@ -95,11 +121,19 @@ pub(crate) async fn handle(
     let (code, status) = match dispatched {
         Ok(Dispatched::Applied(_)) => (StatusCode::OK, "applied"),
         Ok(Dispatched::AlreadyApplied(_)) => (StatusCode::OK, "already-applied"),
-        Ok(Dispatched::NotApplied(_)) => return unavailable(&"the charge was abandoned, and not applied"),
+        Ok(Dispatched::NotApplied(_)) => {
+            return unavailable(&"the charge was abandoned, and not applied");
+        }
         Err(DispatchError::InProgress { .. }) => (StatusCode::CONFLICT, "in-progress"),
-        Err(DispatchError::Unknown { .. } | DispatchError::Unrecorded { .. }) => (StatusCode::CONFLICT, "unknown"),
+        Err(DispatchError::Unknown { .. } | DispatchError::Unrecorded { .. }) => {
+            (StatusCode::CONFLICT, "unknown")
+        }
         Err(DispatchError::Fenced(_)) => (StatusCode::SERVICE_UNAVAILABLE, "fenced"),
         Err(error) => return unavailable(&error),
     };
-    (code, Json(json!({ "status": status, "epoch": app.charges.owner.epoch().get() }))).into_response()
+    (
+        code,
+        Json(json!({ "status": status, "epoch": app.charges.owner.epoch().get() })),
+    )
+        .into_response()
 }

@@ -42,8 +42,12 @@ impl Client {
 
     /// Only sends.
     pub fn send(&mut self, request: &str, headers: &[(&str, &str)]) -> io::Result<()> {
-        let headers: String = headers.iter().flat_map(|(name, value)| [name, ": ", value, "\r\n"]).collect();
-        self.socket().write_all(format!("{request} HTTP/1.1\r\nhost: gateway\r\n{headers}\r\n").as_bytes())
+        let headers: String = headers
+            .iter()
+            .flat_map(|(name, value)| [name, ": ", value, "\r\n"])
+            .collect();
+        self.socket()
+            .write_all(format!("{request} HTTP/1.1\r\nhost: gateway\r\n{headers}\r\n").as_bytes())
     }
 
     /// Reads a whole response.
@@ -62,8 +66,17 @@ impl Client {
         let mut headers = [httparse::EMPTY_HEADER; 32];
         let mut parsed = httparse::Response::new(&mut headers);
         parsed.parse(&head).map_err(io::Error::other)?;
-        let text = |header: &httparse::Header| (header.name.to_lowercase(), String::from_utf8_lossy(header.value).into());
-        Ok(Reply { status: parsed.code.unwrap_or(0), headers: parsed.headers.iter().map(text).collect(), body: Vec::new() })
+        let text = |header: &httparse::Header| {
+            (
+                header.name.to_lowercase(),
+                String::from_utf8_lossy(header.value).into(),
+            )
+        };
+        Ok(Reply {
+            status: parsed.code.unwrap_or(0),
+            headers: parsed.headers.iter().map(text).collect(),
+            body: Vec::new(),
+        })
     }
 
     /// Reads the body that follows `reply`. One that is cut short is an error.
@@ -88,14 +101,21 @@ impl Client {
     fn line(&mut self) -> io::Result<Vec<u8>> {
         let mut line = Vec::new();
         self.0.read_until(b'\n', &mut line)?;
-        if line.ends_with(b"\n") { Ok(line) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
+        if line.ends_with(b"\n") {
+            Ok(line)
+        } else {
+            Err(io::ErrorKind::UnexpectedEof.into())
+        }
     }
 }
 
 impl Reply {
     /// The value of the header `name`.
     pub fn header(&self, name: &str) -> Option<&str> {
-        self.headers.iter().find(|(found, _)| found == name).map(|(_, value)| value.as_str())
+        self.headers
+            .iter()
+            .find(|(found, _)| found == name)
+            .map(|(_, value)| value.as_str())
     }
 
     /// The body as JSON, or null.

@@ -23,11 +23,19 @@ struct Shared {
 impl Load {
     /// Starts `clients` clients, whose requests each take `ms`.
     pub fn start(address: SocketAddr, tenant: &str, clients: usize, ms: u64) -> io::Result<Self> {
-        let mut load = Self { shared: Arc::default(), clients: Vec::new() };
+        let mut load = Self {
+            shared: Arc::default(),
+            clients: Vec::new(),
+        };
         for _ in 0..clients {
-            let (shared, tenant, client) = (load.shared.clone(), tenant.to_owned(), Client::connect(address)?);
+            let (shared, tenant, client) = (
+                load.shared.clone(),
+                tenant.to_owned(),
+                Client::connect(address)?,
+            );
             let work = move || shared.work(address, client, &tenant, ms);
-            load.clients.push(thread::Builder::new().stack_size(256 << 10).spawn(work)?);
+            load.clients
+                .push(thread::Builder::new().stack_size(256 << 10).spawn(work)?);
         }
         Ok(load)
     }
@@ -40,7 +48,11 @@ impl Load {
     /// Waits for the outstanding requests, and gives the latency of each that was answered 200.
     pub fn stop(mut self) -> Vec<Duration> {
         self.shared.stop.store(true, Ordering::Relaxed);
-        mem::take(&mut self.clients).into_iter().filter_map(|client| client.join().ok()).flatten().collect()
+        mem::take(&mut self.clients)
+            .into_iter()
+            .filter_map(|client| client.join().ok())
+            .flatten()
+            .collect()
     }
 }
 
@@ -51,11 +63,20 @@ impl Drop for Load {
 }
 
 impl Shared {
-    fn work(&self, address: SocketAddr, mut client: Client, tenant: &str, ms: u64) -> Vec<Duration> {
+    fn work(
+        &self,
+        address: SocketAddr,
+        mut client: Client,
+        tenant: &str,
+        ms: u64,
+    ) -> Vec<Duration> {
         let mut latencies = Vec::new();
         while !self.stop.load(Ordering::Relaxed) {
             let sent = Instant::now();
-            let Ok(reply) = client.call(&format!("GET /work?ms={ms}"), &[("x-tenant", tenant)]) else { break };
+            let Ok(reply) = client.call(&format!("GET /work?ms={ms}"), &[("x-tenant", tenant)])
+            else {
+                break;
+            };
             if reply.status == 200 {
                 latencies.push(sent.elapsed());
                 self.served.fetch_add(1, Ordering::Relaxed);
@@ -63,7 +84,9 @@ impl Shared {
                 thread::sleep(Duration::from_millis(5));
             }
             if reply.header("connection") == Some("close") {
-                let Ok(fresh) = Client::connect(address) else { break };
+                let Ok(fresh) = Client::connect(address) else {
+                    break;
+                };
                 client = fresh;
             }
         }

@@ -18,7 +18,10 @@ pub fn until(what: &str, mut check: impl FnMut() -> io::Result<bool>) -> io::Res
     let start = Instant::now();
     while !check()? {
         if start.elapsed() > PATIENCE {
-            return Err(io::Error::new(io::ErrorKind::TimedOut, format!("gave up waiting until {what}")));
+            return Err(io::Error::new(
+                io::ErrorKind::TimedOut,
+                format!("gave up waiting until {what}"),
+            ));
         }
         thread::sleep(Duration::from_millis(2));
     }

@@ -46,8 +46,14 @@ pub struct Ended {
 impl Setup {
     /// Writes `config` to a new folder. `program` is the gateway's binary.
     pub fn new(program: impl AsRef<Path>, runtime: &str, config: &str) -> io::Result<Self> {
-        let folder = tempfile::Builder::new().prefix("gateway state ").tempdir()?;
-        let setup = Self { program: program.as_ref().into(), runtime: runtime.into(), folder };
+        let folder = tempfile::Builder::new()
+            .prefix("gateway state ")
+            .tempdir()?;
+        let setup = Self {
+            program: program.as_ref().into(),
+            runtime: runtime.into(),
+            folder,
+        };
         fs::write(setup.config(), format!("{config}\n# written for one run\n"))?;
         Ok(setup)
     }
@@ -66,7 +72,11 @@ impl Setup {
     pub fn command(&self) -> Command {
         let mut command = Command::new(&self.program);
         command.args(["--runtime", &self.runtime, "--listen", "127.0.0.1:0"]);
-        command.arg("--config").arg(self.config()).arg("--state").arg(self.state(""));
+        command
+            .arg("--config")
+            .arg(self.config())
+            .arg("--state")
+            .arg(self.state(""));
         command.env_remove("NOTIFY_SOCKET");
         command
     }
@@ -84,12 +94,17 @@ impl Setup {
     /// The usage records on disk.
     pub fn usage(&self) -> io::Result<Vec<Value>> {
         let text = fs::read_to_string(self.state("usage.jsonl"))?;
-        text.lines().map(|line| Ok(serde_json::from_str(line)?)).collect()
+        text.lines()
+            .map(|line| Ok(serde_json::from_str(line)?))
+            .collect()
     }
 
     /// The lines of the ledger.
     pub fn ledger(&self) -> io::Result<Vec<String>> {
-        Ok(fs::read_to_string(self.state("ledger.txt"))?.lines().map(String::from).collect())
+        Ok(fs::read_to_string(self.state("ledger.txt"))?
+            .lines()
+            .map(String::from)
+            .collect())
     }
 }
 
@@ -98,12 +113,27 @@ impl Gateway {
     pub fn start(command: &mut Command) -> io::Result<Self> {
         let output = tempfile::tempdir()?;
         let file = |name| File::create(output.path().join(name));
-        let child = command.stdin(Stdio::null()).stdout(file("stdout")?).stderr(file("stderr")?).spawn()?;
-        let mut gateway = Self { address: ([127, 0, 0, 1], 0).into(), child, output, signalled: None };
-        until("the gateway speaks", || Ok(gateway.read("stdout").contains('\n') || gateway.child.try_wait()?.is_some()))?;
+        let child = command
+            .stdin(Stdio::null())
+            .stdout(file("stdout")?)
+            .stderr(file("stderr")?)
+            .spawn()?;
+        let mut gateway = Self {
+            address: ([127, 0, 0, 1], 0).into(),
+            child,
+            output,
+            signalled: None,
+        };
+        until("the gateway speaks", || {
+            Ok(gateway.read("stdout").contains('\n') || gateway.child.try_wait()?.is_some())
+        })?;
         let stdout = gateway.read("stdout");
-        let address = stdout.lines().next().and_then(|line| line.strip_prefix("listening on ")?.parse().ok());
-        gateway.address = address.ok_or_else(|| io::Error::other(format!("it did not start: {}", gateway.log())))?;
+        let address = stdout
+            .lines()
+            .next()
+            .and_then(|line| line.strip_prefix("listening on ")?.parse().ok());
+        gateway.address = address
+            .ok_or_else(|| io::Error::other(format!("it did not start: {}", gateway.log())))?;
         Ok(gateway)
     }
 
@@ -132,26 +162,39 @@ impl Gateway {
     /// The sum of the series of the metric `name`.
     pub fn metric(&self, name: &str) -> io::Result<f64> {
         let page = String::from_utf8_lossy(&self.call("GET /metrics")?.body).into_owned();
-        let series = page.lines().filter(|line| line.split(['{', ' ']).next() == Some(name));
-        Ok(series.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum())
+        let series = page
+            .lines()
+            .filter(|line| line.split(['{', ' ']).next() == Some(name));
+        Ok(series
+            .filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok())
+            .sum())
     }
 
     /// Waits until this many requests hold a permit, and this many wait for one.
     pub fn until_load(&self, in_flight: u32, queued: u32) -> io::Result<Duration> {
-        until(&format!("{in_flight} requests run and {queued} wait"), || {
-            Ok(self.metric("tidegate_admission_in_flight")? == f64::from(in_flight)
-                && self.metric("tidegate_admission_queued")? == f64::from(queued))
-        })
+        until(
+            &format!("{in_flight} requests run and {queued} wait"),
+            || {
+                Ok(
+                    self.metric("tidegate_admission_in_flight")? == f64::from(in_flight)
+                        && self.metric("tidegate_admission_queued")? == f64::from(queued),
+                )
+            },
+        )
     }
 
     /// Waits until `/readyz` answers `status`.
     pub fn until_readyz(&self, status: u16) -> io::Result<Duration> {
-        until(&format!("/readyz is {status}"), || Ok(self.call("GET /readyz")?.status == status))
+        until(&format!("/readyz is {status}"), || {
+            Ok(self.call("GET /readyz")?.status == status)
+        })
     }
 
     /// Waits until the log has `text`.
     pub fn until_logged(&self, text: &str) -> io::Result<Duration> {
-        until(&format!("the log says {text:?}"), || Ok(self.log().contains(text)))
+        until(&format!("the log says {text:?}"), || {
+            Ok(self.log().contains(text))
+        })
     }
 
     /// Everything on stderr so far.
@@ -167,8 +210,15 @@ impl Gateway {
     /// Resident memory in bytes, on Linux.
     pub fn memory(&self) -> io::Result<u64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.id()))?;
-        let kib = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next()?.parse().ok());
-        kib.map(|kib: u64| kib << 10).ok_or_else(|| io::Error::other("the status has no VmRSS"))
+        let kib = status.lines().find_map(|line| {
+            line.strip_prefix("VmRSS:")?
+                .split_whitespace()
+                .next()?
+                .parse()
+                .ok()
+        });
+        kib.map(|kib: u64| kib << 10)
+            .ok_or_else(|| io::Error::other("the status has no VmRSS"))
     }
 
     /// Sends a signal.
@@ -186,9 +236,20 @@ impl Gateway {
     /// Waits for the process to end.
     pub fn wait(mut self) -> io::Result<Ended> {
         until("the gateway exits", || Ok(self.child.try_wait()?.is_some()))?;
-        let took = self.signalled.map_or(Duration::ZERO, |signalled| signalled.elapsed());
-        let report = self.read("stdout").lines().last().and_then(|line| serde_json::from_str(line).ok());
-        Ok(Ended { code: self.child.wait()?.code(), report: report.unwrap_or_default(), log: self.log(), took })
+        let took = self
+            .signalled
+            .map_or(Duration::ZERO, |signalled| signalled.elapsed());
+        let report = self
+            .read("stdout")
+            .lines()
+            .last()
+            .and_then(|line| serde_json::from_str(line).ok());
+        Ok(Ended {
+            code: self.child.wait()?.code(),
+            report: report.unwrap_or_default(),
+            log: self.log(),
+            took,
+        })
     }
 
     fn read(&self, name: &str) -> String {

@@ -12,7 +12,10 @@ fn failure(command: &mut Command) -> Checked<String> {
     let output = command.output()?;
     let message = String::from_utf8(output.stderr)?;
     assert_eq!(output.status.code(), Some(1), "{message}");
-    assert_eq!(serde_json::from_slice::<Value>(&output.stdout)?["outcome"], "failed");
+    assert_eq!(
+        serde_json::from_slice::<Value>(&output.stdout)?["outcome"],
+        "failed"
+    );
     assert_eq!(message.lines().count(), 1, "{message}");
     Ok(message)
 }
@@ -28,7 +31,10 @@ fn a_bad_flag_exits_2_and_is_named() -> Checked {
     ] {
         let output = Command::new(PROGRAM).args(args).output()?;
         assert_eq!(output.status.code(), Some(2), "{args:?}");
-        assert!(String::from_utf8(output.stderr)?.contains(named), "{args:?}");
+        assert!(
+            String::from_utf8(output.stderr)?.contains(named),
+            "{args:?}"
+        );
     }
     Ok(())
 }
@@ -37,21 +43,39 @@ fn a_bad_flag_exits_2_and_is_named() -> Checked {
 fn a_bad_config_exits_1_naming_the_line_and_the_cause() -> Checked {
     for (config, named) in [
         ("permitz = 3", ["line 1", "unknown field `permitz`"]),
-        ("\npermits = 0", ["line 2", "permits is 0, but must be at least 1"]),
+        (
+            "\npermits = 0",
+            ["line 2", "permits is 0, but must be at least 1"],
+        ),
         ("permits = -4", ["permits", "-4"]),
         ("permits = 'many'", ["permits", "many"]),
-        ("reserve = 17", ["line 1", "reserve is 17, but must be at most 16"]),
+        (
+            "reserve = 17",
+            ["line 1", "reserve is 17, but must be at most 16"],
+        ),
         ("queue_total = 65537", ["queue_total is 65537", "65536"]),
         ("charge = 'money'", ["charge", "money"]),
-        ("[weights]\nacme = 1001", ["line 2 (\"acme = 1001\")", "at most 1000"]),
+        (
+            "[weights]\nacme = 1001",
+            ["line 2 (\"acme = 1001\")", "at most 1000"],
+        ),
         ("[weights]\n'a b' = 2", ["line 2", "a b"]),
-        ("[shutdown]\ndeadline_ms = 0", ["deadline_ms is 0", "more than zero"]),
+        (
+            "[shutdown]\ndeadline_ms = 0",
+            ["deadline_ms is 0", "more than zero"],
+        ),
         ("[shutdown]\ngrace = 1", ["line 2", "unknown field `grace`"]),
-        ("[backend]\nrestarts = 1", ["line 2", "unknown field `restarts`"]),
+        (
+            "[backend]\nrestarts = 1",
+            ["line 2", "unknown field `restarts`"],
+        ),
         ("greeting = \"unfinished", ["line 1", "greeting"]),
     ] {
         let message = failure(&mut Setup::new(PROGRAM, "smol", config)?.command())?;
-        assert!(named.iter().all(|text| message.contains(text)) && message.contains("gateway.toml"), "{message}");
+        assert!(
+            named.iter().all(|text| message.contains(text)) && message.contains("gateway.toml"),
+            "{message}"
+        );
     }
     Ok(())
 }
@@ -72,8 +96,15 @@ fn a_port_in_use_exits_1_naming_it() -> Checked {
     let address = taken.local_addr()?.to_string();
     for runtime in crate::runtimes() {
         let mut command = Command::new(PROGRAM);
-        let message = failure(command.args(["--runtime", &runtime, "--listen", &address, "--state"]).arg(state.path()))?;
-        assert!(message.contains(&address) && message.contains("in use"), "{message}");
+        let message = failure(
+            command
+                .args(["--runtime", &runtime, "--listen", &address, "--state"])
+                .arg(state.path()),
+        )?;
+        assert!(
+            message.contains(&address) && message.contains("in use"),
+            "{message}"
+        );
     }
     Ok(())
 }
@@ -81,7 +112,11 @@ fn a_port_in_use_exits_1_naming_it() -> Checked {
 #[test]
 fn a_state_folder_that_cannot_be_made_exits_1() -> Checked {
     let file = tempfile::NamedTempFile::new()?;
-    let message = failure(Command::new(PROGRAM).args(["--listen", "127.0.0.1:0", "--state"]).arg(file.path()))?;
+    let message = failure(
+        Command::new(PROGRAM)
+            .args(["--listen", "127.0.0.1:0", "--state"])
+            .arg(file.path()),
+    )?;
     assert!(message.contains("cannot create"), "{message}");
     Ok(())
 }
@@ -108,15 +143,28 @@ fn extreme_settings_work() {
 #[cfg(target_os = "linux")]
 fn only_the_chosen_runtime_has_threads() {
     on_each_runtime(PROMPT, |setup| {
-        let chosen = setup.command().get_args().nth(1).ok_or("no runtime")?.to_string_lossy().into_owned();
+        let chosen = setup
+            .command()
+            .get_args()
+            .nth(1)
+            .ok_or("no runtime")?
+            .to_string_lossy()
+            .into_owned();
         let gateway = setup.start()?;
-        assert_eq!(gateway.call_as("acme", "POST /charge?id=a&ms=1")?.status, 200);
+        assert_eq!(
+            gateway.call_as("acme", "POST /charge?id=a&ms=1")?.status,
+            200
+        );
         let mut threads = String::new();
         for task in fs::read_dir(format!("/proc/{}/task", gateway.id()))? {
             threads += &fs::read_to_string(task?.path().join("comm")).unwrap_or_default();
         }
         for runtime in ["tokio", "smol", "async-std"] {
-            assert_eq!(threads.contains(runtime), runtime == chosen, "{runtime} among {threads}");
+            assert_eq!(
+                threads.contains(runtime),
+                runtime == chosen,
+                "{runtime} among {threads}"
+            );
         }
         Ok(())
     });

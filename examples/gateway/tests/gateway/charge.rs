@@ -24,7 +24,10 @@ fn a_charge_happens_once_across_tenants_and_restarts() {
     on_each_runtime(PROMPT, |setup| {
         let gateway = setup.start()?;
         assert_eq!(charge(&gateway, "a")?, answer(200, "applied", 1));
-        assert_eq!(gateway.call_as("other", "POST /charge?id=a")?.json()["status"], "already-applied");
+        assert_eq!(
+            gateway.call_as("other", "POST /charge?id=a")?.json()["status"],
+            "already-applied"
+        );
         assert_eq!(gateway.terminate()?.code, Some(0));
 
         let gateway = setup.start()?;
@@ -48,7 +51,10 @@ fn a_kill_before_the_write_is_retried_and_a_kill_after_it_is_not() {
         gateway.wait()?;
 
         let gateway = setup.start()?;
-        assert_eq!(charge(&gateway, "after")?, answer(200, "already-applied", 2));
+        assert_eq!(
+            charge(&gateway, "after")?,
+            answer(200, "already-applied", 2)
+        );
         assert_eq!(charge(&gateway, "before")?, answer(200, "applied", 2));
         assert_eq!(setup.ledger()?, ["after 1", "before 2"]);
         Ok(())
@@ -64,7 +70,11 @@ fn a_charge_whose_client_left_is_finished_and_waited_for() {
         drop(client);
         assert_eq!(gateway.terminate()?.code, Some(0));
         let gateway = setup.start()?;
-        assert!(gateway.log().contains(" applied=0"), "its outcome was left unknown: {}", gateway.log());
+        assert!(
+            gateway.log().contains(" applied=0"),
+            "its outcome was left unknown: {}",
+            gateway.log()
+        );
         assert_eq!(charge(&gateway, "a")?, answer(200, "already-applied", 2));
         Ok(())
     });
@@ -72,15 +82,21 @@ fn a_charge_whose_client_left_is_finished_and_waited_for() {
 
 #[test]
 fn an_abandoned_charge_writes_nothing() {
-    on_each_runtime("[shutdown]\ndrain_grace_ms = 0\ndeadline_ms = 100", |setup| {
-        let gateway = setup.start()?;
-        let mut client = gateway.send_as("acme", "POST /charge?id=a&before_ms=600000")?;
-        gateway.until_load(1, 0)?;
-        assert_eq!((gateway.terminate()?.code, client.reply()?.status), (Some(3), 503));
-        assert!(setup.ledger()?.is_empty());
-        assert_eq!(charge(&setup.start()?, "a")?, answer(200, "applied", 2));
-        Ok(())
-    });
+    on_each_runtime(
+        "[shutdown]\ndrain_grace_ms = 0\ndeadline_ms = 100",
+        |setup| {
+            let gateway = setup.start()?;
+            let mut client = gateway.send_as("acme", "POST /charge?id=a&before_ms=600000")?;
+            gateway.until_load(1, 0)?;
+            assert_eq!(
+                (gateway.terminate()?.code, client.reply()?.status),
+                (Some(3), 503)
+            );
+            assert!(setup.ledger()?.is_empty());
+            assert_eq!(charge(&setup.start()?, "a")?, answer(200, "applied", 2));
+            Ok(())
+        },
+    );
 }
 
 #[test]
@@ -100,7 +116,11 @@ fn charge_until(done: &AtomicBool, address: &Mutex<SocketAddr>, name: usize) -> 
     let mut ids = Vec::new();
     while !done.load(Ordering::Relaxed) {
         let id = format!("client{name}-{}", ids.len());
-        let request = format!("POST /charge?id={id}&ms={}&before_ms={}", fastrand::u8(..8), fastrand::u8(..8));
+        let request = format!(
+            "POST /charge?id={id}&ms={}&before_ms={}",
+            fastrand::u8(..8),
+            fastrand::u8(..8)
+        );
         let connect = || Client::connect(*address.lock().unwrap());
         let attempt = || connect()?.call(&request, &[("x-tenant", "acme")]);
         let start = Instant::now();
@@ -119,7 +139,9 @@ fn killed_fifty_times_under_load_every_id_is_in_the_ledger_once() {
         let mut gateway = setup.start()?;
         let (done, address) = (&AtomicBool::new(false), &Mutex::new(gateway.address));
         let (ids, _last) = thread::scope(|scope| -> Checked<_> {
-            let clients: Vec<_> = (0..8).map(|name| scope.spawn(move || charge_until(done, address, name))).collect();
+            let clients: Vec<_> = (0..8)
+                .map(|name| scope.spawn(move || charge_until(done, address, name)))
+                .collect();
             for _ in 0..50 {
                 let written = setup.ledger()?.len() + fastrand::usize(1..10);
                 until("more is charged", || Ok(setup.ledger()?.len() >= written))?;
@@ -131,14 +153,26 @@ fn killed_fifty_times_under_load_every_id_is_in_the_ledger_once() {
                 *address = gateway.address;
             }
             done.store(true, Ordering::Relaxed);
-            Ok((clients.into_iter().flat_map(|client| client.join().unwrap()).collect::<BTreeSet<_>>(), gateway))
+            Ok((
+                clients
+                    .into_iter()
+                    .flat_map(|client| client.join().unwrap())
+                    .collect::<BTreeSet<_>>(),
+                gateway,
+            ))
         })?;
 
         let ledger = setup.ledger()?;
-        let mut charged: Vec<_> = ledger.iter().filter_map(|line| line.split(' ').next()).collect();
+        let mut charged: Vec<_> = ledger
+            .iter()
+            .filter_map(|line| line.split(' ').next())
+            .collect();
         charged.sort_unstable();
         assert_eq!(charged, Vec::from_iter(&ids));
-        let epochs: BTreeSet<_> = ledger.iter().filter_map(|line| line.split(' ').nth(1)).collect();
+        let epochs: BTreeSet<_> = ledger
+            .iter()
+            .filter_map(|line| line.split(' ').nth(1))
+            .collect();
         assert!(epochs.len() >= 50, "{epochs:?}");
         Ok(())
     });

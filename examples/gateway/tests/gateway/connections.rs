@@ -9,7 +9,8 @@ use tungstenite::Message;
 
 use crate::{Checked, PROMPT, on_each_runtime, records};
 
-const TIGHT: &str = "[shutdown]\ndrain_grace_ms = 100\ndeadline_ms = 1000\nflush_timeout_ms = 4000\n";
+const TIGHT: &str =
+    "[shutdown]\ndrain_grace_ms = 100\ndeadline_ms = 1000\nflush_timeout_ms = 4000\n";
 const BOUND: Duration = Duration::from_millis(100 + 1000 + 4000 + 1000);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -28,8 +29,12 @@ fn open(gateway: &Gateway, trouble: Trouble) -> io::Result<Client> {
     let tenant = [("x-tenant", "trouble")];
     match trouble {
         Silent => {}
-        HalfSentHeaders => client.socket().write_all(b"GET /work HTTP/1.1\r\nx-tenant: trou")?,
-        UnfinishedHandshake => client.socket().write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0")?,
+        HalfSentHeaders => client
+            .socket()
+            .write_all(b"GET /work HTTP/1.1\r\nx-tenant: trou")?,
+        UnfinishedHandshake => client
+            .socket()
+            .write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0")?,
         EndlessStream => client.send("GET /stream?chunks=1000000&ms=20&size=1", &tenant)?,
         StoppedReading => client.send("GET /stream?chunks=1000000&size=1000000", &tenant)?,
     }
@@ -39,18 +44,38 @@ fn open(gateway: &Gateway, trouble: Trouble) -> io::Result<Client> {
 fn exits_in_time_with_every_record(troubles: &[Trouble]) {
     on_each_runtime(TIGHT, |setup| {
         let gateway = setup.start()?;
-        let _open = troubles.iter().map(|&trouble| open(&gateway, trouble)).collect::<Result<Vec<_>, _>>()?;
+        let _open = troubles
+            .iter()
+            .map(|&trouble| open(&gateway, trouble))
+            .collect::<Result<Vec<_>, _>>()?;
         for _ in 0..10 {
             gateway.call_as("acme", "GET /work")?;
         }
-        let streams = troubles.iter().filter(|trouble| [EndlessStream, StoppedReading].contains(trouble)).count();
+        let streams = troubles
+            .iter()
+            .filter(|trouble| [EndlessStream, StoppedReading].contains(trouble))
+            .count();
         gateway.until_load(streams as u32, 0)?;
 
         let ended = gateway.terminate()?;
         assert!(ended.took < BOUND, "{:?}", ended.took);
-        assert_eq!(ended.code, Some(if streams == 0 { 0 } else { 3 }), "{}", ended.log);
-        assert_eq!((&ended.report["abandoned"], &ended.report["forced"]), (&streams.into(), &false.into()));
-        assert_eq!((records(&setup, "acme", "completed")?, records(&setup, "trouble", "abandoned")?), (10, streams));
+        assert_eq!(
+            ended.code,
+            Some(if streams == 0 { 0 } else { 3 }),
+            "{}",
+            ended.log
+        );
+        assert_eq!(
+            (&ended.report["abandoned"], &ended.report["forced"]),
+            (&streams.into(), &false.into())
+        );
+        assert_eq!(
+            (
+                records(&setup, "acme", "completed")?,
+                records(&setup, "trouble", "abandoned")?
+            ),
+            (10, streams)
+        );
         Ok(())
     });
 }
@@ -82,7 +107,13 @@ fn a_client_that_stopped_reading() {
 
 #[test]
 fn all_of_them_together() {
-    exits_in_time_with_every_record(&[Silent, HalfSentHeaders, UnfinishedHandshake, EndlessStream, StoppedReading]);
+    exits_in_time_with_every_record(&[
+        Silent,
+        HalfSentHeaders,
+        UnfinishedHandshake,
+        EndlessStream,
+        StoppedReading,
+    ]);
 }
 
 /// The deadline is longer than the harness waits, so the exit shows that nothing waited for it.
@@ -113,8 +144,16 @@ fn event_streams_and_websockets_end_cleanly_at_the_close() {
 
         gateway.signal(Signal::TERM)?;
         events.body(&mut reply)?;
-        assert!(matches!(socket.read()?, Message::Close(Some(frame)) if u16::from(frame.code) == 1001));
-        socket.flush().or_else(|error| if let tungstenite::Error::ConnectionClosed = error { Ok(()) } else { Err(error) })?;
+        assert!(
+            matches!(socket.read()?, Message::Close(Some(frame)) if u16::from(frame.code) == 1001)
+        );
+        socket.flush().or_else(|error| {
+            if let tungstenite::Error::ConnectionClosed = error {
+                Ok(())
+            } else {
+                Err(error)
+            }
+        })?;
         assert_eq!(gateway.wait()?.code, Some(0));
         Ok(())
     });
@@ -125,13 +164,24 @@ fn connections_in_the_backlog_at_the_close_are_answered() {
     on_each_runtime(PROMPT, |setup| {
         let mut gateway = setup.start()?;
         gateway.signal(Signal::STOP)?;
-        let waiting = (0..250).map(|_| gateway.send_as("backlog", "GET /work")).collect::<Result<Vec<_>, _>>()?;
+        let waiting = (0..250)
+            .map(|_| gateway.send_as("backlog", "GET /work"))
+            .collect::<Result<Vec<_>, _>>()?;
         gateway.signal(Signal::TERM)?;
         gateway.signal(Signal::CONT)?;
-        let statuses = waiting.into_iter().map(|mut client| Ok(client.reply()?.status)).collect::<Checked<Vec<_>>>()?;
-        assert!(statuses.iter().all(|status| [200, 503].contains(status)), "{statuses:?}");
+        let statuses = waiting
+            .into_iter()
+            .map(|mut client| Ok(client.reply()?.status))
+            .collect::<Checked<Vec<_>>>()?;
+        assert!(
+            statuses.iter().all(|status| [200, 503].contains(status)),
+            "{statuses:?}"
+        );
         assert_eq!(gateway.wait()?.code, Some(0));
-        assert_eq!(setup.usage()?.len(), statuses.iter().filter(|&&status| status == 200).count());
+        assert_eq!(
+            setup.usage()?.len(),
+            statuses.iter().filter(|&&status| status == 200).count()
+        );
         Ok(())
     });
 }
@@ -143,13 +193,20 @@ fn a_connection_made_after_the_close_is_refused_or_answered() {
         let holding = gateway.send_as("acme", "GET /work?ms=600000")?;
         gateway.until_load(1, 0)?;
         gateway.signal(Signal::TERM)?;
-        until("connections are refused", || match gateway.call_as("late", "GET /work") {
-            Ok(reply) if [200, 503].contains(&reply.status) => Ok(false),
-            Ok(reply) => Err(io::Error::other(format!("answered {}", reply.status))),
-            Err(error) if error.kind() == ErrorKind::ConnectionRefused => Ok(true),
-            // It arrived between the last accept and the listener's close.
-            Err(error) if [ErrorKind::ConnectionReset, ErrorKind::BrokenPipe].contains(&error.kind()) => Ok(false),
-            Err(error) => Err(error),
+        until("connections are refused", || {
+            match gateway.call_as("late", "GET /work") {
+                Ok(reply) if [200, 503].contains(&reply.status) => Ok(false),
+                Ok(reply) => Err(io::Error::other(format!("answered {}", reply.status))),
+                Err(error) if error.kind() == ErrorKind::ConnectionRefused => Ok(true),
+                // It arrived between the last accept and the listener's close.
+                Err(error)
+                    if [ErrorKind::ConnectionReset, ErrorKind::BrokenPipe]
+                        .contains(&error.kind()) =>
+                {
+                    Ok(false)
+                }
+                Err(error) => Err(error),
+            }
         })?;
         thread::sleep(Duration::from_millis(50));
         drop(holding);

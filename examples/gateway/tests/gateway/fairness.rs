@@ -8,8 +8,12 @@ use crate::{PROMPT, on_each_runtime};
 fn a_quiet_tenant_overtakes_a_backlog() {
     on_each_runtime("charge = 'count'\nreserve = 0\npermits = 4", |setup| {
         let gateway = setup.start()?;
-        let _backlog = (0..200).map(|_| gateway.send_as("loud", "GET /work?ms=300")).collect::<Result<Vec<_>, _>>()?;
-        until("the backlog is in", || Ok(gateway.metric("tidegate_admission_queued")? > 150.0))?;
+        let _backlog = (0..200)
+            .map(|_| gateway.send_as("loud", "GET /work?ms=300"))
+            .collect::<Result<Vec<_>, _>>()?;
+        until("the backlog is in", || {
+            Ok(gateway.metric("tidegate_admission_queued")? > 150.0)
+        })?;
         assert_eq!(gateway.call_as("quiet", "GET /work")?.status, 200);
         assert!(gateway.metric("tidegate_admission_queued")? > 50.0);
         Ok(())
@@ -40,7 +44,10 @@ fn backlogged_tenants_share_permit_time_by_weight() {
         until("the start is behind us", || Ok(slow.served() >= 30))?;
         let before = (slow.served(), quick.served());
         until("enough is served", || Ok(slow.served() >= before.0 + 120))?;
-        let (slow, quick) = ((slow.served() - before.0) * 400, (quick.served() - before.1) * 100);
+        let (slow, quick) = (
+            (slow.served() - before.0) * 400,
+            (quick.served() - before.1) * 100,
+        );
         let share = 100 * slow / (slow + quick);
         assert!((70..=80).contains(&share), "{share}%");
         Ok(())
@@ -54,7 +61,9 @@ fn a_ninth_tenant_is_served_while_eight_keep_the_queue_full() {
         let loud = |n| Load::start(gateway.address, &format!("loud-{n}"), 8, 100);
         let _loud = (0..8).map(loud).collect::<Result<Vec<_>, _>>()?;
         for _ in 0..20 {
-            until("the queue is full", || Ok(gateway.metric("tidegate_admission_queued")? >= 32.0))?;
+            until("the queue is full", || {
+                Ok(gateway.metric("tidegate_admission_queued")? >= 32.0)
+            })?;
             assert_eq!(gateway.call_as("ninth", "GET /work?ms=1")?.status, 200);
         }
         Ok(())
@@ -63,19 +72,28 @@ fn a_ninth_tenant_is_served_while_eight_keep_the_queue_full() {
 
 #[test]
 fn refusals_name_their_cause_and_are_counted() {
-    on_each_runtime("permits = 1\nqueue_per_tenant = 1\nmax_wait_ms = 2000", |setup| {
-        let gateway = setup.start()?;
-        let _running = gateway.send_as("acme", "GET /work?ms=600000")?;
-        gateway.until_load(1, 0)?;
-        let mut queued = gateway.send_as("acme", "GET /work")?;
-        gateway.until_load(1, 1)?;
-        let (full, late) = (gateway.call_as("acme", "GET /work")?, queued.reply()?);
-        assert_eq!((full.status, &full.json()["error"]), (429, &"tenant_at_capacity".into()));
-        assert_eq!((late.status, &late.json()["error"]), (503, &"timed_out".into()));
-        assert!(full.header("retry-after").is_some() && late.header("retry-after").is_some());
-        assert_eq!(gateway.metric("tidegate_admission_refusals_total")?, 2.0);
-        Ok(())
-    });
+    on_each_runtime(
+        "permits = 1\nqueue_per_tenant = 1\nmax_wait_ms = 2000",
+        |setup| {
+            let gateway = setup.start()?;
+            let _running = gateway.send_as("acme", "GET /work?ms=600000")?;
+            gateway.until_load(1, 0)?;
+            let mut queued = gateway.send_as("acme", "GET /work")?;
+            gateway.until_load(1, 1)?;
+            let (full, late) = (gateway.call_as("acme", "GET /work")?, queued.reply()?);
+            assert_eq!(
+                (full.status, &full.json()["error"]),
+                (429, &"tenant_at_capacity".into())
+            );
+            assert_eq!(
+                (late.status, &late.json()["error"]),
+                (503, &"timed_out".into())
+            );
+            assert!(full.header("retry-after").is_some() && late.header("retry-after").is_some());
+            assert_eq!(gateway.metric("tidegate_admission_refusals_total")?, 2.0);
+            Ok(())
+        },
+    );
 }
 
 #[test]
@@ -87,13 +105,23 @@ fn one_off_tenants_grow_neither_the_metrics_page_nor_memory() {
         let mut client = gateway.connect()?;
         let mut visit = |names: std::ops::Range<u32>| -> crate::Checked<_> {
             for name in names {
-                assert_eq!(client.call("GET /work", &[("x-tenant", &format!("tenant-{name}"))])?.status, 200);
+                assert_eq!(
+                    client
+                        .call("GET /work", &[("x-tenant", &format!("tenant-{name}"))])?
+                        .status,
+                    200
+                );
             }
             let page = String::from_utf8(gateway.call("GET /metrics")?.body)?;
             Ok((page.lines().count(), gateway.memory()?))
         };
         let (early, late) = (visit(0..10_000)?, visit(10_000..110_000)?);
-        println!("{} lines; memory {} KiB, then {} KiB", late.0, early.1 >> 10, late.1 >> 10);
+        println!(
+            "{} lines; memory {} KiB, then {} KiB",
+            late.0,
+            early.1 >> 10,
+            late.1 >> 10
+        );
         assert_eq!(early.0, late.0);
         assert!(late.1.saturating_sub(early.1) < 8_000_000);
         Ok(())

@@ -24,7 +24,8 @@ type Checked<T = ()> = Result<T, Box<dyn Error>>;
 const PROGRAM: &str = env!("CARGO_BIN_EXE_gateway");
 
 /// A shutdown with no grace, and limits that only a hang reaches.
-const PROMPT: &str = "[shutdown]\ndrain_grace_ms = 0\ndeadline_ms = 100000\nflush_timeout_ms = 20000\n";
+const PROMPT: &str =
+    "[shutdown]\ndrain_grace_ms = 0\ndeadline_ms = 100000\nflush_timeout_ms = 20000\n";
 
 /// All three, or those that `GATEWAY_RUNTIMES` lists with commas.
 fn runtimes() -> Vec<String> {
@@ -37,9 +38,18 @@ fn on_each_runtime(config: &str, test: impl Fn(Setup) -> Checked + Sync) {
     allow_many_connections();
     thread::scope(|scope| {
         for runtime in runtimes() {
-            let (test, name) = (&test, format!("{} on {runtime}", thread::current().name().unwrap_or("test")));
+            let (test, name) = (
+                &test,
+                format!(
+                    "{} on {runtime}",
+                    thread::current().name().unwrap_or("test")
+                ),
+            );
             let run = move || test(Setup::new(PROGRAM, &runtime, config).unwrap()).unwrap();
-            thread::Builder::new().name(name).spawn_scoped(scope, run).unwrap();
+            thread::Builder::new()
+                .name(name)
+                .spawn_scoped(scope, run)
+                .unwrap();
         }
     });
 }
@@ -47,23 +57,48 @@ fn on_each_runtime(config: &str, test: impl Fn(Setup) -> Checked + Sync) {
 fn allow_many_connections() {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
     let limit = getrlimit(Resource::Nofile);
-    let wanted = limit.maximum.unwrap_or(u64::MAX).min(10_240).max(limit.current.unwrap_or(0));
-    setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit }).unwrap();
+    let wanted = limit
+        .maximum
+        .unwrap_or(u64::MAX)
+        .min(10_240)
+        .max(limit.current.unwrap_or(0));
+    setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: Some(wanted),
+            ..limit
+        },
+    )
+    .unwrap();
 }
 
 /// How many usage records have this tenant and outcome.
 fn records(setup: &Setup, tenant: &str, outcome: &str) -> Checked<usize> {
-    Ok(setup.usage()?.iter().filter(|record| record["tenant"] == tenant && record["outcome"] == outcome).count())
+    Ok(setup
+        .usage()?
+        .iter()
+        .filter(|record| record["tenant"] == tenant && record["outcome"] == outcome)
+        .count())
 }
 
 #[test]
 #[ignore = "takes ten seconds a runtime and wants a quiet machine; the `runtime` CI stage runs it"]
 fn the_demo_keeps_every_promise() {
     for runtime in runtimes() {
-        let output = Command::new(PROGRAM).args(["demo", "--runtime", &runtime]).output().unwrap();
+        let output = Command::new(PROGRAM)
+            .args(["demo", "--runtime", &runtime])
+            .output()
+            .unwrap();
         let story = String::from_utf8_lossy(&output.stdout);
         println!("{story}");
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        assert!(story.contains(&format!("running on {runtime}")) && story.contains("Every promise held"));
+        assert!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&output.stderr)
+        );
+        assert!(
+            story.contains(&format!("running on {runtime}"))
+                && story.contains("Every promise held")
+        );
     }
 }

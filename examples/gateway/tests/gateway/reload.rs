@@ -10,22 +10,35 @@ use crate::{Checked, on_each_runtime};
 
 fn version(gateway: &Gateway, at_least: u64) -> Checked<Value> {
     let config = || Ok::<_, std::io::Error>(gateway.call("GET /config")?.json());
-    until("the config is loaded", || Ok(config()?["version"].as_u64() >= Some(at_least)))?;
+    until("the config is loaded", || {
+        Ok(config()?["version"].as_u64() >= Some(at_least))
+    })?;
     Ok(config()?)
 }
 
 #[test]
 fn a_reload_changes_the_policy_and_the_plan_of_the_running_process() {
-    on_each_runtime("permits = 1\n[shutdown]\ndrain_grace_ms = 600000\ndeadline_ms = 600000", |setup| {
-        let gateway = setup.start()?;
-        let _held = (0..3).map(|_| gateway.send_as("acme", "GET /work?ms=600000")).collect::<Result<Vec<_>, _>>()?;
-        gateway.until_load(1, 2)?;
-        fs::write(setup.config(), "permits = 8\n[weights]\nacme = 3\n[shutdown]\ndrain_grace_ms = 0\ndeadline_ms = 1")?;
-        assert_eq!(version(&gateway, 2)?, json!({ "version": 2, "greeting": "hello", "weights": { "acme": 3 } }));
-        gateway.until_load(3, 0)?;
-        assert_eq!(gateway.terminate()?.report["abandoned"], 3);
-        Ok(())
-    });
+    on_each_runtime(
+        "permits = 1\n[shutdown]\ndrain_grace_ms = 600000\ndeadline_ms = 600000",
+        |setup| {
+            let gateway = setup.start()?;
+            let _held = (0..3)
+                .map(|_| gateway.send_as("acme", "GET /work?ms=600000"))
+                .collect::<Result<Vec<_>, _>>()?;
+            gateway.until_load(1, 2)?;
+            fs::write(
+                setup.config(),
+                "permits = 8\n[weights]\nacme = 3\n[shutdown]\ndrain_grace_ms = 0\ndeadline_ms = 1",
+            )?;
+            assert_eq!(
+                version(&gateway, 2)?,
+                json!({ "version": 2, "greeting": "hello", "weights": { "acme": 3 } })
+            );
+            gateway.until_load(3, 0)?;
+            assert_eq!(gateway.terminate()?.report["abandoned"], 3);
+            Ok(())
+        },
+    );
 }
 
 #[test]
@@ -37,7 +50,10 @@ fn a_broken_config_is_rejected_with_its_line_and_the_next_good_one_loads() {
         assert!(gateway.log().contains("line 3"), "{}", gateway.log());
         assert_eq!(version(&gateway, 1)?["greeting"], "first");
         fs::write(setup.config(), "greeting = 'second'")?;
-        assert_eq!(version(&gateway, 2)?, json!({ "version": 2, "greeting": "second", "weights": {} }));
+        assert_eq!(
+            version(&gateway, 2)?,
+            json!({ "version": 2, "greeting": "second", "weights": {} })
+        );
         Ok(())
     });
 }
@@ -52,7 +68,10 @@ fn a_writer_that_pauses_with_the_file_open_is_not_read_half_way() {
         thread::sleep(Duration::from_millis(400));
         file.write_all(b"[weights]\nacme = 2\n")?;
         drop(file);
-        assert_eq!(version(&gateway, 2)?, json!({ "version": 2, "greeting": "second", "weights": { "acme": 2 } }));
+        assert_eq!(
+            version(&gateway, 2)?,
+            json!({ "version": 2, "greeting": "second", "weights": { "acme": 2 } })
+        );
         Ok(())
     });
 }
@@ -65,7 +84,10 @@ fn with_an_end_marker_a_file_cut_short_is_never_loaded() {
         fs::write(setup.config(), "greeting = 'half'\n")?;
         gateway.until_logged("# end")?;
         fs::write(setup.config(), "greeting = 'whole'\r\n# end \r\n\r\n")?;
-        assert_eq!(version(&gateway, 2)?, json!({ "version": 2, "greeting": "whole", "weights": {} }));
+        assert_eq!(
+            version(&gateway, 2)?,
+            json!({ "version": 2, "greeting": "whole", "weights": {} })
+        );
         Ok(())
     });
 }
@@ -73,7 +95,10 @@ fn with_an_end_marker_a_file_cut_short_is_never_loaded() {
 #[test]
 fn a_config_as_people_save_it_loads_like_a_clean_one() {
     on_each_runtime("", |setup| {
-        fs::write(setup.config(), "\u{feff}# réglages\r\ngreeting = \"ça va\"\r\n\r\n[weights]\r\nacme = 3")?;
+        fs::write(
+            setup.config(),
+            "\u{feff}# réglages\r\ngreeting = \"ça va\"\r\n\r\n[weights]\r\nacme = 3",
+        )?;
         let expected = json!({ "version": 1, "greeting": "ça va", "weights": { "acme": 3 } });
         assert_eq!(version(&setup.start()?, 1)?, expected);
         Ok(())

@@ -8,9 +8,22 @@ use crate::{Checked, PROGRAM, PROMPT, on_each_runtime, records};
 #[test]
 fn with_no_config_the_built_in_settings_serve() -> Checked {
     let folder = tempfile::tempdir()?;
-    let gateway = Gateway::start(Command::new(PROGRAM).args(["--listen", "127.0.0.1:0"]).current_dir(&folder))?;
-    assert_eq!(gateway.call("GET /config")?.json(), json!({ "version": 1, "greeting": "hello", "weights": {} }));
-    assert_eq!((gateway.call("GET /healthz")?.status, gateway.call("GET /readyz")?.status), (200, 200));
+    let gateway = Gateway::start(
+        Command::new(PROGRAM)
+            .args(["--listen", "127.0.0.1:0"])
+            .current_dir(&folder),
+    )?;
+    assert_eq!(
+        gateway.call("GET /config")?.json(),
+        json!({ "version": 1, "greeting": "hello", "weights": {} })
+    );
+    assert_eq!(
+        (
+            gateway.call("GET /healthz")?.status,
+            gateway.call("GET /readyz")?.status
+        ),
+        (200, 200)
+    );
     assert!(folder.path().join("gateway-state/usage.jsonl").exists());
     Ok(())
 }
@@ -21,7 +34,12 @@ fn bad_requests_are_400() {
         let gateway = setup.start()?;
         assert_eq!(gateway.call("GET /work")?.status, 400);
         assert_eq!(gateway.call_as("two words", "GET /work")?.status, 400);
-        for request in ["GET /work?ms=soon", "GET /stream?size=99999999999", "POST /charge", "POST /charge?id=a%0Ab"] {
+        for request in [
+            "GET /work?ms=soon",
+            "GET /stream?size=99999999999",
+            "POST /charge",
+            "POST /charge?id=a%0Ab",
+        ] {
             assert_eq!(gateway.call_as("acme", request)?.status, 400, "{request}");
         }
         assert_eq!(gateway.call("GET /nothing")?.status, 404);
@@ -34,8 +52,17 @@ fn bad_requests_are_400() {
 fn a_stream_has_the_chunks_asked_for() {
     on_each_runtime(PROMPT, |setup| {
         let gateway = setup.start()?;
-        assert_eq!(gateway.call_as("acme", "GET /stream?chunks=5&ms=2&size=300")?.body.len(), 1500);
-        assert_eq!(gateway.call_as("acme", "GET /stream?chunks=0")?.body.len(), 0);
+        assert_eq!(
+            gateway
+                .call_as("acme", "GET /stream?chunks=5&ms=2&size=300")?
+                .body
+                .len(),
+            1500
+        );
+        assert_eq!(
+            gateway.call_as("acme", "GET /stream?chunks=0")?.body.len(),
+            0
+        );
         Ok(())
     });
 }
@@ -45,7 +72,9 @@ fn each_request_that_got_a_permit_leaves_one_record() {
     on_each_runtime(&format!("permits = 1\n{PROMPT}"), |setup| {
         let gateway = setup.start()?;
         let id = r#"a "quoted\ id"#;
-        gateway.connect()?.call("GET /work", &[("x-tenant", "done"), ("x-request-id", id)])?;
+        gateway
+            .connect()?
+            .call("GET /work", &[("x-tenant", "done"), ("x-request-id", id)])?;
         let running = gateway.send_as("left", "GET /work?ms=600000")?;
         gateway.until_load(1, 0)?;
         let queued = gateway.send_as("never", "GET /work")?;

@@ -17,7 +17,12 @@ fn read_until(socket: &UnixDatagram, last: &str) -> Checked<Vec<String>> {
 
 fn hears_everything(setup: &Setup, socket: &UnixDatagram, address: &str) -> Checked {
     socket.set_read_timeout(Some(PATIENCE))?;
-    let mut gateway = Gateway::start(setup.command().env("NOTIFY_SOCKET", address).env("WATCHDOG_USEC", "1000000"))?;
+    let mut gateway = Gateway::start(
+        setup
+            .command()
+            .env("NOTIFY_SOCKET", address)
+            .env("WATCHDOG_USEC", "1000000"),
+    )?;
     read_until(socket, "READY=1")?;
     read_until(socket, "WATCHDOG=1")?;
     assert_eq!(read_until(socket, "WATCHDOG=1")?, ["WATCHDOG=1"]);
