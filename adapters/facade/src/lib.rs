@@ -3,7 +3,6 @@
 #![no_std]
 #![forbid(unsafe_code)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
-#![allow(unused_imports, unreachable_pub)]
 
 #[cfg(feature = "alloc")]
 pub use tidegate_core::BoxError;

@@ -158,7 +158,7 @@ fn work_that_ends_in_time_completes() {
     rig.work_until(45, &service);
     let (lifecycle, noting) = (service.lifecycle().clone(), rig.clone());
     rig.at(14, move || {
-        noting.note(format_args!("admits: {}", lifecycle.admit().is_ok()))
+        noting.note(format_args!("admits: {}", lifecycle.admit().is_ok()));
     });
 
     let report = rig.run(service);

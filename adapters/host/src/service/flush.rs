@@ -29,7 +29,7 @@ pub(super) async fn flush(
         match step {
             Step::Run(hooks) => reports.extend(run_stage(hooks, runtime, share).await),
             Step::StopExcept(keep) => {
-                stops.push(services.stop_except(&names(&keep), runtime, share).await)
+                stops.push(services.stop_except(&names(&keep), runtime, share).await);
             }
         }
     }

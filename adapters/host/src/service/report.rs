@@ -198,10 +198,10 @@ impl HookReport {
         #[cfg(feature = "tracing")]
         match (&self.outcome, self.unwritten) {
             (HookOutcome::Done, 0) => {
-                tracing::info!(hook = ?self.name, took = ?self.took, "flushed")
+                tracing::info!(hook = ?self.name, took = ?self.took, "flushed");
             }
             (outcome, unwritten) => {
-                tracing::warn!(hook = ?self.name, ?outcome, unwritten, "not flushed")
+                tracing::warn!(hook = ?self.name, ?outcome, unwritten, "not flushed");
             }
         }
     }

@@ -5,6 +5,7 @@ use std::path::Path;
 use tidegate_core::journal::{Journal, JournalError};
 
 use super::{Service, Stage};
+use crate::journal::FileStore;
 
 impl Service {
     /// [`watch`](crate::stable::watch) on this service's runtime: the last good value of a file,
@@ -28,8 +29,7 @@ impl Service {
 
     /// Opens the file journal at `path`, creating it if need be, and [closes it last](Self::close_last).
     pub async fn journal(&mut self, path: impl AsRef<Path>) -> Result<Journal, JournalError> {
-        let _ = path;
-        let journal = Journal::memory();
+        let journal = Journal::open(FileStore::new(path.as_ref())).await?;
         self.close_last(&journal);
         Ok(journal)
     }

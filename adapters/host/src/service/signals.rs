@@ -73,7 +73,7 @@ impl Listener {
         #[cfg(feature = "tracing")]
         match phase {
             Phase::Serving => {
-                tracing::info!(%signal, "draining; a second signal cuts the grace short")
+                tracing::info!(%signal, "draining; a second signal cuts the grace short");
             }
             Phase::Draining => tracing::info!(%signal, "closing now"),
             Phase::Closing => tracing::warn!(%signal, "already closing; the flush goes on"),
