@@ -1,0 +1,46 @@
+# Installs tools for the stages, into a cache outside the checkout. Source it.
+
+CACHE=${TIDEGATE_CI_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/tidegate-ci}
+mkdir -p "$CACHE"
+
+# conda_tool NAME SPEC: installs SPEC from conda-forge under $CACHE/NAME, unless it is there.
+conda_tool() {
+  [ -f "$CACHE/$1/.installed" ] && return
+  if ! command -v micromamba >/dev/null; then
+    echo "$2 is needed: install it, or install micromamba to have it fetched" >&2
+    return 1
+  fi
+  rm -rf "${CACHE:?}/$1"
+  micromamba create --quiet --yes --prefix "$CACHE/$1" --channel conda-forge "$2" >&2
+  touch "$CACHE/$1/.installed"
+}
+
+# rustup_add KIND NAME: asks rustup, and remembers for a day if it could not deliver.
+rustup_add() {
+  [ -z "$(find "$CACHE/rustup-failed" -mtime 0 2>/dev/null)" ] || return 1
+  timeout 45 rustup "$1" add "$2" >/dev/null 2>&1 && return
+  touch "$CACHE/rustup-failed"
+  return 1
+}
+
+# Lets -Zbuild-std work on a stable compiler.
+use_rust_src() {
+  export RUSTC_BOOTSTRAP=1
+  [ -d "$(rustc --print sysroot)/lib/rustlib/src/rust/library" ] && return
+  rustup_add component rust-src && return
+  local version
+  version=$(rustc --version | cut -d' ' -f2)
+  conda_tool "rust-src-$version" "rust-src=$version"
+  export __CARGO_TESTS_ONLY_SRC_ROOT="$CACHE/rust-src-$version/lib/rustlib/src/rust/library"
+}
+
+# cargo_for TARGET CRATES COMMAND [ARG...]: runs cargo for another target. If its standard library
+# cannot be installed, CRATES (such as `core` or `std`) are built from source.
+cargo_for() {
+  local target=$1 crates=$2 command=$3
+  if [ -d "$(rustc --print sysroot)/lib/rustlib/$target" ] || rustup_add target "$target"; then
+    cargo "$command" --target "$target" "${@:4}"
+  else
+    (use_rust_src && cargo "$command" "-Zbuild-std=$crates" --target "$target" "${@:4}")
+  fi
+}
