@@ -198,7 +198,17 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
         }
     }
 
-    /// An emptied queue forfeits the rest of its turn.
+    /// A tenant with credit left starts no new round, which would pay the others for nothing.
+    #[inline]
+    pub(super) fn enter_round(&mut self, tenant: Slot) {
+        if self.by_time() && self.fund.shortfall(&self.accounts.table[tenant]).is_none() {
+            self.round.resume(&mut self.accounts.table, tenant);
+        } else {
+            self.round.join(&mut self.accounts.table, tenant);
+        }
+    }
+
+    /// By count, an emptied queue forfeits the rest of its turn.
     #[inline]
     fn leave_round(&mut self, tenant: Slot) {
         self.round

@@ -32,7 +32,28 @@ pub(super) struct Fund {
     typical_job: u64,
     /// The moving average of job length over weight, which sizes a round.
     typical_turn: u64,
+    /// What this round and the one before paid. Between them they bound what a tenant in line has
+    /// yet to collect.
+    quanta: [u64; 2],
     now: Instant,
+}
+
+/// How a round's grants compare with the visits that found a tenant out of credit.
+#[derive(Clone, Copy)]
+pub(super) enum Yield {
+    Lean,
+    Fair,
+    Rich,
+}
+
+impl Yield {
+    pub(super) fn of(grants: usize, misses: usize) -> Self {
+        match misses / grants.saturating_add(2) {
+            0..8 => Self::Rich,
+            8..16 => Self::Fair,
+            _ => Self::Lean,
+        }
+    }
 }
 
 impl Fund {
@@ -41,6 +62,7 @@ impl Fund {
             paid_out: 0,
             typical_job: FIRST_GUESS,
             typical_turn: FIRST_GUESS,
+            quanta: [0; 2],
             now: Instant::ZERO,
         }
     }
@@ -60,8 +82,20 @@ impl Fund {
     }
 
     /// Pays for one round, and for the `shortfall` of empty rounds before it.
-    pub(super) fn start_round(&mut self, shortfall: u64) {
-        self.pay(shortfall.saturating_add(self.quantum()));
+    ///
+    /// A round pays half a typical job for each unit of weight, so that a grant takes two visits
+    /// whatever the scale of the jobs. After a lean round it
+    /// pays double: one tenant's short jobs must not cost a pass over all the others each.
+    pub(super) fn start_round(&mut self, shortfall: u64, last_round: Yield) {
+        let [last, _] = self.quanta;
+        let least = match last_round {
+            Yield::Lean => last.saturating_mul(2),
+            Yield::Fair => last,
+            Yield::Rich => 0,
+        };
+        let quantum = least.max(self.typical_turn / 2 + 1);
+        self.quanta = [quantum, last];
+        self.pay(shortfall.saturating_add(quantum));
     }
 
     pub(super) fn open_meter(&self) -> Meter {
@@ -88,14 +122,16 @@ impl Fund {
         let before = meter.balance.saturating_sub_unsigned(spent);
         let after = before.saturating_add_unsigned(earned);
 
-        let deposits = self.deposits(account);
-        let balance = if account.queued == 0 {
-            // No credit is banked by a tenant with nothing to spend it on.
-            after.min(deposits)
-        } else {
-            let turn = self.quantum().saturating_mul(2 * weight);
-            let most = deposits.saturating_add_unsigned(turn.saturating_add(self.job(&meter)));
-            after.min(most).max(before)
+        let [last, earlier] = self.quanta;
+        let turns = last.saturating_add(earlier).saturating_mul(weight);
+        let most = self
+            .deposits(account)
+            .saturating_add_unsigned(turns.saturating_add(self.job(&meter)));
+        let balance = match (account.held, account.queued) {
+            (0, 0) => after.min(0),
+            (_, 0) => after.min(most),
+            // Deposits that came back are kept while there is work to spend them on.
+            _ => after.min(most).max(before),
         };
         let balance = balance.max(-(max_debt(limits) as i64));
         account.meter = Meter {
@@ -126,12 +162,6 @@ impl Fund {
         *own = if *own == 0 { job } else { average(*own, job) };
         self.typical_job = average(self.typical_job, job);
         self.typical_turn = average(self.typical_turn, job / u64::from(account.weight));
-    }
-
-    /// Half a typical job for each unit of weight, so that a grant takes two visits on average
-    /// whatever the scale of the jobs.
-    fn quantum(&self) -> u64 {
-        self.typical_turn / 2 + 1
     }
 
     fn job(&self, meter: &Meter) -> u64 {

@@ -2,6 +2,8 @@
 
 mod account;
 mod books;
+#[cfg(all(test, feature = "alloc"))]
+mod cost;
 mod longest;
 mod meter;
 mod queue;
@@ -100,7 +102,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
         }
     }
 
-    /// Admits, queues or refuses one request. `payload` is called only if it may queue.
+    /// Admits, queues or refuses one request. `payload` is called only if it queues.
     #[inline]
     pub fn arrive(
         &mut self,
@@ -134,7 +136,11 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
         if self.queue.waiters.is_full() {
             return Err(Refusal::TableFull(Table::<(), Q>::FULL));
         }
+        if found.is_err() && self.accounts.table.is_full() && self.debtors == 0 {
+            return Err(Refusal::TableFull(Table::<(), S>::FULL));
+        }
 
+        // Made once nothing can refuse it, so that it is never dropped here.
         let payload = payload();
         let slot = self.activate(tenant, found)?;
         let waiter = self
@@ -142,7 +148,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
             .push(&mut self.accounts.table, slot, payload)
             .map_err(Refusal::TableFull)?;
         if queued == 0 {
-            self.round.join(&mut self.accounts.table, slot);
+            self.enter_round(slot);
         }
         if let Some(longest) = displaced {
             self.refuse_newest(

@@ -4,8 +4,10 @@
 //! its turn comes steps aside with its credit, and returns to the front when it can. So no pass
 //! looks at a blocked tenant twice.
 
+use core::mem::take;
+
 use super::account::{Account, Place};
-use super::meter::Fund;
+use super::meter::{Fund, Yield};
 use crate::admission::Charge;
 use crate::admission::limits::Limits;
 use crate::storage::{List, Slot, Storage, Table};
@@ -21,6 +23,11 @@ pub(super) struct Round {
     pub(super) active_weight: u64,
     /// No held-back tenant is below its share while `active_weight` is above this.
     reconsider_at: u64,
+    /// This round's visits that found credit, and that found none. Only time mode counts them.
+    grants: usize,
+    misses: usize,
+    #[cfg(test)]
+    pub(super) visits: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -38,6 +45,10 @@ impl Round {
             debtors: List::EMPTY,
             active_weight: 0,
             reconsider_at: 0,
+            grants: 0,
+            misses: 0,
+            #[cfg(test)]
+            visits: 0,
         }
     }
 
@@ -57,6 +68,16 @@ impl Round {
         tenant: Slot,
     ) {
         self.put(accounts, tenant, Place::InLine(!self.current), End::Back);
+    }
+
+    /// Sends the tenant to the back of this round's line, to spend the credit it has left.
+    #[inline]
+    pub(super) fn resume<K, S: Storage>(
+        &mut self,
+        accounts: &mut Table<Account<K>, S>,
+        tenant: Slot,
+    ) {
+        self.put(accounts, tenant, Place::InLine(self.current), End::Back);
     }
 
     /// Returns a tenant that stepped aside to the front, if it can now be served.
@@ -100,7 +121,10 @@ impl Round {
                 // A round starts only if someone can use it, or credit would be paid for nothing.
                 self.first_servable(accounts, !self.current, reserved, limits)?;
                 self.start_next_round(accounts);
-                fund.start_round(shortfall.replace(u64::MAX).unwrap_or(0));
+                if limits.charge == Charge::Time {
+                    let last_round = Yield::of(take(&mut self.grants), take(&mut self.misses));
+                    fund.start_round(shortfall.replace(u64::MAX).unwrap_or(0), last_round);
+                }
                 continue;
             };
             if limits.charge == Charge::Count {
@@ -108,8 +132,10 @@ impl Round {
             }
             fund.settle(&mut accounts[tenant], limits);
             let Some(lacking) = fund.shortfall(&accounts[tenant]) else {
+                self.grants = self.grants.saturating_add(1);
                 return Some(tenant);
             };
+            self.misses += 1;
             shortfall = shortfall.map(|least: u64| least.min(lacking));
             self.join(accounts, tenant);
         }
@@ -159,6 +185,10 @@ impl Round {
                 .front()
                 .filter(|_| !reserved);
             let tenant = held_back.or(self.in_line[usize::from(round)].front())?;
+            #[cfg(test)]
+            {
+                self.visits += 1;
+            }
             let account = &accounts[tenant];
             if account.held as usize >= limits.per_tenant_limit {
                 self.put(accounts, tenant, Place::AtCeiling, End::Back);
