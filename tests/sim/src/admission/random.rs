@@ -1,0 +1,405 @@
+//! Random arrivals, cancellations, timeouts and policy changes, checked after every step.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use fastrand::Rng;
+use tidegate::admission::{Arrival, Grant, Policy, Refusal, Scheduler, Ticket};
+use tidegate::runtime::Panic;
+use tidegate::storage::Growable;
+use tidegate::time::{Clock, Instant, ManualClock};
+
+use super::ledger::{Ledger, Terms, Verdict, one_of};
+
+const MAX_DEBTORS: usize = 4_096;
+
+/// What one run went through. The same seed gives the same tally.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    /// The most tenants that held or waited at once.
+    pub most_tenants: usize,
+    /// Permits granted at arrival.
+    pub admitted: u64,
+    /// Permits granted after a wait.
+    pub served: u64,
+    /// Arrivals refused.
+    pub refused: u64,
+    /// Waiters that gave way to a quieter tenant.
+    pub displaced: u64,
+    /// Waiters that were dropped.
+    pub cancelled: u64,
+    /// Waiters that were dropped with a permit already assigned.
+    pub passed_on: u64,
+    /// Waiters that reached their limit.
+    pub timed_out: u64,
+    /// Times that the policy was replaced.
+    pub policy_changes: u64,
+}
+
+/// A bound was broken. It prints the command that replays the run.
+pub struct Failure {
+    seed: u64,
+    step: u64,
+    steps: u64,
+    panic: Panic,
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
+            seed,
+            step,
+            steps,
+            panic,
+        } = self;
+        writeln!(f, "seed {seed} failed at step {step}: {}", panic.message())?;
+        write!(
+            f,
+            "replay: cargo run -p tidegate-sim --bin admission-sim -- --first {seed} --seeds 1 --steps {steps}"
+        )
+    }
+}
+
+impl fmt::Debug for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for Failure {}
+
+/// Takes `steps` random steps, and then stops the arrivals and demands that every waiter is served.
+pub fn run(seed: u64, steps: u64) -> Result<Tally, Failure> {
+    let mut world = World::new(seed);
+    let ended = Panic::catch(|| {
+        while world.step < steps {
+            world.disturb();
+            world.check();
+        }
+        world.wind_down();
+    });
+    ended.map(|()| world.tally).map_err(|panic| Failure {
+        seed,
+        step: world.step,
+        steps,
+        panic,
+    })
+}
+
+enum Event {
+    Finish(usize, Grant),
+    /// The waiter's task gets to run, some time after it was woken.
+    Claim(u64),
+    TimeOut(u64),
+}
+
+struct Waiter {
+    tenant: usize,
+    ticket: Ticket,
+    assigned: bool,
+}
+
+struct World {
+    scheduler: Scheduler<Policy<usize>, Growable, Growable, u64>,
+    clock: ManualClock,
+    ledger: Ledger,
+    rng: Rng,
+    waiters: BTreeMap<u64, Waiter>,
+    agenda: BTreeMap<(Instant, u64), Event>,
+    issued: u64,
+    step: u64,
+    /// Out of 100 steps, how many are arrivals.
+    pressure: u32,
+    /// Tenants whose counts this step changed.
+    touched: Vec<usize>,
+    tally: Tally,
+}
+
+impl World {
+    fn new(seed: u64) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let tenants = [1, 2, 3, 10, 100, 5_000][(seed % 6) as usize];
+        let terms = Terms::random(&mut rng, tenants);
+        Self {
+            scheduler: Scheduler::new(terms.policy()),
+            clock: ManualClock::new(),
+            ledger: Ledger::new(terms, tenants),
+            pressure: one_of(&mut rng, &[25, 40, 60, 90]),
+            rng,
+            waiters: BTreeMap::new(),
+            agenda: BTreeMap::new(),
+            issued: 0,
+            step: 0,
+            touched: Vec::new(),
+            tally: Tally::default(),
+        }
+    }
+
+    fn disturb(&mut self) {
+        if self.rng.u32(..400) == 0 {
+            let terms = Terms::random(&mut self.rng, self.ledger.entries.len());
+            self.scheduler.set_policy(terms.policy(), &self.clock);
+            self.ledger.set_terms(terms);
+            self.tally.policy_changes += 1;
+        } else if self.rng.u32(..100) < self.pressure {
+            self.arrive();
+        } else if self.rng.u32(..8) == 0 {
+            let from = self.rng.u64(..=self.issued);
+            if let Some((&request, _)) = self.waiters.range(from..).next() {
+                self.withdraw(request);
+                self.tally.cancelled += 1;
+            }
+        } else {
+            self.next_event();
+        }
+    }
+
+    fn arrive(&mut self) {
+        let tenants = self.ledger.entries.len();
+        let among = one_of(&mut self.rng, &[tenants.min(3), tenants, tenants, tenants]);
+        let tenant = self.rng.usize(..among);
+        self.touched.push(tenant);
+        let verdict = self.ledger.verdict(tenant);
+        self.issued += 1;
+        let request = self.issued;
+
+        let arrival = if self.rng.u32(..8) == 0 {
+            let answer = self.scheduler.try_arrive(&tenant, &self.clock);
+            assert_eq!(
+                answer.is_ok(),
+                verdict == Verdict::Admit,
+                "trying differs from waiting"
+            );
+            let Ok(grant) = answer else { return };
+            Ok(Arrival::Admitted(grant))
+        } else {
+            self.scheduler.arrive(&tenant, &self.clock, || request)
+        };
+        match (arrival, verdict) {
+            (Ok(Arrival::Admitted(grant)), Verdict::Admit) => {
+                self.ledger.edit(tenant, |entry| entry.held += 1);
+                self.tally.admitted += 1;
+                self.work(tenant, grant);
+            }
+            (Ok(Arrival::Queued(ticket)), verdict @ (Verdict::Queue | Verdict::Displace(_))) => {
+                self.ledger
+                    .edit(tenant, |entry| entry.queue.push_back(request));
+                self.waiters.insert(
+                    request,
+                    Waiter {
+                        tenant,
+                        ticket,
+                        assigned: false,
+                    },
+                );
+                if self.rng.u32(..4) == 0 {
+                    let limit = Duration::from_millis(self.rng.u64(..500));
+                    self.plan(limit, Event::TimeOut(request));
+                }
+                if let Verdict::Displace(longest) = verdict {
+                    self.expect_displacement(longest);
+                }
+            }
+            (Err(refusal), Verdict::Refuse(expected)) => {
+                assert_eq!(refusal, expected);
+                self.tally.refused += 1;
+            }
+            (arrival, verdict) => panic!("tenant {tenant} got {arrival:?}, not {verdict:?}"),
+        }
+    }
+
+    fn expect_displacement(&mut self, longest: usize) {
+        let limit = self.ledger.terms.queue_total;
+        let (ticket, &mut request) = self
+            .scheduler
+            .next_answered()
+            .expect("nobody was displaced");
+        let (answer, _) = self.scheduler.claim(ticket).expect("it was answered");
+        assert_eq!(answer.err(), Some(Refusal::Displaced { limit }));
+        let tenant = self
+            .waiters
+            .remove(&request)
+            .expect("it was waiting")
+            .tenant;
+        self.ledger.edit(tenant, |entry| {
+            assert_eq!(entry.queue.len(), longest, "a shorter queue gave way");
+            assert_eq!(
+                entry.queue.pop_back(),
+                Some(request),
+                "an older waiter gave way"
+            );
+        });
+        self.touched.push(tenant);
+        self.tally.displaced += 1;
+    }
+
+    fn withdraw(&mut self, request: u64) {
+        let Waiter {
+            tenant,
+            ticket,
+            assigned,
+        } = self.waiters.remove(&request).expect("it was waiting");
+        assert_eq!(self.scheduler.cancel(ticket, &self.clock), Some(request));
+        assert_eq!(
+            self.scheduler.cancel(ticket, &self.clock),
+            None,
+            "a ticket worked twice"
+        );
+        self.ledger
+            .edit(tenant, |entry| match entry.queue.binary_search(&request) {
+                Ok(index) => drop(entry.queue.remove(index)),
+                Err(_) => entry.held -= 1,
+            });
+        self.touched.push(tenant);
+        self.tally.passed_on += u64::from(assigned);
+    }
+
+    fn next_event(&mut self) -> bool {
+        let Some(((at, _), event)) = self.agenda.pop_first() else {
+            return false;
+        };
+        self.clock.advance_to(at);
+        match event {
+            Event::Finish(tenant, grant) => {
+                self.scheduler.release(grant, &self.clock);
+                self.ledger.edit(tenant, |entry| entry.held -= 1);
+                self.touched.push(tenant);
+            }
+            Event::Claim(request) => {
+                if let Some(Waiter { tenant, ticket, .. }) = self.waiters.remove(&request) {
+                    let (answer, _) = self.scheduler.claim(ticket).expect("it was answered");
+                    self.work(tenant, answer.expect("it was granted"));
+                    self.tally.served += 1;
+                }
+            }
+            Event::TimeOut(request) if self.waiters.contains_key(&request) => {
+                self.withdraw(request);
+                self.tally.timed_out += 1;
+            }
+            Event::TimeOut(_) => {}
+        }
+        true
+    }
+
+    fn work(&mut self, tenant: usize, grant: Grant) {
+        let longest = match self.rng.u32(..500) {
+            0 => 100_000_000_000,
+            _ => [20_000, 1_000_000, 0, 50][tenant % 4],
+        };
+        let job = Duration::from_micros(self.rng.u64(..=longest));
+        self.plan(job, Event::Finish(tenant, grant));
+    }
+
+    fn plan(&mut self, delay: Duration, event: Event) {
+        self.issued += 1;
+        self.agenda
+            .insert((self.clock.now() + delay, self.issued), event);
+    }
+
+    /// Books the step's grants in the order they were made, and checks every bound.
+    fn check(&mut self) {
+        while let Some((_, &mut request)) = self.scheduler.next_answered() {
+            let waiter = self
+                .waiters
+                .get_mut(&request)
+                .expect("a stranger was answered");
+            assert!(
+                !std::mem::replace(&mut waiter.assigned, true),
+                "answered twice"
+            );
+            let tenant = waiter.tenant;
+            assert!(
+                self.ledger.may_start(tenant),
+                "tenant {tenant} was served past a limit"
+            );
+            self.ledger.edit(tenant, |entry| {
+                assert_eq!(
+                    entry.queue.pop_front(),
+                    Some(request),
+                    "served out of order"
+                );
+                entry.held += 1;
+            });
+            self.touched.push(tenant);
+            let delay = one_of(&mut self.rng, &[0, 0, 0, 5]);
+            self.plan(Duration::from_millis(delay), Event::Claim(request));
+        }
+        let ledger = &self.ledger;
+        assert_eq!(
+            ledger.neglected(),
+            None,
+            "a permit idles while this tenant could use it"
+        );
+        let load = self.scheduler.load();
+        assert_eq!(
+            (load.in_flight, load.queued),
+            (ledger.in_flight, ledger.queued)
+        );
+        let remembered = ledger.active..=ledger.active + MAX_DEBTORS;
+        assert!(
+            remembered.contains(&self.scheduler.tenants()),
+            "idle tenants pile up"
+        );
+
+        // The totals above would show a change to an untouched tenant, unless two cancelled out.
+        if self.step.is_multiple_of(1024) {
+            self.touched.extend(0..ledger.entries.len());
+        }
+        for tenant in self.touched.drain(..) {
+            let (load, entry) = (self.scheduler.load_of(&tenant), &ledger.entries[tenant]);
+            assert_eq!(
+                (load.in_flight, load.queued),
+                (entry.held, entry.queue.len())
+            );
+            assert!(
+                self.scheduler.debt_of(&tenant) <= ledger.terms.max_debt,
+                "debt is unbounded"
+            );
+        }
+        self.tally.most_tenants = self.tally.most_tenants.max(ledger.active);
+        self.step += 1;
+    }
+
+    fn wind_down(&mut self) {
+        if self.rng.u32(..4) == 0 {
+            self.close();
+        }
+        while self.next_event() {
+            self.check();
+        }
+        assert_eq!(
+            (self.waiters.len(), self.ledger.active),
+            (0, 0),
+            "a waiter was lost"
+        );
+        // A change in what is charged forgives all debts, which leaves nothing to remember.
+        let by_count = Policy::builder(1).build().expect("it is in range");
+        self.scheduler.set_policy(by_count, &self.clock);
+        assert_eq!(
+            self.scheduler.tenants(),
+            0,
+            "an idle tenant left something behind"
+        );
+    }
+
+    fn close(&mut self) {
+        self.scheduler.close();
+        self.ledger.closed = true;
+        while let Some((ticket, &mut request)) = self.scheduler.next_answered() {
+            let (answer, _) = self.scheduler.claim(ticket).expect("it was answered");
+            assert_eq!(answer.err(), Some(Refusal::Closed));
+            let tenant = self
+                .waiters
+                .remove(&request)
+                .expect("it was waiting")
+                .tenant;
+            self.ledger.edit(tenant, |entry| {
+                assert_eq!(entry.queue.pop_back(), Some(request))
+            });
+        }
+        assert_eq!(self.ledger.queued, 0, "a waiter outlived the close");
+        self.arrive();
+        self.check();
+    }
+}
