@@ -81,14 +81,12 @@ impl TaskPool {
             Poll::Pending => None,
         };
         Ok(PoolTask(self.runtime.spawn(async move {
-            let _permit = match at_once {
-                Some(permit) => permit,
-                None => {
-                    let answer = scope.run(acquire).await.map_err(PoolError::Stopped)?;
-                    scope.check().map_err(PoolError::Stopped)?;
-                    answer.map_err(PoolError::Refused)?
-                }
+            let answer = match at_once {
+                Some(permit) => Ok(permit),
+                None => scope.run(acquire).await.map_err(PoolError::Stopped)?,
             };
+            scope.check().map_err(PoolError::Stopped)?;
+            let _permit = answer.map_err(PoolError::Refused)?;
             Ok(work(scope).await)
         })))
     }

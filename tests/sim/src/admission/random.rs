@@ -395,7 +395,7 @@ impl World {
                 .expect("it was waiting")
                 .tenant;
             self.ledger.edit(tenant, |entry| {
-                assert_eq!(entry.queue.pop_back(), Some(request))
+                assert_eq!(entry.queue.pop_back(), Some(request));
             });
         }
         assert_eq!(self.ledger.queued, 0, "a waiter outlived the close");

@@ -1,0 +1,31 @@
+//! Scopes, readiness, the lifecycle and admission, on the manual clock.
+#![cfg(not(loom))]
+
+/// Defines the tests `shared::case` and `fixed::case`, from the module's `shared` and `fixed`
+/// constructors.
+macro_rules! on_both_handles {
+    ($($case:ident),+ $(,)?) => {
+        mod shared {
+            $(#[test] fn $case() { super::$case(super::shared) })+
+        }
+        mod fixed {
+            $(#[test] fn $case() { super::$case(super::fixed) })+
+        }
+    };
+}
+
+mod admission;
+mod auto_traits;
+mod blocking;
+mod dependants;
+mod full_tables;
+mod lifecycle;
+mod model;
+mod observing;
+mod readiness;
+mod scope;
+mod settings;
+mod support;
+mod task_pool;
+mod terms;
+mod wakers;
