@@ -13,6 +13,7 @@
 //! ```
 
 mod cause;
+mod dependencies;
 mod error;
 mod node;
 mod retry;
@@ -20,7 +21,8 @@ mod step;
 
 pub use crate::tenant::{InvalidTenant, Tenant};
 pub use cause::{Cause, Lost};
+pub(crate) use dependencies::Dependency;
 pub use error::{ErrorKind, Path, StepError, TooDeep};
+pub(crate) use node::WeakScope;
 pub use node::{Cancelled, Scope};
-pub(crate) use node::{Dependency, WeakScope};
 pub use retry::{Backoff, Retry};

@@ -8,6 +8,7 @@ use core::task::{Context, Poll};
 use core::time::Duration;
 use core::{fmt, iter, mem};
 
+use super::dependencies::{Dependencies, Dependency};
 use super::{Cause, Path, StepError, Tenant, TooDeep};
 use crate::runtime::block_on_timeout;
 use crate::storage::{Growable, Slot, Table};
@@ -56,15 +57,10 @@ struct State {
     cause: Option<Cause>,
     children: Table<Weak<Node>, Growable>,
     waiters: Waiters<Growable>,
-    dependencies: Vec<Weak<dyn Dependency>>,
+    dependencies: Dependencies,
 }
 
 const CANCELLED: u8 = 0;
-
-/// Something that keeps a slot for a scope until the scope ends.
-pub(crate) trait Dependency: Send + Sync {
-    fn scope_ended(&self, id: usize);
-}
 
 impl Scope {
     /// The most steps in a path.
@@ -191,7 +187,7 @@ impl Scope {
             });
             if let Some((children, dependencies)) = taken {
                 todo.extend(children.iter().filter_map(|(_, child)| child.upgrade()));
-                node.leave(dependencies);
+                dependencies.leave(node.id());
                 marked.push(node);
             }
         }
@@ -215,16 +211,7 @@ impl Scope {
             if let Some(cause) = &state.cause {
                 return Err(cause.clone());
             }
-            if state.dependencies.len() == state.dependencies.capacity() {
-                state.dependencies.retain(|known| known.strong_count() > 0);
-            }
-            if !state
-                .dependencies
-                .iter()
-                .any(|known| known.ptr_eq(&dependency))
-            {
-                state.dependencies.push(dependency);
-            }
+            state.dependencies.add(dependency);
             Ok(())
         })
     }
@@ -301,20 +288,12 @@ impl Node {
     fn id(&self) -> usize {
         core::ptr::from_ref(self).addr()
     }
-
-    fn leave(&self, dependencies: Vec<Weak<dyn Dependency>>) {
-        for dependency in dependencies.iter().filter_map(Weak::upgrade) {
-            dependency.scope_ended(self.id());
-        }
-    }
 }
 
 impl Drop for Node {
     fn drop(&mut self) {
-        if !self.state.get_mut().dependencies.is_empty() {
-            let dependencies = mem::take(&mut self.state.get_mut().dependencies);
-            self.leave(dependencies);
-        }
+        let id = self.id();
+        self.state.get_mut().dependencies.leave(id);
         if let Place::Child { parent, index, .. } = &self.place {
             parent.0.state.with(|state| {
                 let index = index.load(Ordering::Relaxed);
