@@ -142,12 +142,12 @@ fn decide<P: Rules<Key = char>, S: Storage, Q: Storage>(
         match *step {
             Step::Arrive(tenant) => arrival = Some(scheduler.arrive(&tenant, &now, || request)),
             Step::Try(tenant) => {
-                arrival = Some(scheduler.try_arrive(&tenant, &now).map(Arrival::Admitted))
+                arrival = Some(scheduler.try_arrive(&tenant, &now).map(Arrival::Admitted));
             }
             Step::Release(index) => match pick(&mut holders, index) {
                 Some(Holder::Running(grant)) => scheduler.release(grant, &now),
                 Some(Holder::Unclaimed(ticket)) => {
-                    assert!(scheduler.cancel(ticket, &now).is_some())
+                    assert!(scheduler.cancel(ticket, &now).is_some());
                 }
                 None => {}
             },

@@ -120,9 +120,9 @@ fn cancelling_refuses_new_and_queued_work_and_tells_running_work() {
             .unwrap();
         runtime.run_until_stalled();
         if through_the_parent {
-            root.cancel()
+            root.cancel();
         } else {
-            pool.cancel()
+            pool.cancel();
         }
 
         assert!(matches!(

@@ -172,7 +172,7 @@ fn a_manual_clock() {
 #[test]
 fn a_pool() {
     let ends: [fn(&Admission<char>); 2] = [Admission::close, |pool| {
-        pool.set_policy(permits(41).policy())
+        pool.set_policy(permits(41).policy());
     }];
     for end in ends {
         let pool = Admission::new(permits(1).policy());
@@ -190,7 +190,7 @@ fn a_pool() {
 fn a_fixed_pool() {
     type Pool = fixed::Admission<char, 2, 64>;
     let ends: [fn(&Pool); 2] = [Pool::close, |pool| {
-        pool.set_policy(permits(41).static_policy())
+        pool.set_policy(permits(41).static_policy());
     }];
     for end in ends {
         let pool = Pool::new(permits(1).static_policy());
