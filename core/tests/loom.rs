@@ -128,18 +128,18 @@ mod lifecycle {
 
     #[test]
     fn a_new_wait_races_the_gate_forgetting_an_old_one() {
-        loom::model(|| {
+        bounded(|| {
             let (gate, clock) = (Lifecycle::new(), ManualClock::new());
-            let guard = gate.admit_owned();
+            let old = gate.admit_owned();
             assert!(poll_once(&mut pin!(gate.idle(&clock, NEVER))).is_pending());
-            let worker = spawn(&gate, |gate| {
-                drop(guard);
-                drop(gate.admit());
+            let first = thread::spawn(|| drop(old));
+            let new = gate.admit_owned();
+            let second = thread::spawn(|| {
+                first.join().unwrap();
+                drop(new);
             });
-            drop(gate.admit());
-            gate.close();
             wait_until_idle(&gate);
-            worker.join().unwrap();
+            second.join().unwrap();
         });
     }
 

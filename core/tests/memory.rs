@@ -67,7 +67,7 @@ fn admit_and_release_allocate_nothing() {
         drop((
             gate.admit().unwrap().follow_up(),
             gate.admit_owned().unwrap(),
-        ))
+        ));
     });
 }
 
@@ -127,7 +127,7 @@ fn a_new_scopes_wait_on_a_settled_readiness_allocates_nothing() {
         assert_eq!(
             *at_once(db.wait(&requests.pop().unwrap(), SECOND)).unwrap(),
             7
-        )
+        );
     });
 }
 
@@ -209,7 +209,7 @@ fn most_of_a_burst_is_given_back() {
             (0..200_000)
                 .map(|tenant| pool.try_acquire(&tenant))
                 .collect::<Vec<_>>(),
-        )
+        );
     });
     assert!(
         burst.bytes_current < burst.bytes_max as i64 / 10,
