@@ -40,7 +40,10 @@ impl Rig {
     }
 
     /// A service that takes a second to start and a second to stop, and offers its generation.
-    fn steady(&self, name: &'static str) -> impl FnMut(Instance<u64>) -> Run + Send + use<> {
+    fn steady(
+        &self,
+        name: &'static str,
+    ) -> impl FnMut(Instance<u64>) -> Run + Clone + Send + use<> {
         let (runtime, diary) = (self.runtime.clone(), self.diary.clone());
         move |instance| {
             let (runtime, diary) = (runtime.clone(), diary.clone());

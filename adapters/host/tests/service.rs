@@ -78,7 +78,7 @@ impl Rig {
     }
 
     /// A service that notes when it is told to stop, and then takes a second.
-    fn steady(&self, name: &'static str) -> impl FnMut(Instance) -> Work + Send + use<> {
+    fn steady(&self, name: &'static str) -> impl FnMut(Instance) -> Work + Clone + Send + use<> {
         let rig = self.clone();
         move |instance| {
             let rig = rig.clone();

@@ -37,7 +37,7 @@ impl Supervisor {
         }
     }
 
-    /// Declares a service. `run` is called for each instance, which should call
+    /// Declares a service. A clone of `run` is called for each instance, which should call
     /// [`Instance::ready`] and go on until [`Instance::stopping`].
     ///
     /// An error, a panic or a missed start deadline restarts it at the next generation. Returning
@@ -45,7 +45,7 @@ impl Supervisor {
     pub fn supervise<T, F>(
         &mut self,
         name: &str,
-        run: impl FnMut(Instance<T>) -> F + Send + 'static,
+        run: impl FnOnce(Instance<T>) -> F + Clone + Send + 'static,
     ) -> Supervised<T>
     where
         T: Send + Sync + 'static,
@@ -59,7 +59,7 @@ impl Supervisor {
         &mut self,
         name: &str,
         options: ServiceOptions,
-        run: impl FnMut(Instance<T>) -> F + Send + 'static,
+        run: impl FnOnce(Instance<T>) -> F + Clone + Send + 'static,
     ) -> Supervised<T>
     where
         T: Send + Sync + 'static,

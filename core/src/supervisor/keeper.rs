@@ -56,7 +56,7 @@ enum End {
 }
 
 impl<T: Send + Sync + 'static> Keeper<T> {
-    pub(super) async fn keep<F>(self, mut run: impl FnMut(Instance<T>) -> F)
+    pub(super) async fn keep<F>(self, run: impl FnOnce(Instance<T>) -> F + Clone)
     where
         F: Future<Output = Result<(), BoxError>> + Send + 'static,
     {
@@ -85,7 +85,7 @@ impl<T: Send + Sync + 'static> Keeper<T> {
                 needs: Arc::new(needs),
             };
             let mut task = None;
-            let end = match Panic::catch(|| run(instance)) {
+            let end = match Panic::catch(|| run.clone()(instance)) {
                 Ok(future) => {
                     task = Some(runtime.spawn(future));
                     self.observe(&readiness, &watch, &mut task).await

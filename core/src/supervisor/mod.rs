@@ -4,7 +4,7 @@
 //! # use std::time::Duration;
 //! # use tidegate_core::{runtime::{Threads, block_on}, scope::Scope, supervisor::Supervisor};
 //! let mut supervisor = Supervisor::new(Threads);
-//! let db = supervisor.supervise("db", |instance| async move {
+//! let db = supervisor.supervise("db", async |instance| {
 //!     instance.ready("a connection pool")?;
 //!     instance.stopping().await;
 //!     Ok(())

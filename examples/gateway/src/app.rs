@@ -100,19 +100,16 @@ async fn backend(instance: Instance) -> Result<(), BoxError> {
 /// Once a second, writes out buffered usage records and folds metric samples into their buckets.
 fn keep_house(service: &mut Service, usage: UsageLog, metrics: PrometheusHandle) {
     let runtime = service.runtime().clone();
-    service.supervise("housekeeping", move |instance| {
-        let (runtime, usage, metrics) = (runtime.clone(), usage.clone(), metrics.clone());
-        async move {
-            instance.ready(())?;
-            loop {
-                instance.scope().sleep(Duration::from_secs(1)).await?;
-                let (usage, metrics) = (usage.clone(), metrics.clone());
-                let chores = runtime.unblock(move || {
-                    metrics.run_upkeep();
-                    usage.hand_to_system();
-                });
-                chores.await?;
-            }
+    service.supervise("housekeeping", async move |instance| {
+        instance.ready(())?;
+        loop {
+            instance.scope().sleep(Duration::from_secs(1)).await?;
+            let (usage, metrics) = (usage.clone(), metrics.clone());
+            let chores = runtime.unblock(move || {
+                metrics.run_upkeep();
+                usage.hand_to_system();
+            });
+            chores.await?;
         }
     });
 }

@@ -25,15 +25,12 @@ use super::{Flush, Health, Hook, Report, Server, ServerContext, Serving, Stage, 
 /// # block_on(async {
 /// let mut service = Service::new(Threads);
 /// let lifecycle = service.lifecycle().clone();
-/// service.supervise("worker", move |instance| {
-///     let lifecycle = lifecycle.clone();
-///     async move {
-///         instance.ready(())?;
-///         loop {
-///             let job = instance.scope().run(next_job()).await?;
-///             let _guard = lifecycle.admit()?; // the shutdown waits for this job
-///             handle(job).await;
-///         }
+/// service.supervise("worker", async move |instance| {
+///     instance.ready(())?;
+///     loop {
+///         let job = instance.scope().run(next_job()).await?;
+///         let _guard = lifecycle.admit()?; // the shutdown waits for this job
+///         handle(job).await;
 ///     }
 /// });
 /// service.run_and_exit().await
@@ -115,7 +112,7 @@ impl Service {
     pub fn supervise<T, F>(
         &mut self,
         name: &str,
-        run: impl FnMut(Instance<T>) -> F + Send + 'static,
+        run: impl FnOnce(Instance<T>) -> F + Clone + Send + 'static,
     ) -> Supervised<T>
     where
         T: Send + Sync + 'static,
@@ -129,7 +126,7 @@ impl Service {
         &mut self,
         name: &str,
         options: ServiceOptions,
-        run: impl FnMut(Instance<T>) -> F + Send + 'static,
+        run: impl FnOnce(Instance<T>) -> F + Clone + Send + 'static,
     ) -> Supervised<T>
     where
         T: Send + Sync + 'static,
