@@ -34,6 +34,8 @@ pub mod runtime {
     pub use tidegate_async_std::AsyncStd;
     #[cfg(feature = "alloc")]
     pub use tidegate_core::runtime::*;
+    #[cfg(feature = "embassy")]
+    pub use tidegate_embassy::Embassy;
     #[cfg(feature = "smol")]
     pub use tidegate_smol::Smol;
     #[cfg(feature = "tokio")]
