@@ -292,3 +292,30 @@ fn by_count_a_ceiling_does_not_cost_a_tenant_its_weight() {
         }
     }
 }
+
+#[test]
+fn random_mixes_of_weights_and_jobs_get_their_shares() {
+    for seed in 0..20 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let permits = [1, 2, 3, 8, 16][rng.usize(..5)];
+        let weights: Vec<u32> = (0..rng.usize(2..6))
+            .map(|_| [1, 1, 2, 3, 10][rng.usize(..5)])
+            .collect();
+        let jobs: Vec<_> = weights
+            .iter()
+            .map(|_| ms([10, 30, 200, 1000][rng.usize(..4)]))
+            .collect();
+        let tenants: Vec<_> = jobs
+            .iter()
+            .map(|&job| Clients::new(2 * permits, job))
+            .collect();
+        let total = f64::from(weights.iter().sum::<u32>());
+        let expected: Vec<_> = weights
+            .iter()
+            .map(|&weight| 100.0 * f64::from(weight) / total)
+            .collect();
+        let policy = by_time(permits).weights(weights.iter().copied().enumerate());
+        let longest = *jobs.iter().max().unwrap();
+        assert_shares(policy, &tenants, (longest * 7, longest * 31), &expected);
+    }
+}
