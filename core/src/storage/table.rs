@@ -147,16 +147,6 @@ impl<T, S: Storage> Table<T, S> {
                 Entry::Free { .. } => None,
             })
     }
-
-    pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = (Slot, &mut T)> {
-        self.entries
-            .iter_mut()
-            .enumerate()
-            .filter_map(|(index, entry)| match entry {
-                Entry::Used { value, .. } => Some((Slot::new(index), value)),
-                Entry::Free { .. } => None,
-            })
-    }
 }
 
 impl<T, S: Storage> Default for Table<T, S> {
