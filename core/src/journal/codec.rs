@@ -60,6 +60,8 @@ impl Carried {
 }
 
 /// Reads the records of one batch.
+///
+/// Its methods are always inlined: moving a record through memory costs more than decoding it.
 #[derive(Clone, Debug)]
 pub(super) struct Decoder<'a> {
     rest: &'a [u8],
@@ -75,7 +77,7 @@ impl<'a> Decoder<'a> {
     }
 
     /// The next record, or `None` at the end of the bytes.
-    #[inline]
+    #[inline(always)]
     pub(super) fn next(&mut self) -> Result<Option<Record<'a>>, Damage> {
         if self.rest.is_empty() {
             return Ok(None);
@@ -83,7 +85,7 @@ impl<'a> Decoder<'a> {
         self.record().map(Some).ok_or(Damage::Malformed)
     }
 
-    #[inline]
+    #[inline(always)]
     fn record(&mut self) -> Option<Record<'a>> {
         let [tag, fields] = self.array()?;
         self.carry(fields)?;
@@ -156,7 +158,7 @@ impl<'a> Decoder<'a> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn carry(&mut self, fields: u8) -> Option<()> {
         if fields & !has::ANY != 0 {
             return None;
@@ -188,23 +190,23 @@ impl<'a> Decoder<'a> {
         Some(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn attempt(&mut self) -> Option<AttemptKey> {
         let number = Attempt::new(self.number()?.try_into().ok()?)?;
         Some(ActionKey::new(self.carried.run?, self.carried.action?).attempt(number))
     }
 
-    #[inline]
+    #[inline(always)]
     fn id(&mut self) -> Option<u128> {
         self.array().map(u128::from_be_bytes)
     }
 
-    #[inline]
+    #[inline(always)]
     fn text(&mut self) -> Option<&'a str> {
         core::str::from_utf8(self.bytes()?).ok()
     }
 
-    #[inline]
+    #[inline(always)]
     fn bytes(&mut self) -> Option<&'a [u8]> {
         let len = usize::try_from(self.number()?)
             .ok()
@@ -215,7 +217,7 @@ impl<'a> Decoder<'a> {
     }
 
     /// An unsigned LEB128 number in its shortest form.
-    #[inline]
+    #[inline(always)]
     fn number(&mut self) -> Option<u64> {
         let [first] = self.array()?;
         let mut value = u64::from(first & 0x7f);
@@ -235,7 +237,7 @@ impl<'a> Decoder<'a> {
         None
     }
 
-    #[inline]
+    #[inline(always)]
     fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
         let (bytes, rest) = self.rest.split_first_chunk()?;
         self.rest = rest;
