@@ -65,6 +65,19 @@ fn names_derive_the_documented_ids() {
 }
 
 #[test]
+fn a_token_crosses_a_wire_as_json() {
+    let text = format!(r#"{{"environment":"{A}","epoch":7}}"#);
+    assert_eq!(serde_json::to_string(&token(7)).unwrap(), text);
+    assert_eq!(serde_json::from_str::<Token>(&text).unwrap(), token(7));
+    assert!(serde_json::from_str::<Token>(&text.replace('7', "0")).is_err());
+    let zero = serde_json::from_str::<Token>(&text.replace("0a", "00")).unwrap_err();
+    assert!(
+        zero.to_string().starts_with("an id cannot be zero"),
+        "{zero}"
+    );
+}
+
+#[test]
 fn counters_start_at_one_and_never_wrap() {
     assert_eq!((Attempt::FIRST.get(), Epoch::FIRST.get()), (1, 1));
     assert_eq!((Attempt::new(0), Epoch::new(0)), (None, None));

@@ -64,6 +64,20 @@ macro_rules! id {
             }
         }
 
+        #[cfg(feature = "serde")]
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        #[cfg(feature = "serde")]
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                deserializer.deserialize_str(FromText(Self::from_str))
+            }
+        }
+
         impl FromStr for $name {
             type Err = ParseIdError;
 
@@ -111,6 +125,8 @@ macro_rules! counter {
         /// It counts from 1 and never wraps.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[cfg_attr(feature = "defmt", derive(defmt::Format))]
+        #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+        #[cfg_attr(feature = "serde", serde(transparent))]
         pub struct $name($inner);
 
         impl $name {
@@ -159,6 +175,22 @@ counter!(
     NonZeroU64,
     u64
 );
+
+#[cfg(feature = "serde")]
+struct FromText<T>(fn(&str) -> Result<T, ParseIdError>);
+
+#[cfg(feature = "serde")]
+impl<T> serde::de::Visitor<'_> for FromText<T> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an id of 32 hex digits")
+    }
+
+    fn visit_str<E: serde::de::Error>(self, text: &str) -> Result<T, E> {
+        self.0(text).map_err(E::custom)
+    }
+}
 
 fn derive(domain: &[u8], name: &str) -> [u8; 16] {
     let hash = blake3::Hasher::new()

@@ -81,6 +81,7 @@ impl fmt::Display for AttemptKey {
 /// A token is plain data, made to cross a wire. It proves nothing until a fence has checked it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Token {
     environment: EnvironmentId,
     epoch: Epoch,
