@@ -109,6 +109,8 @@ fn appends_after_an_interrupted_compaction_are_kept() {
         |owner| owner.journal().compact_blocking().is_ok(),
         |disk, owner| {
             let went_on = apply(&owner, "after").is_ok();
+            let rival = Journal::open_blocking(store(disk)).unwrap_err();
+            assert!(rival.to_string().contains("is locked"), "{rival}");
             restart(disk, owner, Fault::PowerLoss);
             remembers(disk, &["before", "after"][..1 + usize::from(went_on)]);
             assert_eq!(disk.files().len(), 1);

@@ -192,7 +192,7 @@ fn beyond(file: &File, marker: Marker, extent: &Extent, size: u64) -> io::Result
     let mut until = extent.end;
     for start in (extent.end..size).step_by(STEP) {
         let filled = file.read_fully(&mut window, start)?;
-        let Some(last) = window[..filled].iter().rposition(|byte| *byte != 0) else {
+        let Some(last) = last_nonzero(&window[..filled]) else {
             continue;
         };
         until = start + last as u64 + 1;
@@ -208,6 +208,17 @@ fn beyond(file: &File, marker: Marker, extent: &Extent, size: u64) -> io::Result
         }
     }
     Ok(Beyond::Torn { until })
+}
+
+/// Goes a block at a time, since most of a tail is zeros.
+fn last_nonzero(bytes: &[u8]) -> Option<usize> {
+    const ZEROS: [u8; 256] = [0; 256];
+    let block = bytes
+        .chunks(ZEROS.len())
+        .rposition(|block| *block != ZEROS[..block.len()])?;
+    bytes[..bytes.len().min((block + 1) * ZEROS.len())]
+        .iter()
+        .rposition(|byte| *byte != 0)
 }
 
 fn is_batch_after(

@@ -176,18 +176,22 @@ impl Store for FileStore {
             .map_err(place.cannot("compact"))
             .map_err(WriteError::Refused)?;
         let renamed = place.disk.rename(&place.snapshot_path(), &place.path);
-        if renamed.is_ok() {
+        let spare = if renamed.is_ok() {
             *log = snapshot;
-        }
+            None
+        } else {
+            Some(snapshot)
+        };
         // Until the directory is synced, a crash could bring the old file back, without anything appended to the new.
-        renamed
-            .and_then(|()| place.sync_dir())
-            .map_err(|error| WriteError::InDoubt(self.stop("compact", error)))
+        let durable = renamed.and_then(|()| place.sync_dir());
+        // A rename that reports failure may still have happened, so both files stay locked.
+        self.snapshot = spare;
+        durable.map_err(|error| WriteError::InDoubt(self.stop("compact", error)))
     }
 
     fn discard_snapshot(&mut self) {
-        self.snapshot = None;
         if self.writable().is_ok() {
+            self.snapshot = None;
             let _removed_at_the_next_open_otherwise =
                 self.place.disk.remove(&self.place.snapshot_path());
         }

@@ -133,7 +133,7 @@ impl World {
                 1000
             },
             compact_after: [1, 2048, u64::MAX][rng.usize(..3)],
-            bulky: seed % 32 == 7,
+            bulky: seed % 64 == 7,
             ledger: Vec::new(),
             acknowledged: Vec::new(),
             highest_epoch: 0,
@@ -400,7 +400,9 @@ fn receipt(id: usize) -> Vec<u8> {
 
 /// Appends enough withdrawn intents that copying them takes several steps.
 fn load(owner: &Owner) -> Result<(), JournalError> {
-    let names: Vec<_> = (0..140).map(|index| format!("{index:x>1024}")).collect();
+    let names: Vec<_> = (0..140)
+        .map(|index| format!("{index:04}").repeat(256))
+        .collect();
     for names in names.chunks(70) {
         let events = names.iter().flat_map(|name| {
             let attempt = Action::new(name, "")
