@@ -304,3 +304,37 @@ fn raising_waits_out_a_write_that_is_past_the_fence() {
         assert_eq!(fence.read(|writes| *writes), 1);
     });
 }
+
+#[test]
+fn the_static_handles_run_the_same_machines() {
+    use tidegate_core::fixed;
+    static BROKER: fixed::Broker<1> = fixed::Broker::new();
+    static SPEED: fixed::Fence<u16> = fixed::Fence::new(A, 0);
+
+    assert_eq!(
+        BROKER.adopt(A, History::Empty),
+        Err(ClaimError::NothingToAdopt)
+    );
+    let old = BROKER.authorize(BROKER.register(A).unwrap()).unwrap();
+    assert_eq!(BROKER.register(B), Err(ClaimError::Full { capacity: 1 }));
+    assert_eq!(SPEED.apply(old.token(), |speed| *speed = 100), Ok(()));
+
+    thread::spawn(|| SPEED.raise(BROKER.replace(A).unwrap()))
+        .join()
+        .unwrap()
+        .unwrap();
+    assert_eq!(BROKER.revalidate(&old), Err(superseded(1, 2)));
+    assert_eq!(
+        SPEED.apply(old.token(), |speed| *speed = 900),
+        Err(superseded(1, 2))
+    );
+    assert_eq!((SPEED.read(|speed| *speed), SPEED.token()), (100, token(2)));
+
+    BROKER.close(A).unwrap();
+    BROKER.observe(token(5));
+    assert_eq!(
+        (BROKER.epoch(A), BROKER.is_open(A)),
+        (Some(epoch(5)), false)
+    );
+    assert_eq!(BROKER.claim(A, History::Claimed(epoch(5))), Ok(token(6)));
+}

@@ -1,7 +1,5 @@
 //! The broker and the fence for firmware.
 
-#![allow(unreachable_pub, dead_code)]
-
 use core::fmt;
 
 use super::{Authority, ClaimError, EnvironmentId, Epoch, Fenced, History, Token, Watermark};
@@ -9,6 +7,21 @@ use crate::storage::Fixed;
 use crate::sync::{CriticalSection, Lock};
 
 /// A [broker](crate::fencing::Broker) for `N` environments that can be a `static` and be called from an interrupt.
+///
+/// ```
+/// use tidegate_core::fencing::EnvironmentId;
+/// use tidegate_core::fixed::{Broker, Fence};
+///
+/// const MOTOR: EnvironmentId = EnvironmentId::new(1).unwrap();
+/// static BROKER: Broker<1> = Broker::new();
+/// static SPEED: Fence<u16> = Fence::new(MOTOR, 0);
+///
+/// let old = BROKER.authorize(BROKER.register(MOTOR)?)?;
+/// SPEED.raise(BROKER.replace(MOTOR)?)?;
+/// assert!(SPEED.apply(old.token(), |speed| *speed = 900).is_err());
+/// assert_eq!(SPEED.read(|speed| *speed), 0);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Broker<const N: usize>(CriticalSection<super::Broker<Fixed<N>>>);
 
 impl<const N: usize> Broker<N> {
@@ -80,7 +93,7 @@ impl<const N: usize> fmt::Debug for Broker<N> {
     }
 }
 
-/// A resource that only its latest owner can write to, fit for a `static`.
+/// A resource that only its latest owner can write to, fit for a `static`. See [`Broker`] for an example.
 ///
 /// Closures run inside a critical section, so keep them short. They must not use their own fence.
 pub struct Fence<T>(CriticalSection<(Watermark, T)>);
