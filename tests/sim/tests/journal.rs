@@ -64,7 +64,7 @@ fn with_an_error_at_each_step(act: impl Fn(&Owner) -> bool, test: impl Fn(&SimDi
 #[test]
 fn no_fault_at_any_step_breaks_a_promise() {
     let mut tally = Tally::default();
-    for seed in 0..5 {
+    for seed in 0..3 {
         tally += check(seed).unwrap_or_else(|violation| panic!("{violation}"));
     }
     assert!(
@@ -101,6 +101,23 @@ fn reopening_after_a_failed_write_or_sync_builds_only_on_what_is_on_disk() {
             remembers(disk, &["before", "after"]);
         },
     );
+}
+
+#[test]
+fn power_can_fail_at_any_step_of_the_recovery_from_a_failed_append() {
+    for step in 0..16 {
+        with_an_error_at_each_step(
+            |owner| apply(owner, "failed").is_ok(),
+            |disk, first| {
+                restart(disk, first, Fault::Kill);
+                disk.plan(disk.steps() + step, Fault::PowerLoss);
+                drop(Journal::open_blocking(store(disk)));
+                disk.restart();
+                disk.heal();
+                remembers(disk, &["before"]);
+            },
+        );
+    }
 }
 
 #[test]

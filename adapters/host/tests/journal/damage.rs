@@ -65,7 +65,7 @@ impl Sample {
 
 #[test]
 fn every_cut_and_flip_of_a_closed_journal_is_refused_with_its_place() {
-    let (sample, site) = (sample(), Site::new());
+    let (sample, site) = (sample(), Site::holding(b""));
     for (at, bytes) in cuts_and_flips(&sample.closed) {
         fs::write(&site.path, bytes).unwrap();
         let kind = site.refusal().kind();

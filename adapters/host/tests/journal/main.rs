@@ -23,15 +23,19 @@ struct Site {
 
 impl Site {
     fn new() -> Self {
-        let dir = tempfile::tempdir().unwrap();
+        Self::within(tempfile::tempdir().unwrap())
+    }
+
+    fn within(dir: tempfile::TempDir) -> Self {
         Self {
             path: dir.path().join("journal"),
             dir,
         }
     }
 
+    /// In memory where that is possible, since there are thousands of these and each is synced many times.
     fn holding(bytes: &[u8]) -> Self {
-        let site = Self::new();
+        let site = tempfile::tempdir_in("/dev/shm").map_or_else(|_| Self::new(), Self::within);
         fs::write(&site.path, bytes).unwrap();
         site
     }
