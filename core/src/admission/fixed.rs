@@ -1,5 +1,6 @@
 use core::fmt;
-use core::future::poll_fn;
+use core::pin::Pin;
+use core::task::{Context, Poll};
 use core::time::Duration;
 
 use super::waiting::{Locked, Pool};
@@ -45,22 +46,15 @@ impl<K: Key, const TENANTS: usize, const WAITERS: usize> Admission<K, TENANTS, W
 
     /// Waits for a permit. Dropping the future gives up its place in the queue, and passes on a
     /// permit that was already assigned to it.
-    pub async fn acquire(&self, tenant: &K) -> Result<Permit<'_, K, TENANTS, WAITERS>, Refusal<K>> {
-        struct Place<'a, P: Pool>(&'a P, Option<Ticket>);
-
-        impl<P: Pool> Drop for Place<'_, P> {
-            fn drop(&mut self) {
-                self.0.withdraw(&mut self.1);
-            }
-        }
-
-        let mut place = Place(&self.0, None);
-        let grant =
-            poll_fn(|cx| self.0.poll_permit(&mut place.1, tenant, cx, || (), |_| ())).await?;
-        Ok(Permit {
+    pub fn acquire(
+        &self,
+        tenant: &K,
+    ) -> impl Future<Output = Result<Permit<'_, K, TENANTS, WAITERS>, Refusal<K>>> {
+        Acquire {
             pool: &self.0,
-            grant: Some(grant),
-        })
+            tenant,
+            ticket: None,
+        }
     }
 
     /// [`Admission::acquire`], for at most `limit`.
@@ -118,6 +112,36 @@ impl<K: Key, const TENANTS: usize, const WAITERS: usize> Pool for Inner<K, TENAN
 
     fn clock(&self, policy: &StaticPolicy<K>) -> PolicyClock {
         PolicyClock(policy.now)
+    }
+}
+
+/// Written out, because an `async fn` costs more flash and RAM.
+struct Acquire<'a, 't, K: Key, const TENANTS: usize, const WAITERS: usize> {
+    pool: &'a Inner<K, TENANTS, WAITERS>,
+    tenant: &'t K,
+    ticket: Option<Ticket>,
+}
+
+impl<'a, K: Key, const TENANTS: usize, const WAITERS: usize> Future
+    for Acquire<'a, '_, K, TENANTS, WAITERS>
+{
+    type Output = Result<Permit<'a, K, TENANTS, WAITERS>, Refusal<K>>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let (pool, tenant) = (self.pool, self.tenant);
+        pool.poll_permit(&mut self.ticket, tenant, cx, || (), |_| ())
+            .map_ok(|grant| Permit {
+                pool,
+                grant: Some(grant),
+            })
+    }
+}
+
+impl<K: Key, const TENANTS: usize, const WAITERS: usize> Drop
+    for Acquire<'_, '_, K, TENANTS, WAITERS>
+{
+    fn drop(&mut self) {
+        self.pool.withdraw(&mut self.ticket);
     }
 }
 

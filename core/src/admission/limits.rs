@@ -3,6 +3,7 @@
 use core::hash::Hash;
 use core::time::Duration;
 
+use super::scheduler::Tariff;
 use crate::SettingError;
 use crate::setting::require;
 
@@ -23,6 +24,10 @@ pub trait Rules {
 
     #[doc(hidden)]
     fn limits(&self) -> &Limits;
+
+    /// Given exactly when the policy charges by time.
+    #[doc(hidden)]
+    fn tariff(&self) -> Option<&'static Tariff<Self::Key>>;
 }
 
 /// What a tenant pays for a permit.

@@ -3,6 +3,7 @@ use core::time::Duration;
 use hashbrown::HashMap;
 
 use super::limits::Limits;
+use super::scheduler::Tariff;
 use super::{Charge, Key, Rules, Tenant};
 use crate::SettingError;
 
@@ -122,5 +123,10 @@ impl<K: Key> Rules for Policy<K> {
     #[inline]
     fn limits(&self) -> &Limits {
         &self.limits
+    }
+
+    #[inline]
+    fn tariff(&self) -> Option<&'static Tariff<K>> {
+        (self.limits.charge == Charge::Time).then_some(Tariff::BY_TIME)
     }
 }

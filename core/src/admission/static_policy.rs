@@ -1,4 +1,5 @@
 use super::limits::Limits;
+use super::scheduler::Tariff;
 use super::{Charge, Key, Rules};
 use crate::SettingError;
 use crate::setting::require;
@@ -14,6 +15,7 @@ use crate::time::Instant;
 pub struct StaticPolicy<K: 'static> {
     limits: Limits,
     weights: &'static [(K, u32)],
+    tariff: Option<&'static Tariff<K>>,
     pub(super) now: fn() -> Instant,
 }
 
@@ -28,6 +30,7 @@ impl<K> StaticPolicy<K> {
         StaticPolicyBuilder(Self {
             limits: Limits::new(permits),
             weights: &[],
+            tariff: None,
             now: || Instant::ZERO,
         })
     }
@@ -46,6 +49,7 @@ impl<K> StaticPolicyBuilder<K> {
     /// no timer to hand, so the policy carries `now`.
     pub const fn charge_by_time(mut self, now: fn() -> Instant) -> Self {
         self.0.limits.charge = Charge::Time;
+        self.0.tariff = Some(Tariff::BY_TIME);
         self.0.now = now;
         self
     }
@@ -82,5 +86,9 @@ impl<K: Key> Rules for StaticPolicy<K> {
 
     fn limits(&self) -> &Limits {
         &self.limits
+    }
+
+    fn tariff(&self) -> Option<&'static Tariff<K>> {
+        self.tariff
     }
 }

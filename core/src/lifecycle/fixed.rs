@@ -1,11 +1,14 @@
 use core::fmt;
+use core::future::poll_fn;
+use core::pin::{Pin, pin};
+use core::task::Poll;
 use core::time::Duration;
 
 use super::progress::{IDLE, Progress, Stage};
 use super::{Closed, Phase, Plan};
 use crate::storage::{Fixed, TableFull};
 use crate::sync::{CriticalSection, Lock, until, wake_all};
-use crate::time::{Elapsed, Timer};
+use crate::time::{Elapsed, Timeout, Timer};
 
 /// The gate that work passes through, with room for `WAITERS` waits at once.
 ///
@@ -37,7 +40,7 @@ pub struct Guard<'a, const WAITERS: usize>(&'a Lifecycle<WAITERS>);
 pub struct Shutdown<T> {
     /// How many guards were still held at the deadline.
     pub abandoned: usize,
-    /// What the flush gave, if it ended in time.
+    /// What the flush gave, if it ended within the plan's flush timeout.
     pub flush: Result<T, Elapsed>,
 }
 
@@ -90,17 +93,17 @@ impl<const WAITERS: usize> Lifecycle<WAITERS> {
 
     /// Waits until the phase is draining or later.
     pub fn draining(&self) -> impl Future<Output = Result<(), TableFull>> {
-        self.reached(Stage::Draining)
+        self.reached(Stage::Draining as u8)
     }
 
     /// Waits until the gate has closed.
     pub fn closed(&self) -> impl Future<Output = Result<(), TableFull>> {
-        self.reached(Stage::Closing)
+        self.reached(Stage::Closing as u8)
     }
 
     /// Waits until work in flight is told to give up.
     pub fn abandoned(&self) -> impl Future<Output = Result<(), TableFull>> {
-        self.reached(Stage::Abandoned)
+        self.reached(Stage::Abandoned as u8)
     }
 
     /// Waits up to `limit` for no guard to be held, and returns how many are left.
@@ -128,35 +131,47 @@ impl<const WAITERS: usize> Lifecycle<WAITERS> {
         flush: F,
     ) -> Shutdown<F::Output> {
         self.drain();
-        if let Ok(Err(_full)) = timer.timeout(plan.drain_grace(), self.closed()).await {
-            timer.sleep(plan.drain_grace()).await;
-        }
+        self.reach_within(Stage::Closing as u8, timer, plan.drain_grace())
+            .await;
         self.close();
-        let abandoned = self.settle(timer, plan.deadline()).await;
+        self.reach_within(IDLE, timer, plan.deadline()).await;
+        let abandoned = self.in_flight();
         let end = timer.now() + plan.flush_timeout();
         if abandoned > 0 {
             self.abandon();
-            self.settle(timer, plan.flush_timeout() / 2).await;
+            self.reach_within(IDLE, timer, plan.flush_timeout() / 2)
+                .await;
         }
         Shutdown {
             abandoned,
-            flush: timer.timeout(end - timer.now(), flush).await,
+            flush: Timeout::new(flush, timer.sleep_until(end), plan.flush_timeout()).await,
         }
     }
 
-    /// With no room to wait for the gate to empty, this waits out the limit instead.
-    async fn settle(&self, timer: &impl Timer, limit: Duration) -> usize {
-        let end = timer.now() + limit;
-        if let Ok(left) = self.idle(timer, limit).await {
-            return left;
-        }
-        timer.sleep_until(end).await;
-        self.in_flight()
+    /// Waits for the condition of `list`, for at most `limit`: all of it, if the table is full.
+    async fn reach_within(&self, list: u8, timer: &impl Timer, limit: Duration) {
+        let (mut reached, mut limit) = (self.reached(list), pin!(timer.sleep(limit)));
+        let mut full = false;
+        poll_fn(|cx| {
+            if !full && let Poll::Ready(waited) = Pin::new(&mut reached).poll(cx) {
+                full = waited.is_err();
+                if !full {
+                    return Poll::Ready(());
+                }
+            }
+            limit.as_mut().poll(cx)
+        })
+        .await;
     }
 
-    fn reached(&self, stage: Stage) -> impl Future<Output = Result<(), TableFull>> {
-        until(&self.0, stage as u8, move |progress| {
-            progress.reached(stage)
+    /// Waits for the stage that `list` is for or, on [`IDLE`], until no guard is held.
+    fn reached(&self, list: u8) -> impl Future<Output = Result<(), TableFull>> + Unpin {
+        until(&self.0, list, move |progress| {
+            match list {
+                IDLE => progress.extra == 0,
+                stage => progress.stage as u8 >= stage,
+            }
+            .then_some(())
         })
     }
 

@@ -59,6 +59,7 @@ impl<S: Storage, Extra> Progress<S, Extra> {
         forward
     }
 
+    #[cfg(feature = "std")]
     pub(super) fn reached(&self, stage: Stage) -> Option<()> {
         (self.stage >= stage).then_some(())
     }

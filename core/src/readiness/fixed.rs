@@ -1,4 +1,6 @@
 use core::fmt;
+use core::future::poll_fn;
+use core::pin::Pin;
 use core::time::Duration;
 
 use super::{LOST, Machine, SETTLED, Signal, SignalError, Status, check_name};
@@ -171,16 +173,19 @@ impl<T: Clone, const WAITERS: usize> Readiness<T, WAITERS> {
 
     /// Waits for the instance that is current at the first poll, and gives its generation and
     /// value.
-    pub async fn until_ready(&self) -> Result<(Generation, T), WaitError> {
+    pub fn until_ready(&self) -> impl Future<Output = Result<(Generation, T), WaitError>> {
         let mut awaited = None;
-        let settled = until(&self.state, SETTLED, |state| {
+        let mut settled = until(&self.state, SETTLED, move |state| {
             let generation = *awaited.get_or_insert(state.machine.generation());
             match state.lost_since(generation) {
                 Some(lost) => Some(Err(WaitError::Lost(lost))),
                 None => Some(Ok((generation, state.value.clone()?))),
             }
         });
-        settled.await.map_err(WaitError::TableFull)?
+        poll_fn(move |cx| {
+            let poll = Pin::new(&mut settled).poll(cx);
+            poll.map(|settled| settled.map_err(WaitError::TableFull)?)
+        })
     }
 
     /// [`Readiness::until_ready`], for at most `limit`.
@@ -197,8 +202,11 @@ impl<T: Clone, const WAITERS: usize> Readiness<T, WAITERS> {
 
     /// Waits until the instance `generation` has ended. If later ones have too, it tells of the
     /// latest.
-    pub async fn until_lost(&self, generation: Generation) -> Result<Lost, TableFull> {
-        until(&self.state, LOST, |state| state.lost_since(generation)).await
+    pub fn until_lost(
+        &self,
+        generation: Generation,
+    ) -> impl Future<Output = Result<Lost, TableFull>> {
+        until(&self.state, LOST, move |state| state.lost_since(generation))
     }
 
     /// Runs a `change` that ends an instance. Its value is dropped, and waiters woken, unlocked.

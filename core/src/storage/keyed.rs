@@ -37,9 +37,19 @@ impl<T, S: Storage> KeyedTable<T, S> {
 }
 
 impl<T: Keyed, S: Storage> KeyedTable<T, S> {
+    /// A small fixed table is scanned instead, which takes less flash.
+    const SCANNED: bool = Table::<T, S>::CAPACITY <= 8;
+
     /// The entry for `key`, or what [`KeyedTable::insert`] needs to make one.
     #[inline]
     pub(crate) fn find(&mut self, key: &T::Key) -> Result<Slot, Chain> {
+        if Self::SCANNED {
+            let found = self.table.iter().find(|(_, entry)| entry.key() == key);
+            return found.map(|(slot, _)| slot).ok_or(Chain {
+                hash: 0,
+                next: None,
+            });
+        }
         let hash = self
             .hasher
             .get_or_insert_with(Default::default)
@@ -59,6 +69,9 @@ impl<T: Keyed, S: Storage> KeyedTable<T, S> {
     #[inline]
     pub(crate) fn insert(&mut self, entry: impl FnOnce() -> T) -> Result<Slot, TableFull> {
         let slot = self.table.insert_with(entry)?.slot;
+        if Self::SCANNED {
+            return Ok(slot);
+        }
         if self.table.len() > self.buckets.len() {
             self.grow();
         } else {
@@ -69,6 +82,9 @@ impl<T: Keyed, S: Storage> KeyedTable<T, S> {
 
     #[inline]
     pub(crate) fn remove(&mut self, slot: Slot) -> T {
+        if Self::SCANNED {
+            return self.table.remove(slot);
+        }
         let Chain { hash, next } = *self.table[slot].chain();
         let bucket = self.bucket(hash);
         let mut link = &mut self.buckets[bucket];

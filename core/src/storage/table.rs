@@ -29,11 +29,11 @@ pub(crate) struct Tagged {
 
 /// Entries at stable places, with O(1) insertion and removal.
 pub(crate) struct Table<T, S: Storage> {
-    entries: S::Slots<Entry<T>>,
     free: Option<Slot>,
     len: u32,
     /// Counts for the whole table, so that tags stay unique when it shrinks.
     next_tag: u32,
+    entries: S::Slots<Entry<T>>,
 }
 
 enum Entry<T> {
@@ -69,28 +69,20 @@ impl<T, S: Storage> Table<T, S> {
     /// Builds the value only if there is room for it.
     #[inline]
     pub(crate) fn insert_with(&mut self, value: impl FnOnce() -> T) -> Result<Tagged, TableFull> {
-        if self.is_full() {
-            return Err(Self::FULL);
-        }
-        let tag = self.next_tag;
-        let entry = Entry::Used {
-            tag,
-            value: value(),
-        };
         let slot = match self.free {
-            Some(slot) => {
-                let Entry::Free { next } = mem::replace(&mut self.entries[slot.index()], entry)
-                else {
-                    broken()
-                };
-                self.free = next;
-                slot
-            }
+            Some(slot) => slot,
             None => {
-                self.entries.try_push(entry).map_err(|_| Self::FULL)?;
-                Slot::new(self.entries.len() - 1)
+                let spare = Entry::Free { next: None };
+                self.entries.try_push(spare).map_err(|_| Self::FULL)?;
+                *self.free.insert(Slot::new(self.entries.len() - 1))
             }
         };
+        let (tag, value) = (self.next_tag, value());
+        let Some(entry @ &mut Entry::Free { next }) = self.entries.get_mut(slot.index()) else {
+            broken()
+        };
+        *entry = Entry::Used { tag, value };
+        self.free = next;
         self.next_tag = tag.wrapping_add(1);
         self.len += 1;
         Ok(Tagged { slot, tag })

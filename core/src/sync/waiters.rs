@@ -2,7 +2,7 @@
 //!
 //! Wakers are woken and dropped only after the lock is released, because either may run any code.
 
-use core::future::poll_fn;
+use core::pin::Pin;
 use core::task::{Context, Poll, Waker};
 
 use super::Lock;
@@ -154,28 +154,60 @@ impl Parked {
 }
 
 /// Waits on `list` until `check` gives a value.
-pub(crate) async fn until<L: Lock<Data: HasWaiters>, T>(
+pub(crate) fn until<L: Lock<Data: HasWaiters>, T, F: FnMut(&mut L::Data) -> Option<T>>(
     lock: &L,
     list: u8,
-    mut check: impl FnMut(&mut L::Data) -> Option<T>,
-) -> Result<T, TableFull> {
-    struct Leave<'a, L: Lock<Data: HasWaiters>>(&'a L, Parked);
-
-    impl<L: Lock<Data: HasWaiters>> Drop for Leave<'_, L> {
-        fn drop(&mut self) {
-            self.1.leave(self.0);
-        }
+    check: F,
+) -> Until<'_, L, F> {
+    Until {
+        lock,
+        list,
+        check,
+        place: Parked::default(),
     }
+}
 
-    let mut place = Leave(lock, Parked::default());
-    poll_fn(|cx| place.1.try_poll(lock, list, cx, &mut check)).await
+/// The future of [`until`], written out because an `async fn` costs firmware more flash and RAM.
+pub(crate) struct Until<'a, L: Lock<Data: HasWaiters>, F> {
+    lock: &'a L,
+    list: u8,
+    check: F,
+    place: Parked,
+}
+
+impl<L: Lock<Data: HasWaiters>, F> Unpin for Until<'_, L, F> {}
+
+impl<L: Lock<Data: HasWaiters>, T, F: FnMut(&mut L::Data) -> Option<T>> Future for Until<'_, L, F> {
+    type Output = Result<T, TableFull>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.get_mut();
+        this.place
+            .try_poll(this.lock, this.list, cx, &mut this.check)
+    }
+}
+
+impl<L: Lock<Data: HasWaiters>, F> Drop for Until<'_, L, F> {
+    fn drop(&mut self) {
+        self.place.leave(self.lock);
+    }
 }
 
 /// Wakes and removes every waiter on `list`, holding the lock for one batch at a time.
+///
+/// A task that preempts this one can park again as soon as it is woken. So this stops after as many
+/// as the table held at first, which are at the front.
 pub(crate) fn wake_all<L: Lock<Data: HasWaiters>>(lock: &L, list: u8) {
-    let mut batch = WakeBatch::new();
+    let (mut batch, mut left) = (WakeBatch::new(), None);
     loop {
-        lock.with(|data| batch.fill(|| data.waiters().pop(list)));
+        lock.with(|data| {
+            let waiters = data.waiters();
+            let left = left.get_or_insert(waiters.table.len());
+            batch.fill(|| {
+                *left = left.checked_sub(1)?;
+                waiters.pop(list)
+            });
+        });
         if !batch.wake() {
             return;
         }
@@ -192,12 +224,11 @@ pub(crate) fn keep_waker(slot: &mut Option<Waker>, waker: &Waker) -> Option<Wake
 }
 
 /// Wakers collected under a lock, to be woken after it.
-pub(crate) struct WakeBatch(heapless::Deque<Waker, { Self::SIZE }>);
+#[cfg(feature = "std")]
+pub(crate) struct WakeBatch(heapless::Deque<Waker, 32>);
 
+#[cfg(feature = "std")]
 impl WakeBatch {
-    /// Small without `std`, where the batch is on an interrupt's stack.
-    const SIZE: usize = if cfg!(feature = "std") { 32 } else { 4 };
-
     #[inline]
     pub(crate) fn new() -> Self {
         Self(heapless::Deque::new())
@@ -219,5 +250,83 @@ impl WakeBatch {
             waker.wake();
         }
         full
+    }
+}
+
+/// Without `std` the lock masks interrupts, so it is held for one waker at a time.
+#[cfg(not(feature = "std"))]
+pub(crate) struct WakeBatch(Option<Waker>);
+
+#[cfg(not(feature = "std"))]
+impl WakeBatch {
+    #[inline]
+    pub(crate) fn new() -> Self {
+        Self(None)
+    }
+
+    #[inline]
+    pub(crate) fn fill(&mut self, next: impl FnOnce() -> Option<Waker>) {
+        self.0 = next();
+    }
+
+    /// Returns whether there was one, so that there may be more.
+    #[inline]
+    pub(crate) fn wake(&mut self) -> bool {
+        self.0.take().map(Waker::wake).is_some()
+    }
+}
+
+#[cfg(all(test, feature = "std", not(loom)))]
+mod tests {
+    use std::sync::Arc;
+    use std::task::Wake;
+
+    use super::*;
+    use crate::storage::Fixed;
+    use crate::sync::Mutex;
+
+    const WAITERS: usize = 64;
+
+    #[derive(Default)]
+    struct State {
+        waiters: Waiters<Fixed<WAITERS>>,
+        wakes: usize,
+    }
+
+    impl HasWaiters for State {
+        type Storage = Fixed<WAITERS>;
+
+        fn waiters(&mut self) -> &mut Waiters<Self::Storage> {
+            &mut self.waiters
+        }
+    }
+
+    /// A task of higher priority: it runs inside the wake, and parks again.
+    struct Preempting(Mutex<State>);
+
+    impl Preempting {
+        fn park(self: &Arc<Self>) {
+            let waker = Waker::from(self.clone());
+            let parked = self
+                .0
+                .with(|state| state.waiters.park(&mut None, 0, &waker));
+            assert!(parked.is_ok());
+        }
+    }
+
+    impl Wake for Preempting {
+        fn wake(self: Arc<Self>) {
+            self.0.with(|state| state.wakes += 1);
+            assert!(self.0.with(|state| state.wakes) <= WAITERS, "it spins");
+            self.park();
+        }
+    }
+
+    #[test]
+    fn waiters_that_park_again_at_once_are_woken_once() {
+        let tasks = Arc::new(Preempting(Mutex::default()));
+        (0..WAITERS).for_each(|_| tasks.park());
+        wake_all(&tasks.0, 0);
+        assert_eq!(tasks.0.with(|state| state.wakes), WAITERS);
     }
 }

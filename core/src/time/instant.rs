@@ -64,10 +64,12 @@ impl Sub for Instant {
 
 #[inline]
 const fn nanos(duration: Duration) -> u64 {
-    duration
-        .as_secs()
-        .saturating_mul(1_000_000_000)
-        .saturating_add(duration.subsec_nanos() as u64)
+    const SECOND: u64 = 1_000_000_000;
+    // A comparison is less code than a saturating multiplication on a 32-bit processor.
+    if duration.as_secs() > u64::MAX / SECOND {
+        return u64::MAX;
+    }
+    (duration.as_secs() * SECOND).saturating_add(duration.subsec_nanos() as u64)
 }
 
 #[cfg(feature = "std")]

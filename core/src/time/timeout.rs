@@ -18,7 +18,7 @@ pin_project_lite::pin_project! {
 }
 
 impl<F, S> Timeout<F, S> {
-    pub(super) fn new(future: F, sleep: S, limit: Duration) -> Self {
+    pub(crate) fn new(future: F, sleep: S, limit: Duration) -> Self {
         Self {
             future,
             sleep,

@@ -1,7 +1,7 @@
 //! The steps that keep the accounts, the queue and the round in agreement.
 
-use super::{Account, Charge, End, Fund, Grant, Place, Refusal, Rules, Scheduler, State};
-use crate::storage::{Chain, Slot, Storage};
+use super::{Account, End, Grant, Place, Refusal, Rules, Scheduler, State};
+use crate::storage::{Chain, Slot, Storage, Table};
 use crate::time::{Clock, Instant};
 
 /// The most idle tenants whose debts are remembered.
@@ -63,7 +63,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
                     .accounts
                     .insert(|| Account::new(tenant.clone(), chain, weight, meter));
                 let slot = opened.map_err(Refusal::TableFull)?;
-                self.round.active_weight += u64::from(weight);
+                self.round.active_weight += weight;
                 return Ok(slot);
             }
         };
@@ -71,7 +71,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
         if self.accounts.table[slot].place == Place::Debtor {
             self.round
                 .put(&mut self.accounts.table, slot, Place::Resting, End::Back);
-            self.round.active_weight += u64::from(self.accounts.table[slot].weight);
+            self.round.active_weight += self.accounts.table[slot].weight;
             self.debtors -= 1;
         }
         Ok(slot)
@@ -87,17 +87,16 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
         let (free, accounts) = (self.free(), &mut self.accounts.table);
         let tenant = self
             .round
-            .pick(accounts, &mut self.fund, free, self.policy.limits())?;
+            .pick(accounts, &mut self.fund, free, &self.policy)?;
         let waiter = accounts[tenant].queue.front()?;
         self.queue.unqueue(accounts, tenant, waiter);
         let since = self.hand_out(tenant);
         self.queue.answer(waiter, State::Granted { tenant, since });
 
-        let by_time = self.by_time();
         let account = &mut self.accounts.table[tenant];
         let credit = &mut account.meter.balance;
-        let turn_is_over = if by_time {
-            Fund::charge_grant(&mut account.meter);
+        let turn_is_over = if let Some(tariff) = self.policy.tariff() {
+            (tariff.charge_grant)(&mut account.meter);
             false
         } else {
             *credit = if *credit > 0 {
@@ -120,8 +119,9 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
         self.settle(tenant);
         self.accounts.table[tenant].held -= 1;
         self.in_flight -= 1;
-        if self.by_time() {
-            self.fund.learn(
+        if let Some(tariff) = self.policy.tariff() {
+            (tariff.learn)(
+                &mut self.fund,
                 &mut self.accounts.table[tenant],
                 since,
                 self.policy.limits(),
@@ -161,8 +161,8 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
         let account = &mut self.accounts.table[tenant];
         let weight = self.policy.weight(&account.key);
         if !account.is_idle() {
-            self.round.active_weight += u64::from(weight);
-            self.round.active_weight -= u64::from(account.weight);
+            self.round.active_weight += weight;
+            self.round.active_weight -= account.weight;
         }
         account.weight = weight;
         if !by_time {
@@ -180,10 +180,10 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
     /// Reads the clock, if the policy has a use for it.
     #[inline]
     pub(super) fn tick(&mut self, clock: &impl Clock) {
-        if self.by_time() {
+        if let Some(tariff) = self.policy.tariff() {
             let limits = self.policy.limits();
             let uncontended = self.queue.len == 0 || self.free() > limits.reserve;
-            self.fund.tick(clock.now(), uncontended, limits);
+            (tariff.tick)(&mut self.fund, clock.now(), uncontended, limits);
         }
     }
 
@@ -201,7 +201,9 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
     /// A tenant with credit left starts no new round, which would pay the others for nothing.
     #[inline]
     pub(super) fn enter_round(&mut self, tenant: Slot) {
-        if self.by_time() && self.fund.shortfall(&self.accounts.table[tenant]).is_none() {
+        if let Some(tariff) = self.policy.tariff()
+            && (tariff.shortfall)(&self.fund, &self.accounts.table[tenant]).is_none()
+        {
             self.round.resume(&mut self.accounts.table, tenant);
         } else {
             self.round.join(&mut self.accounts.table, tenant);
@@ -222,7 +224,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
     #[inline]
     fn retire(&mut self, tenant: Slot) {
         let account = &self.accounts.table[tenant];
-        self.round.active_weight -= u64::from(account.weight);
+        self.round.active_weight -= account.weight;
         if account.meter.balance >= 0 {
             self.accounts.remove(tenant);
             return;
@@ -234,7 +236,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
             .round
             .debtors
             .front()
-            .filter(|_| self.debtors > MAX_DEBTORS)
+            .filter(|_| Table::<(), S>::CAPACITY > MAX_DEBTORS && self.debtors > MAX_DEBTORS)
         {
             self.forgive(oldest);
         }
@@ -242,15 +244,18 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
 
     #[inline]
     fn settle(&mut self, tenant: Slot) {
-        if self.by_time() {
-            self.fund
-                .settle(&mut self.accounts.table[tenant], self.policy.limits());
+        if let Some(tariff) = self.policy.tariff() {
+            (tariff.settle)(
+                &self.fund,
+                &mut self.accounts.table[tenant],
+                self.policy.limits(),
+            );
         }
     }
 
     #[inline]
     fn by_time(&self) -> bool {
-        self.policy.limits().charge == Charge::Time
+        self.policy.tariff().is_some()
     }
 
     #[inline]

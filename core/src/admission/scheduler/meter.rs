@@ -38,16 +38,41 @@ pub(super) struct Fund {
     now: Instant,
 }
 
+/// The arithmetic of charging by time. The scheduler reaches it only through its policy, so
+/// firmware that charges by count does not link it.
+#[derive(Debug)]
+pub struct Tariff<K> {
+    pub(super) tick: fn(&mut Fund, Instant, bool, &Limits),
+    pub(super) start_round: fn(&mut Fund, u64, usize, usize),
+    pub(super) settle: fn(&Fund, &mut Account<K>, &Limits),
+    pub(super) shortfall: fn(&Fund, &Account<K>) -> Option<u64>,
+    pub(super) charge_grant: fn(&mut Meter),
+    pub(super) learn: fn(&mut Fund, &mut Account<K>, Instant, &Limits),
+}
+
+impl<K: 'static> Tariff<K> {
+    pub(crate) const BY_TIME: &'static Self = &Self {
+        tick: Fund::tick,
+        start_round: |fund, shortfall, grants, misses| {
+            fund.start_round(shortfall, Yield::of(grants, misses));
+        },
+        settle: Fund::settle,
+        shortfall: Fund::shortfall,
+        charge_grant: Fund::charge_grant,
+        learn: Fund::learn,
+    };
+}
+
 /// How a round's grants compare with the visits that found a tenant out of credit.
 #[derive(Clone, Copy)]
-pub(super) enum Yield {
+enum Yield {
     Lean,
     Fair,
     Rich,
 }
 
 impl Yield {
-    pub(super) fn of(grants: usize, misses: usize) -> Self {
+    fn of(grants: usize, misses: usize) -> Self {
         match misses / grants.saturating_add(2) {
             0..8 => Self::Rich,
             8..16 => Self::Fair,
@@ -73,7 +98,7 @@ impl Fund {
 
     /// Moves the time on. Capacity that nobody was waiting for is free, so while `uncontended`
     /// the fund pays out as fast as any tenant can spend.
-    pub(super) fn tick(&mut self, now: Instant, uncontended: bool, limits: &Limits) {
+    fn tick(&mut self, now: Instant, uncontended: bool, limits: &Limits) {
         let passed = now.as_nanos().saturating_sub(self.now.as_nanos());
         self.now = self.now.max(now);
         if uncontended {
@@ -86,7 +111,7 @@ impl Fund {
     /// A round pays half a typical job for each unit of weight, so that a grant takes two visits
     /// whatever the scale of the jobs. After a lean round it
     /// pays double: one tenant's short jobs must not cost a pass over all the others each.
-    pub(super) fn start_round(&mut self, shortfall: u64, last_round: Yield) {
+    fn start_round(&mut self, shortfall: u64, last_round: Yield) {
         let [last, _] = self.quanta;
         let least = match last_round {
             Yield::Lean => last.saturating_mul(2),
@@ -108,7 +133,7 @@ impl Fund {
     }
 
     /// Brings the balance up to date. Call it before `held` or `queued` changes.
-    pub(super) fn settle<K>(&self, account: &mut Account<K>, limits: &Limits) {
+    fn settle<K>(&self, account: &mut Account<K>, limits: &Limits) {
         let (weight, meter) = (u64::from(account.weight), account.meter);
         let held_for = self
             .now
@@ -143,17 +168,17 @@ impl Fund {
     }
 
     /// How much must be paid out before a settled tenant may start a job, if it may not now.
-    pub(super) fn shortfall<K>(&self, account: &Account<K>) -> Option<u64> {
+    fn shortfall<K>(&self, account: &Account<K>) -> Option<u64> {
         let lacking = self.deposits(account).saturating_sub(account.meter.balance);
         Some(u64::try_from(lacking).ok()? / u64::from(account.weight) + 1)
     }
 
-    pub(super) fn charge_grant(meter: &mut Meter) {
+    fn charge_grant(meter: &mut Meter) {
         meter.balance = meter.balance.saturating_sub_unsigned(LEAST_CHARGE);
     }
 
     /// Learns from a job that began at `since`.
-    pub(super) fn learn<K>(&mut self, account: &mut Account<K>, since: Instant, limits: &Limits) {
+    fn learn<K>(&mut self, account: &mut Account<K>, since: Instant, limits: &Limits) {
         let Some(job) = self.now.as_nanos().checked_sub(since.as_nanos()) else {
             return;
         };

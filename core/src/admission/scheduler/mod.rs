@@ -14,10 +14,11 @@ use core::time::Duration;
 
 use account::{Account, Place};
 use meter::Fund;
+pub(super) use meter::Tariff;
 use queue::{Queue, State};
 use round::{End, Round};
 
-use super::{Charge, Key, Overflow, Refusal, Rules};
+use super::{Key, Overflow, Refusal, Rules};
 use crate::storage::{KeyedTable, Storage, Table, Tagged};
 use crate::time::{Clock, Instant};
 
@@ -40,15 +41,17 @@ use crate::time::{Clock, Instant};
 /// assert!(matches!(scheduler.claim(ticket), Some((Ok(_), ()))));
 /// # Ok::<(), tidegate_core::BoxError>(())
 /// ```
+// The tables come last, so that the other fields are in reach of short instructions.
+#[repr(C)]
 pub struct Scheduler<P: Rules, S: Storage, Q: Storage = S, W = ()> {
-    policy: P,
-    accounts: KeyedTable<Account<P::Key>, S>,
-    queue: Queue<Q, W>,
-    round: Round,
-    fund: Fund,
     in_flight: usize,
     debtors: usize,
     closed: bool,
+    policy: P,
+    round: Round,
+    fund: Fund,
+    accounts: KeyedTable<Account<P::Key>, S>,
+    queue: Queue<Q, W>,
 }
 
 /// What became of an arrival that was not refused.
@@ -114,7 +117,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
             Ok(grant) => return Ok(Arrival::Admitted(grant)),
             Err(found) => found,
         };
-        let limits = *self.policy.limits();
+        let limits = self.policy.limits();
         let queued = found.map_or(0, |slot| self.accounts.table[slot].queued);
         if queued as usize >= limits.queue_per_tenant {
             return Err(Refusal::TenantAtCapacity {
@@ -140,6 +143,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
             return Err(Refusal::TableFull(Table::<(), S>::FULL));
         }
 
+        let limit = limits.queue_total as u32;
         // Made once nothing can refuse it, so that it is never dropped here.
         let payload = payload();
         let slot = self.activate(tenant, found)?;
@@ -151,12 +155,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
             self.enter_round(slot);
         }
         if let Some(longest) = displaced {
-            self.refuse_newest(
-                longest,
-                State::Displaced {
-                    limit: limits.queue_total as u32,
-                },
-            );
+            self.refuse_newest(longest, State::Displaced { limit });
             self.dispatch();
         }
         Ok(Arrival::Queued(Ticket(waiter)))

@@ -7,8 +7,8 @@
 use core::mem::take;
 
 use super::account::{Account, Place};
-use super::meter::{Fund, Yield};
-use crate::admission::Charge;
+use super::meter::Fund;
+use crate::admission::Rules;
 use crate::admission::limits::Limits;
 use crate::storage::{List, Slot, Storage, Table};
 
@@ -19,10 +19,11 @@ pub(super) struct Round {
     held_back: [List; 2],
     /// Oldest first.
     pub(super) debtors: List,
-    /// The sum of the weights of tenants that hold or wait.
-    pub(super) active_weight: u64,
+    /// The sum of the weights of tenants that hold or wait. It fits: there are under 2³¹ tenants,
+    /// and all but 5,000 weigh 1.
+    pub(super) active_weight: u32,
     /// No held-back tenant is below its share while `active_weight` is above this.
-    reconsider_at: u64,
+    reconsider_at: u32,
     /// This round's visits that found credit, and that found none. Only time mode counts them.
     grants: usize,
     misses: usize,
@@ -56,7 +57,7 @@ impl Round {
     #[inline]
     pub(super) fn is_below_share<K>(&self, account: &Account<K>, limits: &Limits) -> bool {
         let others = (limits.permits - limits.reserve) as u64;
-        let one_more = (u64::from(account.held) + 1).saturating_mul(self.active_weight);
+        let one_more = u64::from(account.held + 1) * u64::from(self.active_weight);
         account.held == 0 || one_more <= u64::from(account.weight) * others
     }
 
@@ -103,13 +104,14 @@ impl Round {
 
     /// The tenant to grant one of `free` permits to. It keeps its place until its credit is spent.
     #[inline]
-    pub(super) fn pick<K, S: Storage>(
+    pub(super) fn pick<P: Rules, S: Storage>(
         &mut self,
-        accounts: &mut Table<Account<K>, S>,
+        accounts: &mut Table<Account<P::Key>, S>,
         fund: &mut Fund,
         free: usize,
-        limits: &Limits,
+        policy: &P,
     ) -> Option<Slot> {
+        let limits = policy.limits();
         let reserved = free <= limits.reserve;
         if reserved && self.active_weight <= self.reconsider_at {
             self.reconsider_held_back(accounts, limits);
@@ -121,17 +123,22 @@ impl Round {
                 // A round starts only if someone can use it, or credit would be paid for nothing.
                 self.first_servable(accounts, !self.current, reserved, limits)?;
                 self.start_next_round(accounts);
-                if limits.charge == Charge::Time {
-                    let last_round = Yield::of(take(&mut self.grants), take(&mut self.misses));
-                    fund.start_round(shortfall.replace(u64::MAX).unwrap_or(0), last_round);
+                if let Some(tariff) = policy.tariff() {
+                    let (grants, misses) = (take(&mut self.grants), take(&mut self.misses));
+                    (tariff.start_round)(
+                        fund,
+                        shortfall.replace(u64::MAX).unwrap_or(0),
+                        grants,
+                        misses,
+                    );
                 }
                 continue;
             };
-            if limits.charge == Charge::Count {
+            let Some(tariff) = policy.tariff() else {
                 return Some(tenant);
-            }
-            fund.settle(&mut accounts[tenant], limits);
-            let Some(lacking) = fund.shortfall(&accounts[tenant]) else {
+            };
+            (tariff.settle)(fund, &mut accounts[tenant], limits);
+            let Some(lacking) = (tariff.shortfall)(fund, &accounts[tenant]) else {
                 self.grants = self.grants.saturating_add(1);
                 return Some(tenant);
             };
@@ -212,8 +219,11 @@ impl Round {
 
     /// Notes how far the active weight must fall for this tenant to be below its share.
     fn watch_share<K>(&mut self, account: &Account<K>, limits: &Limits) {
-        let others = (limits.permits - limits.reserve) as u64;
-        let threshold = u64::from(account.weight) * others / (u64::from(account.held) + 1);
+        // `weight * others / one_more` with no 64-bit division. Too high is safe, and costs a look.
+        let (others, one_more) = ((limits.permits - limits.reserve) as u32, account.held + 1);
+        let whole = account.weight.saturating_mul(others / one_more);
+        let part = account.weight.checked_mul(others % one_more);
+        let threshold = whole.saturating_add(part.map_or(account.weight, |part| part / one_more));
         self.reconsider_at = self.reconsider_at.max(threshold);
     }
 
