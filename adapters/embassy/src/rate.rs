@@ -1,4 +1,4 @@
-//! Converts between a driver's ticks and nanoseconds, exactly and without 128-bit arithmetic.
+//! Converts between a driver's ticks and nanoseconds, exactly and with no wide division.
 
 use tidegate_core::time::Instant;
 
@@ -8,8 +8,8 @@ pub(crate) const NEVER: u64 = u64::MAX;
 /// So many `ticks` take so many `nanos`. In lowest terms, most rates leave a multiplication.
 #[derive(Clone, Copy)]
 pub(crate) struct Rate {
-    ticks: u64,
-    nanos: u64,
+    ticks: u32,
+    nanos: u32,
 }
 
 impl Rate {
@@ -19,17 +19,17 @@ impl Rate {
         while rest != 0 {
             (common, rest) = (rest, common % rest);
         }
+        assert!(hertz / common < 1 << 31, "unsupported tick rate");
         Self {
-            ticks: hertz / common,
-            nanos: SECOND / common,
+            ticks: (hertz / common) as u32,
+            nanos: (SECOND / common) as u32,
         }
     }
 
     /// When `tick` begins, rounded down.
     #[inline(always)]
     pub(crate) fn instant_of(self, tick: u64) -> Instant {
-        let whole = (tick / self.ticks).saturating_mul(self.nanos);
-        Instant::from_nanos(whole.saturating_add(tick % self.ticks * self.nanos / self.ticks))
+        Instant::from_nanos(scale(tick, self.nanos, self.ticks).0)
     }
 
     /// The first tick at which the clock reads `deadline` or later.
@@ -38,10 +38,37 @@ impl Rate {
         if deadline == Instant::NEVER {
             return NEVER;
         }
-        let nanos = deadline.as_nanos();
-        let whole = (nanos / self.nanos).saturating_mul(self.ticks);
-        whole.saturating_add((nanos % self.nanos * self.ticks).div_ceil(self.nanos))
+        let (tick, rest) = scale(deadline.as_nanos(), self.ticks, self.nanos);
+        tick.saturating_add((rest > 0).into())
     }
+}
+
+/// `value * times / over`, saturating, and the remainder. Rates are constants, so the tests fold.
+#[inline(always)]
+fn scale(value: u64, times: u32, over: u32) -> (u64, u32) {
+    match (u64::from(times), over) {
+        (times, 1) => (value.saturating_mul(times), 0),
+        (1, over) => divide(value, over),
+        (times, over) => {
+            let (whole, part) = divide(value, over);
+            let (extra, rest) = divide(u64::from(part) * times, over);
+            (whole.saturating_mul(times).saturating_add(extra), rest)
+        }
+    }
+}
+
+/// Long division in 32 bits. The compiler's 64-bit division takes 900 bytes of flash.
+#[inline]
+fn divide(mut value: u64, divisor: u32) -> (u64, u32) {
+    // The widest digit that divides 64 and fits beside a remainder.
+    let bits = 1 << divisor.leading_zeros().ilog2();
+    let mut rest = 0;
+    for _ in 0..64 / bits {
+        let part = rest << bits | (value >> (64 - bits)) as u32;
+        value = value << bits | u64::from(part / divisor);
+        rest = part % divisor;
+    }
+    (value, rest)
 }
 
 #[cfg(test)]
