@@ -5,6 +5,10 @@
 
 mod rate;
 
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/firmware.md")]
+mod manual {}
+
 use core::pin::Pin;
 use core::task::{Context, Poll};
 
