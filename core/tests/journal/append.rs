@@ -224,3 +224,21 @@ fn settings_out_of_range_are_refused_by_name() {
     assert_is!(huge, Err(JournalError::Refused(Refusal::Full { .. })));
     assert_is!(apply(&owner, "a"), Ok(_));
 }
+
+#[test]
+fn a_dropped_opening_closes_the_store() {
+    let (lock, rig) = (std::sync::Arc::new(()), Rig::default().threaded());
+    let held = rig.hold();
+    let opening = start(Journal::options().retention(5).open(rig.exclusive(&lock)));
+    held.reached();
+    drop(opening);
+    held.release();
+    let began = std::time::Instant::now();
+    while std::sync::Arc::strong_count(&lock) > 1 {
+        assert!(
+            began.elapsed().as_secs() < 60,
+            "the store was never dropped"
+        );
+        std::thread::yield_now();
+    }
+}
