@@ -15,6 +15,9 @@ pub use tidegate_core::{
 #[cfg(feature = "http")]
 #[doc(inline)]
 pub use tidegate_http as http;
+#[cfg(feature = "postgres")]
+#[doc(inline)]
+pub use tidegate_postgres as postgres;
 #[cfg(feature = "std")]
 pub use {
     tidegate_core::{scope, supervisor},

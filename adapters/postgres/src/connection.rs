@@ -1,0 +1,219 @@
+//! One session with the server: making it, and bounding every statement on it.
+
+use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::{Context, Waker};
+use std::time::Duration;
+
+use futures_lite::future::{or, zip};
+use tidegate_core::journal::StoreErrorKind;
+use tidegate_core::runtime::Threads;
+use tidegate_core::scope::Backoff;
+use tidegate_core::time::{Clock, Timer};
+use tokio::sync::oneshot;
+use tokio_postgres::config::{SslMode, TargetSessionAttrs};
+use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres::{Client, Config, Row};
+
+use crate::database::{Shared, millis};
+use crate::driver::{lost_task, within};
+use crate::error::Fault;
+use crate::tls::{Mode, Tls};
+use crate::url::Host;
+
+/// How much longer than the server the client waits, so that the server's own verdict normally comes first.
+const MARGIN: Duration = Duration::from_secs(1);
+
+pub(crate) const BACKOFF: Backoff = tidegate_core::checked!(Backoff::new(
+    Duration::from_millis(20),
+    Duration::from_millis(500)
+));
+
+/// An acknowledged commit must survive a crash of the server, or an epoch could be issued twice.
+const SETTINGS: &str = "
+    SELECT set_config('statement_timeout', $1, false),
+           set_config('idle_in_transaction_session_timeout', $2, false),
+           set_config('default_transaction_isolation', 'read committed', false),
+           set_config('synchronous_commit', coalesce(nullif(current_setting('synchronous_commit'), 'off'), 'on'), false)";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Read,
+    Write,
+}
+
+pub(crate) struct Connection {
+    pub(crate) client: Client,
+    limit: Duration,
+    /// A reply is outstanding, or the session is over.
+    unusable: AtomicBool,
+    /// Takes the time that the socket may stay open for a goodbye, and is closed when the socket is.
+    hang_up: Option<oneshot::Sender<Duration>>,
+}
+
+impl Connection {
+    /// Connects to the first host that will do.
+    ///
+    /// A server that has been reached before is retried with backoff until the limit. One that has not is more likely
+    /// misnamed than restarting, and that is reported at once.
+    pub(crate) async fn open(shared: &Shared, purpose: Purpose) -> Result<Self, Fault> {
+        let deadline = Threads.now() + shared.limits.connect;
+        let mut failures = 0;
+        loop {
+            let mut faults = Vec::new();
+            for host in &shared.url.hosts {
+                match within(shared.limits.connect, Self::open_at(shared, host, purpose)).await {
+                    Ok(connection) => {
+                        shared.reached.store(true, Relaxed);
+                        return Ok(connection);
+                    }
+                    Err(fault) => faults.push(fault),
+                }
+            }
+            failures += 1;
+            let (fault, pause) = (combine(&faults), BACKOFF.delay(failures));
+            let hopeful =
+                shared.reached.load(Relaxed) && fault.kind() == StoreErrorKind::Unavailable;
+            if !hopeful || Threads.now() + pause >= deadline {
+                return Err(fault);
+            }
+            #[cfg(feature = "tracing")]
+            if failures == 1 {
+                tracing::warn!(database = %shared.url, %fault, "retrying the connection");
+            }
+            Threads.sleep(pause).await;
+        }
+    }
+
+    pub(crate) fn is_usable(&self) -> bool {
+        !self.unusable.load(Relaxed) && !self.client.is_closed()
+    }
+
+    /// Awaits a request made on [`Self::client`]. If this is dropped, the connection is no longer usable.
+    pub(crate) async fn run<T>(
+        &self,
+        request: impl Future<Output = Result<T, tokio_postgres::Error>>,
+    ) -> Result<T, Fault> {
+        let was_unusable = self.unusable.swap(true, Relaxed);
+        let reply = within(self.limit, async { request.await.map_err(Fault::Client) }).await;
+        let ended = reply.as_ref().is_err_and(Fault::ends_session);
+        self.unusable.store(was_unusable || ended, Relaxed);
+        reply
+    }
+
+    pub(crate) async fn query(
+        &self,
+        sql: &str,
+        params: &[(&(dyn ToSql + Sync), Type)],
+    ) -> Result<Vec<Row>, Fault> {
+        self.run(self.client.query_typed(sql, params)).await
+    }
+
+    pub(crate) async fn script(&self, sql: &str) -> Result<(), Fault> {
+        self.run(self.client.batch_execute(sql)).await
+    }
+
+    /// Sends `sql` ahead of any later statement, and does not wait for its reply.
+    pub(crate) fn send(&self, sql: &str) {
+        // The client queues a request when its future is first polled.
+        let request = pin!(self.client.batch_execute(sql));
+        drop(request.poll(&mut Context::from_waker(Waker::noop())));
+    }
+
+    /// Waits until the server or the network ends the session.
+    pub(crate) async fn closed(&mut self) {
+        if let Some(hang_up) = &mut self.hang_up {
+            hang_up.closed().await;
+        }
+    }
+
+    async fn open_at(shared: &Shared, host: &Host, purpose: Purpose) -> Result<Self, Fault> {
+        let mut config = shared.url.login.clone();
+        config.host(&host.name).port(host.port);
+        config.target_session_attrs(shared.url.session.unwrap_or(match purpose {
+            Purpose::Read => TargetSessionAttrs::Any,
+            Purpose::Write => TargetSessionAttrs::ReadWrite,
+        }));
+        let mut tls = shared.url.tls.clone();
+        if host.is_socket() {
+            tls.mode = Mode::Disable;
+        }
+        let (client, hang_up) = shared.driver.spawn(dial(config, tls)).join().await??;
+        let connection = Self {
+            client,
+            limit: shared.limits.statement + MARGIN,
+            unusable: AtomicBool::new(false),
+            hang_up: Some(hang_up),
+        };
+        let [statement, idle] =
+            [shared.limits.statement, shared.limits.idle].map(|limit| millis(limit).to_string());
+        connection
+            .query(SETTINGS, &[(&statement, Type::TEXT), (&idle, Type::TEXT)])
+            .await?;
+        Ok(connection)
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        let goodbye = if self.is_usable() {
+            MARGIN
+        } else {
+            Duration::ZERO
+        };
+        if let Some(hang_up) = self.hang_up.take() {
+            let _closed_already = hang_up.send(goodbye);
+        }
+    }
+}
+
+/// Sends two requests in one round trip, and gives both replies or the earlier error.
+pub(crate) async fn in_order<A, B, E>(
+    first: impl Future<Output = Result<A, E>>,
+    second: impl Future<Output = Result<B, E>>,
+) -> Result<(A, B), E> {
+    let (first, second) = zip(first, second).await;
+    Ok((first?, second?))
+}
+
+/// Runs on the driver's thread.
+async fn dial(mut config: Config, tls: Tls) -> Result<(Client, oneshot::Sender<Duration>), Fault> {
+    let (first, second) = tls.mode.attempts();
+    let connector = tokio::task::spawn_blocking(move || tls.connector())
+        .await
+        .map_err(lost_task)??;
+    let mut attempt = async |mode: SslMode| {
+        let connected = config.ssl_mode(mode).connect(connector.clone()).await;
+        connected.map_err(|error| Fault::Client(error).in_handshake())
+    };
+    let (client, socket) = match (attempt(first).await, second) {
+        (Err(fault), Some(second)) if fault.kind() == StoreErrorKind::Denied => {
+            match attempt(second).await {
+                Err(again) if again.kind() == StoreErrorKind::Denied => {
+                    Err(Fault::Known(again.kind(), distinct(&[fault, again])))
+                }
+                again => again,
+            }
+        }
+        (connected, _) => connected,
+    }?;
+    let (hang_up, told) = oneshot::channel();
+    tokio::spawn(or(async { drop(socket.await) }, async {
+        tokio::time::sleep(told.await.unwrap_or_default()).await;
+    }));
+    Ok((client, hang_up))
+}
+
+/// One fault for all the hosts, which is worth retrying if any of theirs is.
+fn combine(faults: &[Fault]) -> Fault {
+    let mut kinds = faults.iter().map(Fault::kind);
+    let first = kinds.clone().next().unwrap_or(StoreErrorKind::Other);
+    let kind = kinds.find(|kind| *kind == StoreErrorKind::Unavailable);
+    Fault::Known(kind.unwrap_or(first), distinct(faults))
+}
+
+fn distinct(faults: &[Fault]) -> String {
+    let mut messages: Vec<_> = faults.iter().map(Fault::to_string).collect();
+    messages.dedup();
+    messages.join("; ")
+}

@@ -1,0 +1,338 @@
+//! Raising the fence, and writing behind it.
+
+use std::fmt::{self, Display};
+use std::sync::Arc;
+
+use bytes::BytesMut;
+use tidegate_core::BoxError;
+use tidegate_core::fencing::{Epoch, Fenced, Token};
+use tidegate_core::journal::{Owner, StoreErrorKind};
+use tidegate_core::runtime::Threads;
+use tidegate_core::time::{Clock, Timer};
+use tokio_postgres::types::{Format, IsNull, ToSql, Type, to_sql_checked};
+
+use crate::connection::{BACKOFF, Connection, Purpose, in_order};
+use crate::database::{Database, Shared, millis};
+use crate::error::{Error, Fault, column};
+use crate::pool::Pooled;
+use crate::schema;
+
+/// The SQLSTATE with which the fence refuses an older epoch. The detail is the current one.
+const SUPERSEDED: &str = "TG001";
+
+/// The value of a `$1` in a statement. It is bound as text, which the server reads as the type that it needs there.
+pub type Param<'a> = &'a (dyn Display + Sync);
+
+impl Database {
+    /// Waits out the transactions that are past the fence, and from then on lets only `owner`'s epoch pass.
+    ///
+    /// [`take_over`](Self::take_over) does this for you. Call it yourself after a plain claim, or where the tables to
+    /// guard are not in the journal's database. Dropping the future may leave the fence raised, and it can be raised
+    /// again.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Fenced`] if a later owner has raised it already.
+    pub async fn raise_fence(&self, owner: &Owner) -> Result<(), Error> {
+        let shared = &*self.0;
+        let raise = async |token| {
+            let mut repeated = false;
+            loop {
+                // Not from the pool, which the transactions to be waited out may have emptied.
+                let connection = Connection::open(shared, Purpose::Write).await;
+                let connection = connection.map_err(|fault| shared.report(fault))?;
+                schema::check(shared, &connection, true).await?;
+                let (sql, args) = call("raise_fence", shared, token);
+                match connection.query(&sql, &Text::bind(&args)).await {
+                    Ok(_) => return Ok(()),
+                    Err(fault) if fault.is_disconnection() && !repeated => repeated = true,
+                    Err(fault) => {
+                        return Err(superseded(&fault, token)
+                            .map_or_else(|| shared.report(fault).into(), Error::Fenced));
+                    }
+                }
+            }
+        };
+        owner.raise_fence(raise).await
+    }
+
+    /// Begins a transaction behind the fence. No later owner's takeover completes until it has ended.
+    ///
+    /// Dropping the future loses nothing.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Fenced`] if a later owner has raised the fence, or [`Error::Statement`] with the code `TG002` if it has
+    /// not been raised to this token.
+    pub async fn begin(&self, token: Token) -> Result<Transaction, Error> {
+        let shared = &self.0;
+        let mut repeated = false;
+        loop {
+            let connection = Pooled::take(shared).await;
+            let mut transaction = Transaction {
+                connection: connection.map_err(|fault| shared.report(fault))?,
+                state: State::Open,
+                id: String::new(),
+            };
+            let connection = &transaction.connection;
+            let client = &connection.client;
+            let (sql, args) = call("fence", shared, token);
+            let params = Text::bind(&args);
+            let both = in_order(
+                client.batch_execute("BEGIN"),
+                client.query_typed_one(&sql, &params),
+            );
+            let passed = connection
+                .run(both)
+                .await
+                .and_then(|((), row)| column(&row, 0));
+            if passed.as_ref().is_err_and(Fault::ends_session) {
+                shared.pool.clear();
+            }
+            match passed {
+                Ok(id) => {
+                    transaction.id = id;
+                    return Ok(transaction);
+                }
+                Err(fault) if fault.is_disconnection() && !repeated => repeated = true,
+                Err(fault) => {
+                    return Err(superseded(&fault, token)
+                        .map_or_else(|| failure(shared, fault), Error::Fenced));
+                }
+            }
+        }
+    }
+
+    /// Runs one statement in a [transaction](Self::begin) of its own, and gives the number of rows that it changed or
+    /// selected.
+    ///
+    /// Dropping the future rolls the transaction back, unless its commit has been sent.
+    ///
+    /// # Errors
+    ///
+    /// Nothing was written, except perhaps after [`Error::InDoubt`]. An effect can return [`Error::into_outcome`].
+    pub async fn execute(
+        &self,
+        token: Token,
+        sql: &str,
+        params: &[Param<'_>],
+    ) -> Result<u64, Error> {
+        let mut transaction = self.begin(token).await?;
+        let rows = transaction.execute(sql, params).await?;
+        transaction.commit().await.map(|()| rows)
+    }
+}
+
+/// A transaction that has passed the fence. Dropping it rolls it back.
+///
+/// The server ends it if it sits idle for the [idle timeout](crate::Builder::idle_timeout). Its statements must not
+/// end it themselves, since what follows a `COMMIT` is not fenced. For typed rows and values, use your own driver and
+/// call the SQL function `fence`.
+///
+/// ```no_run
+/// # async fn run(database: tidegate_postgres::Database, token: tidegate_core::fencing::Token)
+/// # -> Result<(), tidegate_postgres::Error> {
+/// let mut transaction = database.begin(token).await?;
+/// let take = "UPDATE accounts SET cents = cents - $2 WHERE id = $1 RETURNING cents::text";
+/// if let Some(left) = transaction.query_text(take, &[&"ada", &1250]).await? {
+///     transaction.execute("INSERT INTO statements VALUES ($1, $2)", &[&"ada", &left]).await?;
+/// }
+/// transaction.commit().await
+/// # }
+/// ```
+#[must_use = "a transaction is rolled back unless it is committed"]
+pub struct Transaction {
+    connection: Pooled,
+    state: State,
+    /// The server's number for it.
+    id: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum State {
+    Open,
+    /// The server would answer a commit by rolling back, and call that success.
+    Failed,
+    Ended,
+}
+
+impl Transaction {
+    /// Runs one statement, and gives the number of rows that it changed or selected.
+    ///
+    /// After an error, or if the future is dropped, the transaction can no longer commit.
+    pub async fn execute(&mut self, sql: &str, params: &[Param<'_>]) -> Result<u64, Error> {
+        let texts = Text::all(params);
+        self.start()?;
+        let (connection, params) = (&self.connection, Text::bind(&texts));
+        let rows = connection
+            .run(connection.client.execute_typed(sql, &params))
+            .await;
+        self.finish(rows)
+    }
+
+    /// Runs one statement, and gives the first column of its first row, unless that is null or there is no row. The
+    /// column must be text: cast any other with `::text`.
+    ///
+    /// After an error, or if the future is dropped, the transaction can no longer commit.
+    pub async fn query_text(
+        &mut self,
+        sql: &str,
+        params: &[Param<'_>],
+    ) -> Result<Option<String>, Error> {
+        let texts = Text::all(params);
+        self.start()?;
+        let rows = self.connection.query(sql, &Text::bind(&texts)).await;
+        self.finish(rows.and_then(|rows| rows.first().map_or(Ok(None), |row| column(row, 0))))
+    }
+
+    /// Commits. Dropping the future once it has been polled loses only the answer.
+    ///
+    /// # Errors
+    ///
+    /// If the reply is lost, the server is asked what became of the transaction. That leaves [`Error::InDoubt`] only
+    /// if it cannot be reached, or has restarted meanwhile. After any other error, nothing was committed.
+    pub async fn commit(mut self) -> Result<(), Error> {
+        self.start()?;
+        let (connection, shared) = (&self.connection, &self.connection.shared);
+        if !connection.is_usable() {
+            let why = "the connection was closed before the commit, perhaps for sitting idle";
+            return Err(shared.error(StoreErrorKind::Unavailable, why).into());
+        }
+        self.state = State::Ended;
+        let fault = match connection.script("COMMIT").await {
+            Ok(()) => return Ok(()),
+            Err(fault) if fault.rules_out_commit() => return Err(failure(shared, fault)),
+            Err(fault) => fault,
+        };
+        let (shared, run) = (shared.clone(), connection.run_of_server().map(String::from));
+        let id = std::mem::take(&mut self.id);
+        drop(self);
+        match was_committed(&shared, run, &id).await {
+            Some(true) => Ok(()),
+            Some(false) => Err(failure(&shared, fault)),
+            None => Err(Error::InDoubt(shared.report(fault))),
+        }
+    }
+
+    fn start(&mut self) -> Result<(), Error> {
+        match std::mem::replace(&mut self.state, State::Failed) {
+            State::Open => Ok(()),
+            State::Failed | State::Ended => Err(Error::RolledBack),
+        }
+    }
+
+    fn finish<T>(&mut self, reply: Result<T, Fault>) -> Result<T, Error> {
+        let value = reply.map_err(|fault| failure(&self.connection.shared, fault))?;
+        self.state = State::Open;
+        Ok(value)
+    }
+}
+
+impl Drop for Transaction {
+    fn drop(&mut self) {
+        if self.state != State::Ended {
+            self.connection.send("ROLLBACK");
+        }
+    }
+}
+
+impl fmt::Debug for Transaction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Transaction")
+            .field("database", &self.connection.shared)
+            .field("state", &self.state)
+            .finish()
+    }
+}
+
+/// Asks the server what became of a transaction, and waits for as long as a statement may take if it is still open.
+async fn was_committed(shared: &Arc<Shared>, run: Option<String>, id: &str) -> Option<bool> {
+    shared.pool.clear();
+    let connection = Pooled::take(shared).await.ok()?;
+    // After a crash, the number of a transaction that never reached the disk is given to another.
+    if connection.run_of_server()? != run? {
+        return None;
+    }
+    let (deadline, mut asked) = (Threads.now() + shared.limits.statement, 0);
+    loop {
+        let ask = "SELECT pg_xact_status($1::xid8)";
+        let rows = connection.query(ask, &[(&id, Type::TEXT)]).await.ok()?;
+        match column(rows.first()?, 0).ok()? {
+            "committed" => return Some(true),
+            "aborted" => return Some(false),
+            _ if Threads.now() >= deadline => return None,
+            _ => asked += 1,
+        }
+        Threads.sleep(BACKOFF.delay(asked)).await;
+    }
+}
+
+/// The statement that calls one of the fence's functions and gives the transaction's number, and its arguments.
+fn call(function: &str, shared: &Shared, token: Token) -> (String, Vec<Text>) {
+    let sql = shared.sql(&format!(
+        "SELECT pg_current_xact_id()::text FROM {{schema}}.{function}($1, $2, $3, $4)"
+    ));
+    let idle = millis(shared.limits.idle);
+    (
+        sql,
+        Text::all(&[&shared.journal, &token.environment(), &token.epoch(), &idle]),
+    )
+}
+
+fn superseded(fault: &Fault, token: Token) -> Option<Fenced> {
+    let refusal = fault
+        .refusal()
+        .filter(|refusal| refusal.code().code() == SUPERSEDED)?;
+    Some(Fenced::Superseded {
+        environment: token.environment(),
+        presented: token.epoch(),
+        current: Epoch::new(refusal.detail()?.parse().ok()?)?,
+    })
+}
+
+fn failure(shared: &Shared, fault: Fault) -> Error {
+    match fault.refusal() {
+        Some(refusal) => Error::Statement(refusal.into()),
+        None => shared.report(fault).into(),
+    }
+}
+
+/// A parameter in the text format, of whatever type the server infers.
+struct Text(String);
+
+impl Text {
+    fn all(params: &[Param<'_>]) -> Vec<Self> {
+        params.iter().map(|param| Self(param.to_string())).collect()
+    }
+
+    fn bind(texts: &[Self]) -> Vec<(&(dyn ToSql + Sync), Type)> {
+        texts
+            .iter()
+            .map(|text| (text as _, Type::UNKNOWN))
+            .collect()
+    }
+}
+
+/// The client logs parameters, and these may be secrets.
+impl fmt::Debug for Text {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("_")
+    }
+}
+
+impl ToSql for Text {
+    fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull, BoxError> {
+        out.extend_from_slice(self.0.as_bytes());
+        Ok(IsNull::No)
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+
+    fn encode_format(&self, _: &Type) -> Format {
+        Format::Text
+    }
+
+    to_sql_checked!();
+}

@@ -1,0 +1,290 @@
+//! Taking an environment over, at once or when its owner is gone.
+//!
+//! An owner shows that it is alive by holding a session's advisory lock, one for each epoch. A standby waits on the
+//! current epoch's. It takes the next epoch's before it claims, so that of several standbys one goes ahead and the rest
+//! wait on it. None of this is needed for safety, which rests on the journal's epochs and the fence.
+
+use std::fmt;
+use std::sync::Arc;
+
+use futures_lite::future::or;
+use tidegate_core::fencing::{EnvironmentId, Epoch, Token};
+use tidegate_core::journal::{Journal, Owner};
+use tidegate_core::runtime::Threads;
+use tidegate_core::scope::Scope;
+use tidegate_core::time::Timer;
+use tokio_postgres::types::Type;
+
+use crate::connection::{BACKOFF, Connection, Purpose};
+use crate::database::{Database, Shared, millis};
+use crate::driver::Task;
+use crate::error::{Error, Fault, column};
+use crate::schema::lock_key;
+
+/// The owner of an environment, and the connection that tells standbys that it is alive.
+///
+/// A lost connection is made again. Dropping the lease lets a standby take over, and until one does, clones of the
+/// owner go on working.
+#[must_use = "dropping a lease lets a standby take over"]
+pub struct Lease {
+    owner: Owner,
+    _keeper: Task<()>,
+}
+
+impl Lease {
+    /// The owner, through which to reconcile and then dispatch.
+    pub fn owner(&self) -> &Owner {
+        &self.owner
+    }
+}
+
+impl fmt::Debug for Lease {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Lease").field(&self.owner).finish()
+    }
+}
+
+impl Database {
+    /// Claims `environment` in `journal` and [raises the fence](Self::raise_fence), whether or not its owner is alive.
+    ///
+    /// Of rivals that do this at once each gets an epoch of its own, and all but the highest are fenced from the
+    /// start. Dropping the future may use up an epoch, and leave the environment with no owner.
+    ///
+    /// ```no_run
+    /// use tidegate_core::journal::{Finding, Journal};
+    /// # async fn run(database: tidegate_postgres::Database, scope: &tidegate_core::scope::Scope)
+    /// # -> Result<(), tidegate_core::BoxError> {
+    ///
+    /// let journal = Journal::open(database.store()).await?;
+    /// let lease = database.take_over(&journal, "payments").await?;
+    /// let token = lease.owner().token();
+    /// let settled = lease.owner().reconcile(scope, async |unknown| {
+    ///     let rows = database.execute(token, "SELECT FROM charges WHERE id = $1", &[&unknown.name()]).await?;
+    ///     Ok(if rows > 0 { Finding::applied("") } else { Finding::NotFound })
+    /// });
+    /// settled.await?;
+    /// # Ok(()) }
+    /// ```
+    pub async fn take_over(&self, journal: &Journal, environment: &str) -> Result<Lease, Error> {
+        let report = |fault| self.0.report(fault);
+        let mut seat = Seat::open(&self.0).await.map_err(report)?;
+        let now = Tenure::read(journal, environment).await?;
+        seat.try_take(self.key(now.next())).await.map_err(report)?;
+        self.assume(seat, journal, environment).await
+    }
+
+    /// Waits until `environment` has no living owner, and then [takes it over](Self::take_over).
+    ///
+    /// An owner is alive while its [`Lease`] is: until it is dropped, its process dies, or the server has not heard
+    /// from it for its [lease timeout](crate::Builder::lease_timeout). One that has closed the environment, or claimed
+    /// it without a lease, is not waited for. Of several standbys, one takes over and the others go on waiting.
+    ///
+    /// The wait outlasts a server that is down, and ends with `scope`. Dropping the future during the wait loses
+    /// nothing, and later it may use up an epoch.
+    ///
+    /// ```no_run
+    /// # use tidegate_core::{journal::Journal, scope::Scope};
+    /// # async fn run(database: tidegate_postgres::Database, scope: &Scope) -> Result<(), tidegate_core::BoxError> {
+    /// let journal = Journal::open(database.store()).await?;
+    /// let lease = database.stand_by(scope, &journal, "payments").await?;
+    /// println!("now the owner, at epoch {}", lease.owner().epoch());
+    /// # Ok(()) }
+    /// ```
+    pub async fn stand_by(
+        &self,
+        scope: &Scope,
+        journal: &Journal,
+        environment: &str,
+    ) -> Result<Lease, Error> {
+        let outlast = async {
+            let mut failures = 0_u32;
+            loop {
+                match self.succeed(journal, environment, failures > 0).await {
+                    Err(error) if error.is_transient() => {
+                        #[cfg(feature = "tracing")]
+                        tracing::warn!(%error, "the standby will try again");
+                        failures = failures.saturating_add(1);
+                        Threads.sleep(BACKOFF.delay(failures)).await;
+                    }
+                    taken => return taken,
+                }
+            }
+        };
+        scope.check()?;
+        scope.run(outlast).await?
+    }
+
+    async fn succeed(
+        &self,
+        journal: &Journal,
+        environment: &str,
+        after_outage: bool,
+    ) -> Result<Lease, Error> {
+        let report = |fault| self.0.report(fault);
+        let mut seat = Seat::open(&self.0).await.map_err(report)?;
+        if after_outage {
+            // The owner has probably lost its connection too, and gets time to come back.
+            Threads.sleep(self.0.limits.lease / 4).await;
+        }
+        loop {
+            let now = Tenure::read(journal, environment).await?;
+            if let Some(owner) = now.holder()
+                && !seat.await_free(self.key(owner)).await.map_err(report)?
+            {
+                continue;
+            }
+            let next = self.key(now.next());
+            if !seat.try_take(next).await.map_err(report)? {
+                seat.await_free(next).await.map_err(report)?;
+            } else if Tenure::read(journal, environment).await? == now {
+                return self.assume(seat, journal, environment).await;
+            } else {
+                seat.leave().await.map_err(report)?;
+            }
+        }
+    }
+
+    async fn assume(
+        &self,
+        seat: Seat,
+        journal: &Journal,
+        environment: &str,
+    ) -> Result<Lease, Error> {
+        let owner = journal.claim(environment).await?;
+        let keeper = self.0.driver.spawn(seat.keep(self.key(owner.token())));
+        match self.raise_fence(&owner).await {
+            Ok(()) => {}
+            // Reading the journal shows this owner the claim that has overtaken it.
+            Err(Error::Fenced(fenced)) => {
+                journal.status().await?;
+                if owner.authorize().is_ok() {
+                    // The fence is ahead of the journal, so one of them is not this environment's.
+                    return Err(fenced.into());
+                }
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(Lease {
+            owner,
+            _keeper: keeper,
+        })
+    }
+
+    fn key(&self, token: Token) -> i64 {
+        let (environment, epoch) = (token.environment(), token.epoch());
+        let (schema, journal) = (self.schema(), self.journal());
+        lock_key(&format!(
+            "tidegate lease {schema} {environment} {epoch} {journal}"
+        ))
+    }
+}
+
+/// What the journal says of an environment.
+#[derive(PartialEq, Eq)]
+struct Tenure {
+    environment: EnvironmentId,
+    epoch: Option<Epoch>,
+    open: bool,
+}
+
+impl Tenure {
+    async fn read(journal: &Journal, name: &str) -> Result<Self, Error> {
+        let (environment, status) = (EnvironmentId::from_name(name), journal.status().await?);
+        let known = status
+            .environments()
+            .iter()
+            .find(|known| known.id() == environment);
+        Ok(Self {
+            environment,
+            epoch: known.map(|known| known.epoch()),
+            open: known.is_some_and(|known| known.is_open()),
+        })
+    }
+
+    fn holder(&self) -> Option<Token> {
+        let epoch = self.epoch.filter(|_| self.open)?;
+        Some(Token::new(self.environment, epoch))
+    }
+
+    /// The token that a claim would get. With the epochs exhausted it will be refused, and any will do.
+    fn next(&self) -> Token {
+        let epoch = self.epoch.and_then(Epoch::next).unwrap_or(Epoch::FIRST);
+        Token::new(self.environment, epoch)
+    }
+}
+
+/// A session that can hold one lease, and that the server ends if it falls silent.
+struct Seat {
+    shared: Arc<Shared>,
+    connection: Connection,
+    held: Option<i64>,
+}
+
+impl Seat {
+    async fn open(shared: &Arc<Shared>) -> Result<Self, Fault> {
+        let connection = Connection::open(shared, Purpose::Write).await?;
+        let limit = millis(shared.limits.lease).to_string();
+        let set = "SELECT set_config('idle_session_timeout', $1, false)";
+        connection.query(set, &[(&limit, Type::TEXT)]).await?;
+        Ok(Self {
+            shared: shared.clone(),
+            connection,
+            held: None,
+        })
+    }
+
+    async fn try_take(&mut self, key: i64) -> Result<bool, Fault> {
+        let take = "SELECT pg_try_advisory_lock($1)";
+        let rows = self.connection.query(take, &[(&key, Type::INT8)]).await?;
+        let taken = rows.first().map_or(Ok(false), |row| column(row, 0))?;
+        self.held = taken.then_some(key);
+        Ok(taken)
+    }
+
+    async fn leave(&mut self) -> Result<(), Fault> {
+        self.held = None;
+        self.connection
+            .script("SELECT pg_advisory_unlock_all()")
+            .await
+    }
+
+    /// Waits in the server, which answers as soon as the lease is free. It gives up in time to notice a dead server,
+    /// or an owner that was replaced and lives on.
+    async fn await_free(&self, key: i64) -> Result<bool, Fault> {
+        let limits = &self.shared.limits;
+        let limit = millis((limits.lease / 4).min(limits.statement / 2));
+        let sql = self.shared.sql("SELECT {schema}.await_lease($1, $2)");
+        let rows = self
+            .connection
+            .query(&sql, &[(&key, Type::INT8), (&limit, Type::INT4)])
+            .await?;
+        rows.first().map_or(Ok(false), |row| column(row, 0))
+    }
+
+    /// Holds the lease with this key until the task is stopped.
+    async fn keep(mut self, key: i64) {
+        let mut failures = 0_u32;
+        loop {
+            if let Ok(true) = self.renew(key).await {
+                failures = 0;
+                let beat = Threads.sleep(self.shared.limits.lease / 4);
+                or(beat, self.connection.closed()).await;
+            } else {
+                failures = failures.saturating_add(1);
+                Threads.sleep(BACKOFF.delay(failures)).await;
+            }
+        }
+    }
+
+    async fn renew(&mut self, key: i64) -> Result<bool, Fault> {
+        if !self.connection.is_usable() {
+            *self = Self::open(&self.shared).await?;
+        }
+        match self.held {
+            Some(held) if held == key => return self.connection.script("").await.map(|()| true),
+            Some(_) => self.leave().await?,
+            None => {}
+        }
+        self.try_take(key).await
+    }
+}

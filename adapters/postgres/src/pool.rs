@@ -1,0 +1,109 @@
+//! The connections that fenced transactions take turns on.
+
+use std::ops::Deref;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tidegate_core::journal::StoreErrorKind;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::connection::{Connection, Purpose};
+use crate::database::Shared;
+use crate::driver::within;
+use crate::error::{Fault, column};
+
+pub(crate) struct Pool {
+    size: usize,
+    turns: Arc<Semaphore>,
+    idle: Mutex<Vec<Arc<Member>>>,
+}
+
+impl Pool {
+    pub(crate) fn new(size: usize) -> Self {
+        Self {
+            size,
+            turns: Arc::new(Semaphore::new(size)),
+            idle: Mutex::default(),
+        }
+    }
+
+    /// Closes the idle connections. What broke one has probably broken them all, and each would cost a caller.
+    pub(crate) fn clear(&self) {
+        self.idle().clear();
+    }
+
+    fn idle(&self) -> MutexGuard<'_, Vec<Arc<Member>>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+struct Member {
+    connection: Connection,
+    run: Option<String>,
+}
+
+impl Member {
+    async fn open(shared: &Shared) -> Result<Self, Fault> {
+        // The start time outlasts recovery from the crash of one session, but the statistics do not.
+        let select = "
+            SELECT extract(epoch FROM pg_postmaster_start_time()) || ' ' || extract(epoch FROM stats_reset)
+            FROM pg_stat_archiver";
+        let connection = Connection::open(shared, Purpose::Write).await?;
+        let rows = connection.query(select, &[]).await?;
+        let run = rows.first().map_or(Ok(None), |row| column(row, 0))?;
+        Ok(Self { connection, run })
+    }
+}
+
+/// A connection on loan. It goes back if it is still usable, so its holder must leave no transaction open.
+pub(crate) struct Pooled {
+    pub(crate) shared: Arc<Shared>,
+    member: Arc<Member>,
+    _turn: OwnedSemaphorePermit,
+}
+
+impl Pooled {
+    pub(crate) async fn take(shared: &Arc<Shared>) -> Result<Self, Fault> {
+        let (pool, limit) = (&shared.pool, shared.limits.statement);
+        let turn = within(limit, async {
+            Ok(pool.turns.clone().acquire_owned().await.ok())
+        });
+        let turn = turn.await.ok().flatten().ok_or_else(|| {
+            let size = pool.size;
+            let why =
+                format!("no transaction ended within {limit:?}, with {size} open (limit {size})");
+            Fault::Known(StoreErrorKind::Unavailable, why)
+        })?;
+        let kept =
+            std::iter::from_fn(|| pool.idle().pop()).find(|kept| kept.connection.is_usable());
+        let member = match kept {
+            Some(member) => member,
+            None => Arc::new(Member::open(shared).await?),
+        };
+        Ok(Self {
+            shared: shared.clone(),
+            member,
+            _turn: turn,
+        })
+    }
+
+    /// Names this run of the server, if it can be told from others.
+    pub(crate) fn run_of_server(&self) -> Option<&str> {
+        self.member.run.as_deref()
+    }
+}
+
+impl Deref for Pooled {
+    type Target = Connection;
+
+    fn deref(&self) -> &Connection {
+        &self.member.connection
+    }
+}
+
+impl Drop for Pooled {
+    fn drop(&mut self) {
+        if self.is_usable() {
+            self.shared.pool.idle().push(self.member.clone());
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! What is refused before any server is asked.
+
+use std::time::Duration;
+
+use tidegate_postgres::{Builder, Database, Error, Lease, PostgresStore, Transaction};
+
+use crate::assert_says;
+
+const URL: &str = "postgres://app:hunter2@127.0.0.1/shop";
+
+#[test]
+fn a_bad_url_is_refused_without_quoting_it() {
+    for (url, words) in [
+        ("", "must begin with postgres://"),
+        ("mysql://app:hunter2@db", "must begin with postgres://"),
+        ("host=db password=hunter2", "must begin with postgres://"),
+        ("postgres://app:hunter2", "port"),
+        ("postgres://app:12/hunter2@db/shop", "%2F"),
+        ("postgres://app:12?hunter2@db/shop", "%3F"),
+        (
+            "postgres://app:12?hunter2=@db/shop",
+            "a parameter other than",
+        ),
+        (
+            "postgres://db?password=a&hunter2=b",
+            "a parameter other than",
+        ),
+        ("postgres://app:hunter2%ff@db", "UTF-8"),
+        ("postgres://app:hunter2%00@db", "zero"),
+        ("postgres://app:hunter2@/shop", "must name a host"),
+        ("postgres://app;hunter2/shop", "must name a host"),
+        ("postgres://db:0", "from 1 to 65535"),
+        ("postgres://db:65536", "from 1 to 65535"),
+        ("postgres://a,b,c?port=1,2", "one for each host"),
+        ("postgres://db?sslmode=hunter2", "verify-full"),
+        (
+            "postgres://db?sslmode=require&sslrootcert=system",
+            "needs sslmode=verify-full",
+        ),
+        ("postgres://db?sslcert=hunter2", "both sslcert and sslkey"),
+        ("postgres://db?connect_timeout=hunter2", "seconds"),
+        ("postgres://db?connect_timeout=0", "connect_timeout is 0"),
+        ("postgres://db?schema=hunter2%22", "lower-case"),
+        ("postgres://db?schema=pg_x", "pg_"),
+        ("postgres://db?journal=", "the journal's name is 0"),
+    ] {
+        let builder = Database::builder(url);
+        let shown = format!("{builder:?}");
+        let error = builder.build().unwrap_err();
+        assert_says(&error, words);
+        let shown = format!("{shown} {error} {error:?}");
+        assert!(!shown.contains("hunter2"), "{shown}");
+    }
+}
+
+#[test]
+fn nothing_shows_the_password() {
+    let builder = Database::builder(URL).password("swordfish");
+    let database = builder.clone().build().unwrap();
+    let shown = format!("{builder:?} {database} {database:?} {:?}", database.store());
+    assert_says(&shown, "postgres://app@127.0.0.1:5432/shop");
+    assert!(
+        !shown.contains("hunter2") && !shown.contains("swordfish"),
+        "{shown}"
+    );
+}
+
+#[test]
+fn a_setting_out_of_range_is_refused_by_name() {
+    let refused = |builder: Builder| match builder.build() {
+        Err(Error::Setting(error)) => error.setting(),
+        other => panic!("{other:?}"),
+    };
+    let new = || Database::builder(URL);
+    for limit in [Duration::ZERO, Duration::from_micros(999), Duration::MAX] {
+        assert_eq!(refused(new().connect_timeout(limit)), "connect_timeout");
+        assert_eq!(refused(new().statement_timeout(limit)), "statement_timeout");
+        assert_eq!(refused(new().idle_timeout(limit)), "idle_timeout");
+        assert_eq!(refused(new().lease_timeout(limit)), "lease_timeout");
+    }
+    assert_eq!(refused(new().max_transactions(0)), "max_transactions");
+    assert_eq!(
+        refused(new().schema("s".repeat(64))),
+        "the length of the schema's name"
+    );
+    assert_eq!(
+        refused(new().journal("j".repeat(129))),
+        "the length of the journal's name"
+    );
+    assert_says(&new().journal("a\0b").build().unwrap_err(), "zero byte");
+}
+
+#[test]
+fn public_types_cross_threads() {
+    fn check<T: Send + Sync + Unpin + 'static>() {}
+    check::<(Builder, Database, Error, Lease, PostgresStore, Transaction)>();
+}
