@@ -29,6 +29,9 @@ pub(crate) struct Args {
     /// The folder for the journal, the ledger and the usage records; created if missing
     #[arg(long, value_name = "DIR", default_value = "./gateway-state")]
     pub(crate) state: PathBuf,
+    /// Keep the journal and the ledger in this database, taking over from any other gateway there
+    #[arg(long, value_name = "URL")]
+    pub(crate) postgres: Option<String>,
     /// Also log each refusal
     #[arg(long)]
     pub(crate) verbose: bool,

@@ -1,55 +1,90 @@
 //! The resource that charges act on. It never checks for duplicates: only the journal prevents them.
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Write};
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use tidegate::BoxError;
 use tidegate::fencing::Token;
-use tidegate::runtime::{Handle, Runtime};
+use tidegate::journal::{Journal, Outcome, Owner};
+use tidegate::postgres::{Database, Error, Lease};
+use tidegate::service::Service;
+
+use super::file::LedgerFile;
+use crate::args::Args;
+
+const ENVIRONMENT: &str = "ledger";
 
 #[derive(Clone)]
-pub(super) struct Ledger {
-    runtime: Handle,
-    path: Arc<PathBuf>,
-    file: Arc<File>,
+pub(super) enum Ledger {
+    File(LedgerFile),
+    /// A table behind the fence, which keeps out an earlier owner that is only paused.
+    Table(Database, Arc<Lease>),
 }
 
 impl Ledger {
-    pub(super) fn open(runtime: &Handle, path: PathBuf) -> Result<Self, String> {
-        let file = File::options().create(true).append(true).open(&path);
-        let file = file.map_err(|error| format!("cannot open {path:?}: {error}"))?;
-        Ok(Self {
-            runtime: runtime.clone(),
-            path: Arc::new(path),
-            file: Arc::new(file),
-        })
+    /// Opens the journal and the ledger, and becomes their owner.
+    pub(super) async fn take_over(
+        service: &mut Service,
+        args: &Args,
+    ) -> Result<(Self, Owner), BoxError> {
+        let Some(url) = &args.postgres else {
+            let journal = service.journal(args.state.join("journal")).await?;
+            let owner = journal.claim(ENVIRONMENT).await?;
+            let file = LedgerFile::open(service.runtime(), args.state.join("ledger.txt"))?;
+            return Ok((Self::File(file), owner));
+        };
+        let database = Database::new(url)?;
+        let journal = Journal::open(database.store()).await?;
+        service.close_last(&journal);
+        let lease = database.take_over(&journal, ENVIRONMENT).await?;
+        let owner = lease.owner().clone();
+        match create_table(&database, owner.token()).await {
+            Ok(()) | Err(Error::Fenced(_)) => Ok((Self::Table(database, Arc::new(lease)), owner)),
+            Err(error) => Err(error.into()),
+        }
     }
 
-    /// The line is on disk before the journal is told that it is.
-    pub(super) async fn append(&self, id: String, token: Token) -> Result<(), BoxError> {
-        let (file, line) = (self.file.clone(), format!("{id} {}\n", token.epoch().get()));
-        let written = self.runtime.unblock(move || {
-            (&*file).write_all(line.as_bytes())?;
-            file.sync_data()
-        });
-        Ok(written.await??)
+    /// Gives an error only if the entry may or may not have been written.
+    pub(super) async fn append(&self, id: String, token: Token) -> Result<Outcome, BoxError> {
+        match self {
+            Self::File(file) => file.append(id, token).await?,
+            Self::Table(database, _) => {
+                let insert = "INSERT INTO ledger (id, epoch) VALUES ($1, $2)";
+                if let Err(error) = database
+                    .execute(token, insert, &[&id, &token.epoch()])
+                    .await
+                {
+                    return error.into_outcome();
+                }
+            }
+        }
+        Ok(Outcome::applied(""))
     }
 
     pub(super) async fn contains(&self, id: String) -> Result<bool, BoxError> {
-        let path = self.path.clone();
-        let found = self.runtime.unblock(move || {
-            for line in BufReader::new(File::open(&*path)?).lines() {
-                if line?
-                    .split_once(' ')
-                    .is_some_and(|(charged, _)| charged == id)
-                {
-                    return Ok(true);
-                }
+        match self {
+            Self::File(file) => file.contains(id).await,
+            Self::Table(database, lease) => {
+                let (token, select) = (lease.owner().token(), "SELECT FROM ledger WHERE id = $1");
+                Ok(database.execute(token, select, &[&id]).await? > 0)
             }
-            io::Result::Ok(false)
-        });
-        Ok(found.await??)
+        }
     }
+}
+
+/// Behind the fence, gateways that start together cannot both be creating it.
+async fn create_table(database: &Database, token: Token) -> Result<(), Error> {
+    let mut transaction = database.begin(token).await?;
+    if transaction
+        .query_text("SELECT to_regclass('ledger')::text", &[])
+        .await?
+        .is_none()
+    {
+        transaction
+            .execute("CREATE TABLE ledger (id text, epoch bigint)", &[])
+            .await?;
+        transaction
+            .execute("CREATE INDEX ON ledger (id)", &[])
+            .await?;
+    }
+    transaction.commit().await
 }

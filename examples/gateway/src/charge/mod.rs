@@ -1,5 +1,6 @@
 //! `POST /charge`: an effect that must happen once, whatever crashes or is retried.
 
+mod file;
 mod ledger;
 
 use std::time::Duration;
@@ -13,7 +14,9 @@ use serde_json::json;
 use tidegate::BoxError;
 use tidegate::admission::{Admission, Policy, TaskPool, Tenant};
 use tidegate::http::InFlight;
-use tidegate::journal::{Action, DispatchError, Dispatched, Finding, Outcome, Owner};
+use tidegate::journal::{
+    Action, DispatchError, Dispatched, Finding, Outcome, Owner, ReconcileError,
+};
 use tidegate::scope::Scope;
 use tidegate::service::Service;
 
@@ -43,9 +46,7 @@ pub(crate) struct Charge {
 impl Charges {
     /// Takes the next epoch, and settles what earlier owners left unknown.
     pub(crate) async fn open(service: &mut Service, args: &Args) -> Result<Self, BoxError> {
-        let journal = service.journal(args.state.join("journal")).await?;
-        let owner = journal.claim("ledger").await?;
-        let ledger = Ledger::open(service.runtime(), args.state.join("ledger.txt"))?;
+        let (ledger, owner) = Ledger::take_over(service, args).await?;
 
         let look_up = async |id| {
             Ok(if ledger.contains(id).await? {
@@ -54,14 +55,18 @@ impl Charges {
                 Finding::NotFound
             })
         };
-        let settled = owner
-            .reconcile(service.scope(), |unknown| {
-                look_up(unknown.name().to_owned())
-            })
-            .await?;
-        tracing::info!(epoch = %owner.epoch(), applied = settled.applied(), not_applied = settled.not_applied(), "reconciled");
-        for (unknown, why) in settled.unresolved() {
-            tracing::warn!(id = unknown.name(), "still unknown: {why}");
+        let settled = owner.reconcile(service.scope(), |unknown| {
+            look_up(unknown.name().to_owned())
+        });
+        match settled.await {
+            Ok(settled) => {
+                tracing::info!(epoch = %owner.epoch(), applied = settled.applied(), not_applied = settled.not_applied(), "reconciled");
+                for (unknown, why) in settled.unresolved() {
+                    tracing::warn!(id = unknown.name(), "still unknown: {why}");
+                }
+            }
+            Err(ReconcileError::Fenced(why)) => tracing::warn!("replaced while starting: {why}"),
+            Err(error) => return Err(error.into()),
         }
 
         let running = Admission::new(Policy::builder(MAX_RUNNING).queue_total(0).build()?);
@@ -82,11 +87,12 @@ impl Charges {
             {
                 return Ok(Outcome::not_applied("abandoned"));
             }
-            self.ledger
+            let outcome = self
+                .ledger
                 .append(charge.id.clone(), handoff.token())
                 .await?;
-            let _applied_either_way = scope.sleep(Duration::from_millis(charge.ms)).await;
-            Ok(Outcome::applied(""))
+            let _settled_either_way = scope.sleep(Duration::from_millis(charge.ms)).await;
+            Ok(outcome)
         });
         dispatched.await
     }
@@ -121,8 +127,12 @@ pub(crate) async fn handle(
     let (code, status) = match dispatched {
         Ok(Dispatched::Applied(_)) => (StatusCode::OK, "applied"),
         Ok(Dispatched::AlreadyApplied(_)) => (StatusCode::OK, "already-applied"),
-        Ok(Dispatched::NotApplied(_)) => {
-            return unavailable(&"the charge was abandoned, and not applied");
+        Ok(Dispatched::NotApplied(settlement)) => {
+            tracing::warn!(
+                "a charge was not applied: {}",
+                String::from_utf8_lossy(settlement.receipt())
+            );
+            return unavailable(&"the charge was not applied, and can be sent again");
         }
         Err(DispatchError::InProgress { .. }) => (StatusCode::CONFLICT, "in-progress"),
         Err(DispatchError::Unknown { .. } | DispatchError::Unrecorded { .. }) => {
