@@ -90,7 +90,7 @@ fn crashes_under_load_lose_nothing_and_repeat_nothing() {
         match block_on(charge(&database, successor.owner(), &id.to_string())) {
             Ok(Dispatched::AlreadyApplied(_)) => {}
             Ok(Dispatched::Applied(_)) => {
-                assert!(!acknowledged.contains(&id), "{id} was forgotten")
+                assert!(!acknowledged.contains(&id), "{id} was forgotten");
             }
             other => panic!("{id} ended as {other:?}"),
         }
@@ -273,31 +273,31 @@ fn a_frozen_server_hangs_no_call() {
             assert!(matches!(
                 dispatch(owner, "frozen"),
                 Err(DispatchError::Journal(JournalError::InDoubt(_)))
-            ))
+            ));
         });
         threads.spawn(|| {
             assert!(matches!(
                 block_on(writing.execute(INSERT, &[&"a", &1])),
                 Err(Error::Database(_))
-            ))
+            ));
         });
         threads.spawn(|| {
             assert!(matches!(
                 block_on(committing.commit()),
                 Err(Error::InDoubt(_))
-            ))
+            ));
         });
         threads.spawn(|| {
             assert!(matches!(
                 block_on(database.begin(token)),
                 Err(Error::Database(_))
-            ))
+            ));
         });
         threads.spawn(|| {
             assert!(matches!(
                 block_on(database.raise_fence(owner)),
                 Err(Error::Database(_))
-            ))
+            ));
         });
     });
     server.thaw();

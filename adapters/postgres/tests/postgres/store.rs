@@ -130,7 +130,7 @@ fn reading_creates_nothing() {
 #[ignore = "needs PostgreSQL installed"]
 fn durability_is_what_the_server_gives() {
     let mut server = Server::start_with(|server| {
-        server.configure("synchronous_commit = off\nwal_writer_delay = 10s")
+        server.configure("synchronous_commit = off\nwal_writer_delay = 10s");
     });
     let journal = open(&database(&server.url()));
     let acks = [(); 20].map(|()| journal.append_blocking(&[Event::Barrier]).unwrap());
