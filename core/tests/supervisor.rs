@@ -565,3 +565,59 @@ fn a_full_cap_of_dependants_does_not_keep_a_service_from_starting() {
     flood.push(join().unwrap());
     assert_eq!(*rig.runtime.block_on(api.wait(&root, LONG)).unwrap(), 2);
 }
+
+#[test]
+fn losing_what_it_waited_for_under_its_own_scope_restarts_it() {
+    let (rig, mut supervisor) = Rig::new();
+    let db = supervisor.supervise("db", rig.steady("db"));
+    let undeclared = db.clone();
+    let cache = supervisor.supervise_with("cache", at_once(0), async move |instance| {
+        instance.ready(*undeclared.wait(instance.scope(), LONG).await?)?;
+        instance.stopping().await;
+        Ok(())
+    });
+    let _running = supervisor.start().unwrap();
+    rig.pass(SECOND * 2);
+    crash(&db);
+    rig.pass(SECOND * 10);
+    assert_eq!(cache.current().value(), Some(&2));
+}
+
+#[test]
+fn a_closed_gate_ends_a_service_without_spending_its_budget() {
+    let (rig, mut supervisor) = Rig::new();
+    let lifecycle = tidegate_core::lifecycle::Lifecycle::new();
+    lifecycle.close();
+    let _: Supervised = supervisor.supervise_with("worker", at_once(0), async move |_| {
+        Ok(drop(lifecycle.admit()?))
+    });
+    let running = supervisor.start().unwrap();
+    assert!(matches!(
+        rig.runtime.block_on(running.halted()),
+        Halt::Ended(_)
+    ));
+}
+
+/// An instance that returns because its need was lost races its keeper's look at why.
+#[test]
+fn on_real_threads_a_chain_survives_every_crash_of_its_root() {
+    let mut supervisor = Supervisor::new(tidegate_core::runtime::Threads);
+    let run = async |instance: Instance| {
+        instance.ready(())?;
+        instance.stopping().await;
+        Ok(())
+    };
+    let root = supervisor.supervise_with("0", at_once(1000), run);
+    for link in 1..8 {
+        supervisor.supervise_with(
+            &link.to_string(),
+            at_once(0).needs((link - 1).to_string()),
+            run,
+        );
+    }
+    let running = supervisor.start().unwrap();
+    for _ in 0..300 {
+        tidegate_core::runtime::block_on(running.until_ready()).unwrap();
+        crash(&root);
+    }
+}

@@ -62,7 +62,7 @@ impl Watched<Board> {
             generation: instance.generation(),
             kind,
         };
-        event.report();
+        let _a_log_must_not_stop_a_restart = crate::runtime::Panic::catch(|| event.report());
         self.update(|board| {
             if board.recent.len() == EVENTS_KEPT {
                 board.recent.pop_front();

@@ -33,6 +33,7 @@ pub(super) struct State<T> {
 pub enum Halt {
     /// It failed with its restart budget spent.
     #[error("gave up restarting: {last} (limit {limit} restarts)")]
+    #[non_exhaustive]
     GaveUp {
         /// The last failure.
         last: Lost,

@@ -55,6 +55,23 @@ enum End {
     Failed(String),
 }
 
+impl From<Cause> for End {
+    fn from(cause: Cause) -> Self {
+        match cause {
+            Cause::Dependency(lost) => Self::NeedLost(lost),
+            cause => Self::Failed(cause.to_string()),
+        }
+    }
+}
+
+/// The loss of the instance's own readiness.
+impl From<Lost> for End {
+    fn from(lost: Lost) -> Self {
+        lost.failure()
+            .map_or(Self::Finished, |reason| Self::Failed(reason.into()))
+    }
+}
+
 impl<T: Send + Sync + 'static> Keeper<T> {
     pub(super) async fn keep<F>(self, run: impl FnOnce(Instance<T>) -> F + Clone)
     where
@@ -81,14 +98,14 @@ impl<T: Send + Sync + 'static> Keeper<T> {
                 .unwrap_or_else(|_| watch.clone());
             let instance = Instance {
                 readiness: readiness.clone(),
-                scope,
+                scope: scope.clone(),
                 needs: Arc::new(needs),
             };
             let mut task = None;
             let end = match Panic::catch(|| run.clone()(instance)) {
                 Ok(future) => {
                     task = Some(runtime.spawn(future));
-                    self.observe(&readiness, &watch, &mut task).await
+                    self.observe(&readiness, &scope, &mut task).await
                 }
                 Err(panic) => End::Failed(panic.to_string()),
             };
@@ -111,7 +128,7 @@ impl<T: Send + Sync + 'static> Keeper<T> {
     async fn observe(
         &self,
         readiness: &Readiness<T>,
-        watch: &Scope,
+        scope: &Scope,
         task: &mut Option<Run>,
     ) -> End {
         let Post {
@@ -120,12 +137,7 @@ impl<T: Send + Sync + 'static> Keeper<T> {
             options,
             ..
         } = &self.post;
-        let need_lost = async {
-            match watch.cancelled().await {
-                Cause::Dependency(lost) => End::NeedLost(lost),
-                cause => End::Failed(cause.to_string()),
-            }
-        };
+        let cancelled = async { End::from(scope.cancelled().await) };
         let signalled = async {
             match runtime
                 .timeout(options.start_deadline, readiness.until_ready())
@@ -135,11 +147,7 @@ impl<T: Send + Sync + 'static> Keeper<T> {
                 Ok(Err(_)) => {}
                 Err(late) => return End::Failed(format!("not ready within {:?}", late.limit)),
             }
-            readiness
-                .until_lost()
-                .await
-                .failure()
-                .map_or(End::Finished, |reason| End::Failed(reason.into()))
+            End::from(readiness.until_lost().await)
         };
         let returned = async {
             let Some(running) = task else {
@@ -147,16 +155,26 @@ impl<T: Send + Sync + 'static> Keeper<T> {
             };
             let outcome = running.await;
             *task = None;
+            // It may have ended in answer to something that happened after that was polled above.
+            if let Some(end) = scope
+                .cause()
+                .map(End::from)
+                .or(readiness.lost().map(End::from))
+            {
+                return end;
+            }
             match outcome {
                 Ok(Ok(())) if readiness.value().is_some() => End::Finished,
                 Ok(Ok(())) => End::Failed("ended before it was ready".into()),
+                // A closed gate never opens again, so a restart could only fail in the same way.
+                Ok(Err(error)) if error.is::<Closed>() => End::Finished,
                 Ok(Err(error)) => End::Failed(error.to_string()),
                 Err(error) => End::Failed(error.to_string()),
             }
         };
         first(
             self.ordered(Order::Stop, End::Stop),
-            first(need_lost, first(signalled, returned)),
+            first(cancelled, first(signalled, returned)),
         )
         .await
     }
