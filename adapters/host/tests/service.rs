@@ -484,3 +484,81 @@ fn ready_is_announced_once_every_need_is_up() {
     ];
     assert_eq!(rig.diary(), expected);
 }
+
+#[test]
+fn a_dropped_servers_guards_are_released_before_the_hooks_run() {
+    let (rig, mut service) = Rig::new();
+    let guard = service.lifecycle().admit_owned().unwrap();
+    let (connections, noting) = (
+        tidegate_core::scope::Scope::root(rig.runtime.clone()),
+        rig.clone(),
+    );
+    let dropped = connections.cancelled();
+    rig.runtime.spawn(async move {
+        dropped.await;
+        noting.runtime.sleep(secs(1)).await;
+        noting.note("request ends");
+        drop(guard);
+    });
+    struct Cuts(tidegate_core::scope::Scope);
+    impl Drop for Cuts {
+        fn drop(&mut self) {
+            self.0.cancel();
+        }
+    }
+    service.serve(server(async |_| {
+        let _connections = Cuts(connections);
+        pending().await
+    }));
+    service.on_flush("usage", rig.hook("usage", secs(0)));
+    rig.drain_at(0, &service);
+    assert_eq!(rig.run(service).abandoned.unsettled, 0);
+    assert_eq!(rig.diary(), ["126s request ends", "126s usage flushes"]);
+}
+
+#[test]
+fn a_server_that_closes_the_gate_is_the_trigger() {
+    let (rig, mut service) = Rig::new();
+    service.serve(until_closed());
+    let failing = server(async |context| {
+        context.close();
+        context.runtime().sleep(secs(1)).await;
+        Err("the listener is gone".into())
+    });
+    service.serve(failing).name("admin");
+    let report = rig.run(service);
+    assert_eq!(
+        (report.exit_code(), report.trigger),
+        (1, Trigger::Server("admin".into()))
+    );
+}
+
+#[test]
+fn a_hook_that_returns_with_records_unwritten_has_failed() {
+    let (rig, mut service) = Rig::new();
+    service.on_flush("usage", async |flush| {
+        flush.set_unwritten(7);
+        Ok(())
+    });
+    rig.drain_at(0, &service);
+    let report = rig.run(service);
+    assert_eq!((report.exit_code(), report.unwritten()), (1, 7));
+}
+
+#[test]
+fn a_worker_with_a_full_queue_does_every_job_that_it_takes() {
+    let (rig, mut service) = Rig::new();
+    let (lifecycle, noting) = (service.lifecycle().clone(), rig.clone());
+    service.supervise("worker", async move |instance| {
+        instance.ready(())?;
+        loop {
+            instance.scope().run(async { noting.note("taken") }).await?;
+            let _guard = lifecycle.admit()?;
+            noting.runtime.sleep(secs(7)).await;
+            noting.note("done");
+        }
+    });
+    rig.drain_at(0, &service);
+    assert_eq!(rig.run(service).outcome(), Outcome::Completed);
+    assert_eq!(rig.diary(), ["0s taken", "7s done", "7s taken", "14s done"]);
+}

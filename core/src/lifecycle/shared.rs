@@ -202,7 +202,7 @@ impl Lifecycle {
             root.cancel_with(&Cause::Abandoned);
         }
         to.announce(&self.0.progress);
-        self.report(to);
+        let _a_log_must_not_stop_a_shutdown = crate::runtime::Panic::catch(|| self.report(to));
     }
 
     #[cfg_attr(

@@ -44,10 +44,13 @@ impl Scope {
     }
 
     /// Runs `future` until this scope's deadline or cancellation, with the ties of
-    /// [`Scope::within`].
+    /// [`Scope::within`]. If the scope is already cancelled, `future` is never polled.
     ///
     /// Dropping the future drops `future`.
     pub async fn run<F: IntoFuture>(&self, future: F) -> Result<F::Output, StepError> {
+        if self.is_cancelled() {
+            self.check()?;
+        }
         self.run_until(self.deadline_in(Duration::MAX), future.into_future())
             .await
     }

@@ -28,8 +28,9 @@ use super::{Flush, Health, Hook, Report, Server, ServerContext, Serving, Stage, 
 /// service.supervise("worker", async move |instance| {
 ///     instance.ready(())?;
 ///     loop {
+///         // The shutdown waits for the guard, so no job is taken and then refused.
+///         let _guard = lifecycle.admit()?;
 ///         let job = instance.scope().run(next_job()).await?;
-///         let _guard = lifecycle.admit()?; // the shutdown waits for this job
 ///         handle(job).await;
 ///     }
 /// });

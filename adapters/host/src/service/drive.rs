@@ -2,6 +2,7 @@
 
 use std::mem;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_lite::FutureExt;
@@ -12,6 +13,7 @@ use tidegate_core::supervisor::{Halt, Running, Stopped};
 use tidegate_core::time::{Clock, Instant, Timer};
 
 use super::flush::{self, names};
+use super::server::News;
 use super::serving::Servers;
 use super::systemd::Systemd;
 use super::{Hook, Report, Service, Trigger};
@@ -89,6 +91,7 @@ pub(super) async fn run(service: Service, runtime: Handle) -> Report {
         services,
         servers,
         report,
+        news: context.news.clone(),
     };
     let trigger = run.serve().await;
     let plan = match trigger {
@@ -115,6 +118,7 @@ struct Run {
     services: Arc<Running>,
     servers: Servers,
     report: Report,
+    news: Arc<News>,
     /// When the current phase began.
     lap: Instant,
 }
@@ -123,7 +127,8 @@ impl Run {
     async fn serve(&mut self) -> Trigger {
         let called = async {
             self.lifecycle.draining().await;
-            Trigger::Call
+            let closed_by = self.news.closed_by.get();
+            closed_by.map_or(Trigger::Call, |server| Trigger::Server(server.to_string()))
         };
         let server_ended = async { Trigger::Server(self.servers.next_ended().await) };
         let service_ended =
@@ -151,7 +156,6 @@ impl Run {
     }
 
     async fn close(&mut self, plan: Plan, still_needed: &[String]) {
-        // Workers are told first, so that one which finds the gate closed does not restart.
         self.services.begin_stop_except(&names(still_needed));
         self.lifecycle.close();
         self.work_ends_within((self.lap + plan.deadline()) - self.runtime.now())
@@ -163,15 +167,8 @@ impl Run {
     async fn flush(mut self, plan: Plan, hooks: Vec<Hook>) -> Report {
         let (budget, start) = (plan.flush_timeout(), self.lap);
         if self.report.abandoned.work > 0 || !self.servers.is_empty() {
-            #[cfg(feature = "metrics")]
-            metrics::counter!("tidegate_abandoned_work_total")
-                .increment(self.report.abandoned.work as u64);
-            let has_run = self.runtime.spawn(async {});
-            self.lifecycle.abandon();
             // Services share the first half, so some of it is kept for them.
-            let settled = self.work_ends_within(budget / 8 * 3).await;
-            self.report.executor_blocked = !settled && !has_run.is_finished();
-            self.report.abandoned.servers = self.servers.abort();
+            self.abandon(budget / 8 * 3).await;
         }
 
         let rest_of_half = (start + budget / 2) - self.runtime.now();
@@ -201,13 +198,36 @@ impl Run {
         self.report
     }
 
-    /// Returns whether every server ended and every guard was dropped in time.
-    async fn work_ends_within(&mut self, limit: Duration) -> bool {
+    /// Tells work to give up. Servers that have not ended half-way through `limit` are dropped,
+    /// which releases the guards of their requests.
+    async fn abandon(&mut self, limit: Duration) {
+        let (end, has_run) = (self.runtime.now() + limit, self.runtime.spawn(async {}));
+        self.lifecycle.abandon();
+        self.work_ends_within(limit / 2).await;
+        let abandoned = &mut self.report.abandoned;
+        abandoned.servers = self.servers.abort();
+        abandoned.unsettled = self
+            .lifecycle
+            .idle(&self.runtime, end - self.runtime.now())
+            .await;
+
+        let nothing_ended = match abandoned.work {
+            0 => !abandoned.servers.is_empty(),
+            held => abandoned.unsettled >= held,
+        };
+        self.report.executor_blocked = nothing_ended && !has_run.is_finished();
+        abandoned.work += self.news.cut_short.load(Ordering::Relaxed);
+        #[cfg(feature = "metrics")]
+        metrics::counter!("tidegate_abandoned_work_total").increment(abandoned.work as u64);
+    }
+
+    /// Waits for every server to end and every guard to be dropped.
+    async fn work_ends_within(&mut self, limit: Duration) {
         let ended = async {
             self.servers.all_ended().await;
             self.lifecycle.idle(&self.runtime, Duration::MAX).await;
         };
-        self.runtime.timeout(limit, ended).await.is_ok()
+        let _the_caller_looks = self.runtime.timeout(limit, ended).await;
     }
 
     fn lap(&mut self) -> Duration {

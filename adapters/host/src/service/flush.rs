@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tidegate_core::runtime::{Handle, Runtime};
+use tidegate_core::runtime::{Handle, Panic, Runtime};
 use tidegate_core::scope::Scope;
 use tidegate_core::supervisor::{Running, Stopped};
 use tidegate_core::time::{Clock, Instant, Timer};
@@ -107,6 +107,7 @@ async fn run_stage(hooks: Vec<Hook>, runtime: &Handle, share: Duration) -> Vec<H
         });
     }
     root.cancel();
-    reports.iter().for_each(HookReport::announce);
+    let _a_log_must_not_stop_the_flush =
+        Panic::catch(|| reports.iter().for_each(HookReport::announce));
     reports
 }

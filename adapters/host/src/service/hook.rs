@@ -76,7 +76,8 @@ impl Flush {
     }
 
     /// Says how many records are not yet written. Call it before writing and again as they go:
-    /// the report gives the last count, even if the hook then hangs.
+    /// the report gives the last count, even if the hook then hangs. A hook that returns with it
+    /// above zero has failed.
     pub fn set_unwritten(&self, records: u64) {
         self.unwritten.store(records, Ordering::Relaxed);
     }

@@ -30,6 +30,7 @@ pub struct Report {
 
 /// A [`Report`] in one word.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Outcome {
     /// No guard was held, every service stopped, and every hook succeeded.
     Completed,
@@ -79,8 +80,11 @@ pub struct Timings {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Abandoned {
-    /// How many guards were held at the deadline.
+    /// How much work was in flight at the deadline.
     pub work: usize,
+    /// How many guards were still held when the time to settle was up. What that work does later
+    /// is not flushed.
+    pub unsettled: usize,
     /// The servers that did not end even when work was abandoned.
     pub servers: Vec<String>,
     /// The services that did not stop in time.
@@ -138,6 +142,9 @@ impl Report {
             HookOutcome::Failed { error } => {
                 Some(format!("flush hook {:?} failed: {error}", hook.name))
             }
+            HookOutcome::Done if hook.unwritten > 0 => {
+                Some(format!("flush hook {:?} left records unwritten", hook.name))
+            }
             _ => None,
         });
         match (self.failure.clone().or(failed_hook), self.given_up()) {
@@ -168,6 +175,7 @@ impl Report {
             work,
             servers,
             services,
+            ..
         } = &self.abandoned;
         work + servers.len() + services.len() + self.late_hooks().count()
     }
@@ -278,7 +286,7 @@ mod flat {
     impl Serialize for Report {
         fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
             let outcome = self.outcome();
-            let mut out = serializer.serialize_struct("Report", 16)?;
+            let mut out = serializer.serialize_struct("Report", 17)?;
             out.serialize_field("outcome", outcome.label())?;
             out.serialize_field("abandoned", &self.given_up())?;
             out.serialize_field("exit_code", &self.exit_code())?;
@@ -294,6 +302,7 @@ mod flat {
             out.serialize_field("closing_ms", &millis(self.timings.closing))?;
             out.serialize_field("flushing_ms", &millis(self.timings.flushing))?;
             out.serialize_field("abandoned_work", &self.abandoned.work)?;
+            out.serialize_field("unsettled_work", &self.abandoned.unsettled)?;
             out.serialize_field("abandoned_servers", &self.abandoned.servers)?;
             out.serialize_field("abandoned_services", &self.abandoned.services)?;
             out.serialize_field("executor_blocked", &self.executor_blocked)?;

@@ -1,5 +1,8 @@
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+
 use tidegate_core::BoxError;
-use tidegate_core::lifecycle::Lifecycle;
+use tidegate_core::lifecycle::{Lifecycle, Phase};
 use tidegate_core::runtime::{Handle, Runtime};
 use tidegate_core::scope::Scope;
 
@@ -24,6 +27,16 @@ pub struct ServerContext {
     lifecycle: Lifecycle,
     scope: Scope,
     health: Health,
+    pub(super) name: Arc<str>,
+    pub(super) news: Arc<News>,
+}
+
+/// What servers tell the shutdown.
+#[derive(Debug, Default)]
+pub(super) struct News {
+    /// The server that closed the lifecycle, if one did.
+    pub(super) closed_by: OnceLock<Arc<str>>,
+    pub(super) cut_short: AtomicUsize,
 }
 
 impl ServerContext {
@@ -36,6 +49,8 @@ impl ServerContext {
             scope,
             health: Health::new(lifecycle.clone()),
             lifecycle,
+            name: "server".into(),
+            news: Arc::default(),
         }
     }
 
@@ -43,6 +58,21 @@ impl ServerContext {
     #[must_use]
     pub fn with_health(self, health: Health) -> Self {
         Self { health, ..self }
+    }
+
+    /// Closes the lifecycle because this server can take no more work, so that it can finish what
+    /// it has before it returns. The report names it as the trigger.
+    pub fn close(&self) {
+        if self.lifecycle.phase() == Phase::Serving {
+            self.news.closed_by.get_or_init(|| self.name.clone());
+        }
+        self.lifecycle.close();
+    }
+
+    /// Counts as abandoned one piece of work that no longer held a guard, such as a response whose
+    /// end had not been written by the deadline.
+    pub fn count_abandoned(&self) {
+        self.news.cut_short.fetch_add(1, Ordering::Relaxed);
     }
 
     /// Where to spawn.

@@ -67,17 +67,12 @@ pub(super) struct Servers {
 
 impl Servers {
     pub(super) fn start(servers: Vec<Serving>, context: &ServerContext) -> Self {
-        let start = |Serving {
-                         name,
-                         serve,
-                         health,
-                         ..
-                     }| {
+        let start = |server: Serving| {
+            let mut context = context.clone().with_health(server.health);
+            context.name = server.name.as_str().into();
             (
-                name,
-                context
-                    .runtime()
-                    .spawn(serve(context.clone().with_health(health))),
+                server.name,
+                context.runtime().clone().spawn((server.serve)(context)),
             )
         };
         Self {

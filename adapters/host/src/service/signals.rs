@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::{fmt, io};
 
 use tidegate_core::lifecycle::{Lifecycle, Phase};
+use tidegate_core::runtime::Panic;
 
 use super::lock;
 
@@ -88,9 +89,9 @@ fn deliver(signal: Signal) -> bool {
         .flatten()
         .filter_map(Weak::upgrade)
         .collect();
-    listeners
-        .iter()
-        .for_each(|listener| listener.receive(signal));
+    for listener in &listeners {
+        let _a_log_must_not_end_this_thread = Panic::catch(|| listener.receive(signal));
+    }
     !listeners.is_empty()
 }
 

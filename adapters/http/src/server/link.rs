@@ -155,6 +155,11 @@ impl Link {
         }
     }
 
+    /// Whether nothing on this connection holds a guard.
+    pub(super) fn is_between_requests(&self) -> bool {
+        self.running.load(Ordering::Acquire) == 0 && !lock(&self.wire).upgraded
+    }
+
     /// Whether the client has sent anything that nobody has read.
     pub(super) fn has_input(&self, cx: &mut Context<'_>) -> bool {
         let mut wire = lock(&self.wire);

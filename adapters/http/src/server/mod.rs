@@ -81,6 +81,7 @@ pub struct Http<S> {
 
 /// What a server's connections share.
 struct Shared {
+    context: ServerContext,
     origin: Origin,
     limits: Limits,
     probes: Option<ProbeLayer>,
@@ -150,6 +151,7 @@ where
                 stop: stop.clone(),
                 peer: None,
             },
+            context: context.clone(),
             limits,
             probes: probes.map(|paths| {
                 ProbeLayer::new(context.health().clone()).paths(paths.live, paths.ready)
@@ -171,7 +173,7 @@ where
         };
         let ended = closed.or(async { Some(acceptor.run(most).await) }).await;
         if ended.is_some() {
-            lifecycle.close();
+            context.close();
         }
 
         let finish = async {

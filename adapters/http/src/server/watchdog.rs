@@ -12,6 +12,7 @@ use std::time::Duration;
 use tidegate_core::lifecycle::Reached;
 use tidegate_core::scope::Cancelled;
 use tidegate_core::time::{Clock, Instant, Sleep, Timer, TimerHandle};
+use tidegate_host::service::ServerContext;
 
 use super::link::{Activity, Link, Protocol};
 use super::{Limits, Shared};
@@ -22,12 +23,15 @@ const SETTLE: Duration = Duration::from_millis(2);
 
 pub(super) struct Watchdog<'a> {
     link: &'a Link,
+    context: &'a ServerContext,
     limits: &'a Limits,
     timer: &'a TimerHandle,
     protocol: Option<Protocol>,
     stage: Stage,
     activity: Activity,
     since: Instant,
+    /// Whether, up to the deadline, a response that holds no guard any more was not yet written.
+    owes_a_tail: bool,
     /// Everything below is polled with this waker, and only after it was woken.
     bell: Waker,
     must_poll: bool,
@@ -58,6 +62,8 @@ impl<'a> Watchdog<'a> {
         let timer = server.origin.runtime.timer();
         Self {
             link,
+            context: &server.context,
+            owes_a_tail: false,
             limits: &server.limits,
             timer,
             protocol: None,
@@ -96,6 +102,9 @@ impl<'a> Watchdog<'a> {
         poll_fn(|cx| {
             // First, so that nothing `future` is about to look at can change unannounced.
             self.must_poll |= self.link.bell.listen(cx);
+            if self.must_poll && self.has_stalled(cx) {
+                return Poll::Ready(None);
+            }
             loop {
                 if let Poll::Ready(output) = future.as_mut().poll(cx) {
                     return Poll::Ready(Some(output));
@@ -107,6 +116,23 @@ impl<'a> Watchdog<'a> {
             }
         })
         .await
+    }
+
+    /// Judged before the protocol is polled. async-io tries a write whenever it is polled, and a
+    /// few bytes may fit in a socket that never became writable, which would pass for progress.
+    fn has_stalled(&self, cx: &mut Context<'_>) -> bool {
+        let limit = self.limits.write_stall_timeout;
+        let stalled = matches!(self.activity, Activity::Blocked(_))
+            && self.stage != Stage::Lingering
+            && self.timer.now() >= self.since + limit
+            && self.link.activity(self.protocol, cx) == self.activity;
+        if stalled {
+            log!(
+                debug,
+                "dropping a connection: its writes stalled for {limit:?}"
+            );
+        }
+        stalled
     }
 
     fn poll_order(&mut self, cx: &mut Context<'_>) -> Poll<Order> {
@@ -128,6 +154,10 @@ impl<'a> Watchdog<'a> {
             if activity == Activity::Gone {
                 return Poll::Ready(Order::Cut);
             }
+            let writing = matches!(activity, Activity::Blocked(_) | Activity::Unsent(_));
+            self.owes_a_tail = writing
+                && (self.owes_a_tail || !self.context.lifecycle().is_abandoned())
+                && self.link.is_between_requests();
             if mem::replace(&mut self.activity, activity) != activity && activity != Activity::Busy
             {
                 self.since = self.timer.now();
@@ -182,6 +212,14 @@ impl<'a> Watchdog<'a> {
         self.alarm = self.timer.sleep_until(deadline);
         self.alarm_at = deadline;
         is_ready(&mut self.alarm, &self.bell)
+    }
+}
+
+impl Drop for Watchdog<'_> {
+    fn drop(&mut self) {
+        if self.owes_a_tail && self.context.lifecycle().is_abandoned() {
+            self.context.count_abandoned();
+        }
     }
 }
 

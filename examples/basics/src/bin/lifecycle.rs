@@ -17,11 +17,13 @@ fn main() -> Result<(), BoxError> {
     let lifecycle = service.lifecycle().clone();
     service.supervise("worker", async move |instance| {
         instance.ready(())?;
-        while let Ok(job) = instance.scope().run(queue.recv()).await? {
+        loop {
             let _guard = lifecycle.admit()?;
+            let Ok(job) = instance.scope().run(queue.recv()).await? else {
+                return Ok(());
+            };
             println!("did job {job}");
         }
-        Ok(())
     });
     service.on_flush("receipts", async |_| {
         println!("flushed");
