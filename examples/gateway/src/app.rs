@@ -17,8 +17,8 @@ use crate::args::Args;
 use crate::charge::Charges;
 use crate::config::{Config, InForce};
 use crate::routes::{self, App};
-use crate::say;
 use crate::usage::UsageLog;
+use crate::{log, say};
 
 /// Returns only if the boot fails.
 pub(crate) async fn run(
@@ -67,9 +67,10 @@ pub(crate) async fn run(
         Ok(records.write_out(|left| flush.set_unwritten(left))?)
     });
 
+    let begun = usage.clone();
     let fair = FairLayer::by_header(fair, "x-tenant").on_end(
-        |request| request.headers.get("x-request-id").cloned(),
-        move |id, ended| usage.record(id.as_ref(), &ended),
+        move |request| begun.begin(request),
+        move |entry, ended| usage.end(entry, ended.outcome()),
     );
     let app = routes::router(
         App {
@@ -83,6 +84,7 @@ pub(crate) async fn run(
     service.serve(Http::new(listener, app)).needs(&backend);
     service.on_ready(move || say(format_args!("listening on {address}")));
     service.on_exit(|report| say(serde_json::json!(report)));
+    service.on_exit(|_| log::flush());
     service.run_and_exit().await
 }
 

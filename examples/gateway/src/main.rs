@@ -8,6 +8,7 @@ mod charge;
 mod config;
 #[cfg(unix)]
 mod demo;
+mod log;
 mod routes;
 mod usage;
 
@@ -33,24 +34,20 @@ fn main() -> ExitCode {
         return demo(runtime);
     }
 
-    let level = if args.verbose {
-        Level::DEBUG
-    } else {
-        Level::INFO
-    };
-    tracing_subscriber::fmt()
-        .with_writer(io::stderr)
-        .with_max_level(level)
-        .with_target(false)
-        .init();
     let Err(error) = serve(args);
-    eprintln!("gateway: {error}");
+    log::flush();
+    let _nobody_is_reading = writeln!(io::stderr(), "gateway: {error}");
     say(json!({ "outcome": "failed", "abandoned": 0, "error": error.to_string() }));
     ExitCode::FAILURE
 }
 
 /// Returns only if the boot fails.
 fn serve(args: Args) -> Result<Infallible, BoxError> {
+    log::start(if args.verbose {
+        Level::DEBUG
+    } else {
+        Level::INFO
+    })?;
     match args.runtime {
         Executor::Tokio => {
             let tokio = tokio::runtime::Runtime::new()?;

@@ -1,13 +1,14 @@
 //! One line in `usage.jsonl` for each request that got a permit.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use axum::http::HeaderValue;
-use serde_json::json;
-use tidegate::http::Usage;
+use axum::http::request::Parts;
+use serde::Serialize;
+use tidegate::http::Outcome;
 
 /// Records are buffered up to this size, and then handed to the system in one write.
 const BUFFER: usize = 64 * 1024;
@@ -19,6 +20,19 @@ struct Buffered {
     file: BufWriter<File>,
     /// Records for which there was no room, because the disk refused the buffer.
     lost: u64,
+    /// The requests that hold a permit now.
+    open: HashMap<Entry, Record>,
+    begun: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Entry(u64);
+
+#[derive(Serialize)]
+struct Record {
+    id: Option<String>,
+    tenant: Option<String>,
+    outcome: &'static str,
 }
 
 impl UsageLog {
@@ -28,17 +42,35 @@ impl UsageLog {
         Ok(Self(Arc::new(Mutex::new(Buffered {
             file: BufWriter::with_capacity(BUFFER, file),
             lost: 0,
+            open: HashMap::new(),
+            begun: 0,
         }))))
     }
 
-    pub(crate) fn record(&self, id: Option<&HeaderValue>, usage: &Usage) {
-        let id = id.map(|id| String::from_utf8_lossy(id.as_bytes()));
-        let record =
-            json!({ "id": id, "tenant": usage.tenant(), "outcome": usage.outcome().label() });
-        let line = format!("{record}\n");
+    pub(crate) fn begin(&self, request: &Parts) -> Entry {
+        let header = |name| {
+            Some(String::from_utf8_lossy(request.headers.get(name)?.as_bytes()).into_owned())
+        };
+        let outcome = Outcome::Abandoned.label();
+        let record = Record {
+            id: header("x-request-id"),
+            tenant: header("x-tenant"),
+            outcome,
+        };
         let mut log = self.lock();
-        if log.file.write_all(line.as_bytes()).is_err() {
-            log.lost += 1;
+        log.begun += 1;
+        let entry = Entry(log.begun);
+        log.open.insert(entry, record);
+        entry
+    }
+
+    pub(crate) fn end(&self, entry: Entry, outcome: Outcome) {
+        let mut log = self.lock();
+        if let Some(record) = log.open.remove(&entry) {
+            log.write(&Record {
+                outcome: outcome.label(),
+                ..record
+            });
         }
     }
 
@@ -48,9 +80,13 @@ impl UsageLog {
         }
     }
 
-    /// Puts every record on disk, telling `progress` how many are not there yet.
+    /// Puts every record on disk, telling `progress` how many are not there yet. A request that
+    /// is still open, because it blocks its thread, is recorded as abandoned.
     pub(crate) fn write_out(&self, progress: impl Fn(u64)) -> io::Result<()> {
         let mut log = self.lock();
+        for record in std::mem::take(&mut log.open).into_values() {
+            log.write(&record);
+        }
         progress(log.unwritten());
         let written = log.file.flush();
         progress(log.unwritten());
@@ -69,6 +105,15 @@ impl UsageLog {
 }
 
 impl Buffered {
+    /// In one piece, so that a kill never leaves half a line.
+    fn write(&mut self, record: &Record) {
+        let written =
+            serde_json::to_string(record).map(|line| self.file.write_all((line + "\n").as_bytes()));
+        if !matches!(written, Ok(Ok(()))) {
+            self.lost += 1;
+        }
+    }
+
     fn unwritten(&self) -> u64 {
         self.lost
             + self

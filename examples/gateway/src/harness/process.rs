@@ -111,12 +111,17 @@ impl Setup {
 impl Gateway {
     /// Runs `command`, and waits until the gateway says where it listens.
     pub fn start(command: &mut Command) -> io::Result<Self> {
+        Self::start_logging_to(command, None)
+    }
+
+    /// [`Gateway::start`], with stderr going to `log` if one is given.
+    pub fn start_logging_to(command: &mut Command, log: Option<Stdio>) -> io::Result<Self> {
         let output = tempfile::tempdir()?;
         let file = |name| File::create(output.path().join(name));
         let child = command
             .stdin(Stdio::null())
             .stdout(file("stdout")?)
-            .stderr(file("stderr")?)
+            .stderr(log.unwrap_or(file("stderr")?.into()))
             .spawn()?;
         let mut gateway = Self {
             address: ([127, 0, 0, 1], 0).into(),

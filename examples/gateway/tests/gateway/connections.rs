@@ -214,3 +214,34 @@ fn a_connection_made_after_the_close_is_refused_or_answered() {
         Ok(())
     });
 }
+
+/// The response is handed over whole, so it holds no guard, but the client's window is 5 bytes.
+#[test]
+fn a_response_whose_end_is_unwritten_at_the_deadline_is_abandoned() {
+    on_each_runtime(TIGHT, |setup| {
+        let gateway = setup.start()?;
+        let mut client = gateway.connect()?;
+        let tiny_window = b"\0\0\x06\x04\0\0\0\0\0\0\x04\0\0\0\x05";
+        let get_config = b"\0\0\x0e\x01\x05\0\0\0\x01\x82\x86\x04\x07/config\x01\x01g";
+        let request = [
+            &b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"[..],
+            tiny_window,
+            get_config,
+        ];
+        client.socket().write_all(&request.concat())?;
+        let (mut received, mut buffer) = (Vec::new(), [0; 512]);
+        until("the body begins", || {
+            let len = client.socket().read(&mut buffer)?;
+            received.extend_from_slice(&buffer[..len]);
+            Ok(received.windows(2).any(|bytes| bytes == b"{\""))
+        })?;
+        let ended = gateway.terminate()?;
+        assert_eq!(
+            (ended.code, &ended.report["abandoned"]),
+            (Some(3), &1.into()),
+            "{}",
+            ended.log
+        );
+        Ok(())
+    });
+}

@@ -1,7 +1,7 @@
 use std::thread;
 use std::time::Duration;
 
-use gateway::{Load, Signal, until};
+use gateway::{Gateway, Load, Signal, until};
 
 use crate::{PROMPT, on_each_runtime, records};
 
@@ -166,7 +166,36 @@ fn with_every_executor_thread_blocked_it_still_exits_flushes_and_says_why() {
                 ended.took
             );
             assert_eq!(records(&setup, "before", "completed")?, 1);
+            assert_eq!(
+                ended.report["abandoned_work"],
+                records(&setup, "blocker", "abandoned")?
+            );
             Ok(())
         },
     );
+}
+
+#[test]
+fn a_log_pipe_that_is_closed_or_full_costs_no_record() {
+    for reader_stays in [false, true] {
+        on_each_runtime(PROMPT, |setup| {
+            let (reader, writer) = std::io::pipe()?;
+            let mut filler = writer.try_clone()?;
+            let _reader = reader_stays.then_some(reader);
+            // It ends when the reader is dropped.
+            thread::spawn(move || std::io::copy(&mut std::io::repeat(b'x'), &mut filler));
+
+            let gateway = Gateway::start_logging_to(&mut setup.command(), Some(writer.into()))?;
+            gateway.call("POST /backend/crash")?;
+            assert_eq!(gateway.call_as("acme", "GET /work")?.status, 200);
+            let mut in_flight = gateway.send_as("acme", "GET /work?ms=500")?;
+            gateway.until_load(1, 0)?;
+            assert_eq!(
+                (gateway.terminate()?.code, in_flight.reply()?.status),
+                (Some(0), 200)
+            );
+            assert_eq!(records(&setup, "acme", "completed")?, 2);
+            Ok(())
+        });
+    }
 }
