@@ -8,7 +8,9 @@ mod watched;
 #[cfg(feature = "std")]
 pub(crate) use watched::Watched;
 
-pub(crate) use waiters::{HasWaiters, Parked, Waiters, WakeBatch, keep_waker, until, wake_all};
+#[cfg(feature = "std")]
+pub(crate) use waiters::Parked;
+pub(crate) use waiters::{HasWaiters, Waiters, WakeBatch, keep_waker, until, wake_all};
 
 #[cfg(all(feature = "std", not(loom)))]
 pub(crate) use core::sync::atomic;
