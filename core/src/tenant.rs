@@ -17,6 +17,7 @@ pub struct Tenant(Arc<str>);
 
 /// The text is not a [`Tenant`] name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum InvalidTenant {
     /// It is empty.

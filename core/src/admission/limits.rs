@@ -63,6 +63,8 @@ pub enum Overflow {
 }
 
 const MAX_PERMITS: u64 = i32::MAX as u64;
+/// A ceiling that follows the pool, whatever that is resized to.
+pub(super) const NO_CEILING: usize = MAX_PERMITS as usize;
 const MAX_QUEUE: u64 = 65_536;
 const MAX_WEIGHT: u64 = 1_000;
 const MAX_WEIGHTED_TENANTS: u64 = 5_000;
@@ -84,7 +86,7 @@ impl Limits {
     pub(super) const fn new(permits: usize) -> Self {
         Self {
             permits,
-            per_tenant_limit: permits,
+            per_tenant_limit: NO_CEILING,
             reserve: 0,
             queue_per_tenant: 1024,
             queue_total: 4096,

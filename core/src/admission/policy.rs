@@ -75,6 +75,18 @@ impl<K: Key> PolicyBuilder<K> {
         self
     }
 
+    /// Takes every weight away.
+    pub fn clear_weights(mut self) -> Self {
+        self.0.weights.clear();
+        self
+    }
+
+    /// Resizes the pool.
+    pub fn permits(mut self, permits: usize) -> Self {
+        self.0.limits.permits = permits;
+        self
+    }
+
     /// Sets what a tenant pays for a permit.
     pub fn charge(mut self, charge: Charge) -> Self {
         self.0.limits.charge = charge;

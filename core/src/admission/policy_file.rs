@@ -6,7 +6,7 @@ use core::fmt::Debug;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::limits::Limits;
+use super::limits::{Limits, NO_CEILING};
 use super::{Charge, Key, Overflow, Policy, PolicyBuilder};
 use crate::millis::Millis;
 
@@ -30,7 +30,7 @@ impl<K: Key + Ord + Serialize> Serialize for Policy<K> {
         let limits = self.limits;
         let keys = Keys {
             permits: limits.permits,
-            per_tenant_limit: Some(limits.per_tenant_limit),
+            per_tenant_limit: Some(limits.per_tenant_limit).filter(|&limit| limit != NO_CEILING),
             reserve: Some(limits.reserve),
             charge: Some(limits.charge),
             queue_per_tenant: Some(limits.queue_per_tenant),

@@ -213,7 +213,7 @@ fn a_policy_needs_only_its_permits() {
     let policy: Policy = from_str(r#"{"permits":4}"#).unwrap();
     assert_eq!(policy, Policy::builder(4).build().unwrap());
     let spelled = json!({
-        "permits": 4, "per_tenant_limit": 4, "reserve": 0, "charge": "count",
+        "permits": 4, "per_tenant_limit": null, "reserve": 0, "charge": "count",
         "queue_per_tenant": 1024, "queue_total": 4096, "overflow": "displace",
         "max_wait_ms": "never", "max_debt_ms": 60_000, "weights": {},
     });
@@ -264,4 +264,11 @@ fn a_bad_policy_names_its_key() {
         let error = from_str::<Policy>(text).unwrap_err().to_string();
         assert!(error.contains(message), "{error}");
     }
+}
+
+#[test]
+fn a_resized_policy_is_the_one_that_would_have_been_built() {
+    let old = Policy::builder(16).weight('a', 3).build().unwrap();
+    let resized = old.into_builder().permits(64).clear_weights().build();
+    assert_eq!(resized, Policy::builder(64).build());
 }

@@ -155,8 +155,8 @@ impl Fund {
         let balance = match (account.held, account.queued) {
             (0, 0) => after.min(0),
             (_, 0) => after.min(most),
-            // Deposits that came back are kept while there is work to spend them on.
-            _ => after.min(most).max(before),
+            // Mixed jobs make deposits swing, so while there is work, as much again is kept.
+            _ => after.min(most).max(before.min(most.saturating_mul(2))),
         };
         let balance = balance.max(-(max_debt(limits) as i64));
         account.meter = Meter {

@@ -216,3 +216,35 @@ impl Pool {
         served
     }
 }
+
+#[test]
+fn deposits_from_long_jobs_do_not_keep_a_newcomer_out() {
+    const NEWCOMER: usize = 9;
+    for hogs in [1, 2] {
+        let mut pool = Pool::new(by_time(16).build().unwrap());
+        let start = |n| {
+            (
+                n % hogs,
+                pool.scheduler.try_arrive(&(n % hogs), &pool.now).unwrap(),
+            )
+        };
+        let mut running: std::collections::VecDeque<_> = (0..16).map(start).collect();
+        (0..hogs).for_each(|hog| pool.enqueue(hog, 100));
+        let mut next = |pool: &mut Pool, after| {
+            let (tenant, grant) = running.pop_front().unwrap();
+            pool.enqueue(tenant, 1);
+            running.push_back(pool.finish(grant, after));
+            running[15].0
+        };
+        // Jobs of a minute end together, and from then on each takes 96 ms.
+        next(&mut pool, secs(60));
+        for job in 1..200 {
+            next(&mut pool, if job < 16 { ms(0) } else { ms(6) });
+        }
+        pool.enqueue(NEWCOMER, 1);
+        let ahead = (0..)
+            .take_while(|_| next(&mut pool, ms(6)) != NEWCOMER)
+            .count();
+        assert!(ahead <= 100, "{ahead} grants to {hogs} came first");
+    }
+}
