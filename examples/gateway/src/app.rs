@@ -10,8 +10,8 @@ use tidegate::admission::Admission;
 use tidegate::http::{FairLayer, Http, Listener, Network};
 use tidegate::runtime::Runtime;
 use tidegate::service::Service;
-use tidegate::stable::FileOptions;
-use tidegate::supervisor::Instance;
+use tidegate::stable::{FileOptions, Watcher};
+use tidegate::supervisor::{Instance, ServiceOptions};
 
 use crate::args::Args;
 use crate::charge::Charges;
@@ -43,10 +43,17 @@ pub(crate) async fn run(
     fs::create_dir_all(&args.state)
         .map_err(|error| format!("cannot create {:?}: {error}", args.state))?;
 
-    let config = InForce::new(Config::parse("")?);
+    let config = match watcher.as_ref().map(Watcher::current) {
+        Some(loaded) => InForce::new(loaded.number(), Config::clone(&loaded)),
+        None => InForce::new(1, Config::parse("")?),
+    };
     let fair = Admission::with_timer(config.get().policy.clone(), runtime.clone());
     fair.report_metrics("requests");
-    let backend = service.supervise("backend", backend);
+    let backend = service.supervise_with(
+        "backend",
+        ServiceOptions::new().restart(config.get().restart),
+        backend,
+    );
     if let Some(watcher) = &watcher {
         let (config, fair, backend) = (config.clone(), fair.clone(), backend.clone());
         watcher.on_version(move |version| {
@@ -55,7 +62,6 @@ pub(crate) async fn run(
             config.set(version.number(), Config::clone(version));
         });
     }
-    backend.set_restart(config.get().restart);
     let plan = config.clone();
     service.shutdown_with(move || plan.get().plan);
 
@@ -75,6 +81,7 @@ pub(crate) async fn run(
     let app = routes::router(
         App {
             config,
+            watcher,
             backend: backend.clone(),
             charges,
             metrics,

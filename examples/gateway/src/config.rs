@@ -75,17 +75,27 @@ impl Default for BackendKeys {
 impl Config {
     /// An error is one line, which gives the line of the file and the cause.
     pub(crate) fn parse(text: &str) -> Result<Self, String> {
-        let keys: Keys =
-            toml::from_str(text).map_err(|error| located(text, error.span(), error.message()))?;
+        let unreadable = |error: toml::de::Error| located(text, error.span(), error.message());
+        let file = DeTable::parse(text).map_err(unreadable)?.into_inner();
+        check_tables(&file).map_err(|(place, cause)| located(text, Some(place), cause))?;
+        let keys: Keys = toml::from_str(text).map_err(|error| {
+            // The plan is checked as a whole, so its errors point at its table and name the key.
+            let key = error.message().split(' ').next().unwrap_or_default();
+            let in_plan = file
+                .get("shutdown")
+                .and_then(|plan| plan.get_ref().get(key));
+            located(
+                text,
+                in_plan.map(Spanned::span).or(error.span()),
+                error.message(),
+            )
+        })?;
         for weight in keys.weights.values() {
             let alone = Policy::builder(1).weight((), *weight.get_ref()).build();
             alone.map_err(|error| located(text, Some(weight.span()), error))?;
         }
-        Self::from_keys(keys).map_err(|error| {
-            let file = DeTable::parse(text).ok();
-            let place = file.and_then(|file| Some(file.get_ref().get(error.setting())?.span()));
-            located(text, place, error)
-        })
+        Self::from_keys(keys)
+            .map_err(|error| located(text, file.get(error.setting()).map(Spanned::span), error))
     }
 
     fn from_keys(keys: Keys) -> Result<Self, SettingError> {
@@ -115,9 +125,41 @@ impl Config {
     }
 }
 
+/// Catches what serde would accept, or explain badly.
+fn check_tables(file: &DeTable<'_>) -> Result<(), (Range<usize>, String)> {
+    for name in ["weights", "backend", "shutdown"] {
+        let Some(value) = file.get(name) else {
+            continue;
+        };
+        let table = value
+            .get_ref()
+            .as_table()
+            .ok_or((value.span(), format!("{name} must be a table")))?;
+        if let Some((key, _)) = table
+            .iter()
+            .find(|(_, value)| name == "weights" && value.get_ref().is_table())
+        {
+            return Err((
+                key.span(),
+                "a tenant's name needs quotes if it has a dot".into(),
+            ));
+        }
+    }
+    Ok(())
+}
+
 fn located(text: &str, place: Option<Range<usize>>, cause: impl std::fmt::Display) -> String {
+    // The cause can quote the file, which must not break the line.
+    let printable = |c: char| {
+        if c.is_control() {
+            c.escape_debug().to_string()
+        } else {
+            c.into()
+        }
+    };
+    let cause: String = cause.to_string().chars().map(printable).collect();
     let Some(before) = place.and_then(|place| text.get(..place.start)) else {
-        return cause.to_string();
+        return cause;
     };
     let index = before.matches('\n').count();
     let line: String = text
@@ -141,9 +183,9 @@ pub(crate) struct Numbered {
 }
 
 impl InForce {
-    pub(crate) fn new(config: Config) -> Self {
+    pub(crate) fn new(version: u64, config: Config) -> Self {
         Self(Arc::new(RwLock::new(Arc::new(Numbered {
-            version: 1,
+            version,
             config,
         }))))
     }

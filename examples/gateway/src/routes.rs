@@ -19,14 +19,16 @@ use tidegate::http::events::{Event, EventStream};
 use tidegate::http::websocket::Upgrade;
 use tidegate::http::{FairLayer, InFlight};
 use tidegate::scope::{Scope, StepError};
+use tidegate::stable::{WatchState, Watcher};
 use tidegate::supervisor::Supervised;
 use tidegate::time::Timer;
 
 use crate::charge::{self, Charges};
-use crate::config::InForce;
+use crate::config::{Config, InForce};
 
 pub(crate) struct App {
     pub(crate) config: InForce,
+    pub(crate) watcher: Option<Watcher<Config>>,
     pub(crate) backend: Supervised,
     pub(crate) charges: Charges,
     pub(crate) metrics: PrometheusHandle,
@@ -40,6 +42,7 @@ pub(crate) fn router(app: App, fair: FairLayer) -> Router {
         .route("/stream", get(chunks).route_layer(fair.clone()))
         .route("/charge", post(charge::handle).route_layer(fair))
         .route("/config", get(config))
+        .route("/config/state", get(config_state))
         .route("/metrics", get(metrics))
         .route("/events", get(events))
         .route("/ws", get(echo))
@@ -136,6 +139,19 @@ async fn config(State(app): Shared) -> Json<Value> {
     let config = app.config.get();
     let weights: BTreeMap<_, _> = config.policy.weights().collect();
     Json(json!({ "version": config.version, "greeting": config.greeting, "weights": weights }))
+}
+
+async fn config_state(State(app): Shared) -> Json<Value> {
+    let state = app
+        .watcher
+        .as_ref()
+        .map_or(WatchState::Current, Watcher::state);
+    let error = if let WatchState::Rejected(error) = &state {
+        Some(error.to_string())
+    } else {
+        None
+    };
+    Json(json!({ "state": state.label(), "error": error }))
 }
 
 async fn metrics(State(app): Shared) -> impl IntoResponse {

@@ -62,13 +62,16 @@ fn a_bad_config_exits_1_naming_the_line_and_the_cause() -> Checked {
         ("[weights]\n'a b' = 2", ["line 2", "a b"]),
         (
             "[shutdown]\ndeadline_ms = 0",
-            ["deadline_ms is 0", "more than zero"],
+            ["line 2", "deadline_ms is 0, but must be more than zero"],
         ),
         ("[shutdown]\ngrace = 1", ["line 2", "unknown field `grace`"]),
         (
             "[backend]\nrestarts = 1",
             ["line 2", "unknown field `restarts`"],
         ),
+        ("[weights]\nacme.com = 2", ["line 2", "needs quotes"]),
+        ("backend = [1, 2]", ["line 1", "backend must be a table"]),
+        (r#""a\nb" = 1"#, ["line 1", r"unknown field `a\nb`"]),
         ("greeting = \"unfinished", ["line 1", "greeting"]),
     ] {
         let message = failure(&mut Setup::new(PROGRAM, "smol", config)?.command())?;

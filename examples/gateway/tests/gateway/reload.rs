@@ -48,6 +48,9 @@ fn a_broken_config_is_rejected_with_its_line_and_the_next_good_one_loads() {
         fs::write(setup.config(), "greeting = 'broken'\n\npermits = 0\n")?;
         gateway.until_logged("permits is 0")?;
         assert!(gateway.log().contains("line 3"), "{}", gateway.log());
+        until("it shows as rejected", || {
+            Ok(gateway.call("GET /config/state")?.json()["state"] == "rejected")
+        })?;
         assert_eq!(version(&gateway, 1)?["greeting"], "first");
         fs::write(setup.config(), "greeting = 'second'")?;
         assert_eq!(
