@@ -13,7 +13,7 @@ use crate::target::Target;
 #[derive(clap::Args)]
 #[command(group(ArgGroup::new("verdict").required(true)))]
 pub(crate) struct Resolve {
-    /// The journal's path
+    /// The journal's path, or a postgres:// URL
     target: Target,
     /// The action's name or id
     action: String,

@@ -38,12 +38,12 @@ enum Subject {
 enum Command {
     /// Show the format version, the environments and their epochs, and attempts by state
     Status {
-        /// The journal's path
+        /// The journal's path, or a postgres:// URL
         target: Target,
     },
     /// List the events
     Log {
-        /// The journal's path
+        /// The journal's path, or a postgres:// URL
         target: Target,
         /// List only the attempts that await settling
         #[arg(long)]
@@ -51,14 +51,14 @@ enum Command {
     },
     /// Check the whole chain, and exit 1 with the place if it is damaged
     Verify {
-        /// The journal's path
+        /// The journal's path, or a postgres:// URL
         target: Target,
     },
     /// Settle an unknown attempt; a file's owner must not be running
     Resolve(change::Resolve),
     /// Compact now; a file's owner must not be running
     Compact {
-        /// The journal's path
+        /// The journal's path, or a postgres:// URL
         target: Target,
     },
 }
@@ -68,6 +68,8 @@ enum Command {
 enum Failure {
     #[error(transparent)]
     Journal(#[from] JournalError),
+    #[error(transparent)]
+    Postgres(#[from] tidegate::postgres::Error),
     #[error("cannot write the output: {0}")]
     Output(#[from] io::Error),
     #[error("{0}")]

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use tidegate::journal::{FileStore, Store};
+use tidegate::postgres::Database;
 
 use crate::Failure;
 use crate::progress::Watched;
@@ -11,7 +12,7 @@ use crate::progress::Watched;
 #[derive(Clone)]
 pub(crate) enum Target {
     File(PathBuf),
-    /// It may hold a password, so only its scheme is ever shown.
+    /// It may hold a password, so it is never shown as it is.
     Url(String),
 }
 
@@ -33,12 +34,12 @@ impl Target {
     pub(crate) fn store(&self) -> Result<Box<dyn Store>, Failure> {
         match self {
             Self::File(path) => Ok(Box::new(FileStore::new(path))),
-            Self::Url(url) => {
-                let scheme = url.split(':').next().unwrap_or_default();
-                Err(Failure::Refused(format!(
+            Self::Url(url) => match url.split(':').next().unwrap_or_default() {
+                "postgres" | "postgresql" => Ok(Box::new(Database::new(url)?.store())),
+                scheme => Err(Failure::Refused(format!(
                     "there is no store for {scheme}:// URLs"
-                )))
-            }
+                ))),
+            },
         }
     }
 

@@ -1,0 +1,80 @@
+//! The command with a URL as its target, on a real server that the test starts on loopback.
+
+#![cfg(unix)]
+
+#[path = "../../postgres/tests/support/server.rs"]
+mod server;
+
+use std::process::Command;
+
+use tidegate::journal::{Action, Dispatched, Journal, Outcome};
+use tidegate::postgres::Database;
+use tidegate::runtime::Threads;
+use tidegate::scope::Scope;
+
+use self::server::Server;
+
+/// Checks the exit code, that the output has `words`, and that it does not have the password.
+#[track_caller]
+fn expect(url: &str, command: &str, code: i32, words: &str) {
+    let mut args: Vec<_> = command.split(' ').collect();
+    args.insert(1, url);
+    let mut program = Command::new(env!("CARGO_BIN_EXE_tidegate"));
+    let output = program.arg("journal").args(args).output().unwrap();
+    let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    assert_eq!(output.status.code(), Some(code), "{said}");
+    assert!(said.contains(words) && !said.contains("hunter2"), "{said}");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL installed"]
+fn every_command_works_beside_a_running_owner() {
+    let mut server = Server::start();
+    let url = &format!(
+        "{}?password=hunter2&schema=effects&journal=billing",
+        server.url()
+    );
+    for command in [
+        "status",
+        "log",
+        "verify",
+        "compact",
+        "resolve lost --applied",
+    ] {
+        expect(url, command, 1, "there is no journal");
+    }
+    assert_eq!(server.sql("SELECT to_regnamespace('effects')"), "");
+
+    let journal = Journal::open_blocking(Database::new(url).unwrap().store()).unwrap();
+    let (owner, scope) = (
+        journal.claim_blocking("payments").unwrap(),
+        Scope::root(Threads),
+    );
+    let lose =
+        || owner.dispatch_blocking(&scope, Action::new("lost", ""), |_| Err("no reply".into()));
+    assert!(lose().is_err());
+    expect(url, "status", 0, "payments");
+    expect(url, "log", 0, "lost");
+    expect(url, "log --unknown", 0, "lost");
+    expect(
+        url,
+        "resolve lost --applied --receipt ch_1",
+        0,
+        "settled as applied",
+    );
+    expect(url, "compact", 0, "compacted");
+    assert!(matches!(lose(), Ok(Dispatched::AlreadyApplied(done)) if done.receipt() == b"ch_1"));
+    let next = owner.dispatch_blocking(&scope, Action::new("next", ""), |_| {
+        Ok(Outcome::applied(""))
+    });
+    assert!(next.unwrap().is_applied());
+    expect(url, "verify", 0, "");
+
+    server.sql("UPDATE effects.batches SET bytes = bytes || 'x'::bytea WHERE sequence = 8");
+    expect(url, "verify", 1, "damaged at offset 8");
+    server.sql("UPDATE effects.tidegate_version SET version = 2");
+    expect(url, "status", 1, "format version 2");
+    expect(&format!("{url}&sslmode=never"), "status", 1, "sslmode");
+    server.crash();
+    expect(url, "status", 1, "Connection refused");
+}
