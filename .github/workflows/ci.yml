@@ -26,7 +26,24 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        stage: [fmt, clippy, check, test, doc, features, loom, bare-metal]
+        stage:
+          - bare-metal
+          - check
+          - clippy
+          - deny
+          - doc
+          - examples
+          - features
+          - firmware
+          - fmt
+          - journal-sim
+          - loom
+          - msrv
+          - package
+          - platforms
+          - postgres
+          - test
+          - tsan
     steps:
       - uses: actions/checkout@v4
       - uses: dtolnay/rust-toolchain@stable

@@ -12,7 +12,6 @@
 #![no_std]
 #![forbid(unsafe_code)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
-#![allow(dead_code, unused_imports, unused_macros)]
 
 #[cfg(feature = "alloc")]
 extern crate alloc;

@@ -35,11 +35,13 @@ impl SettingError {
 
     /// The same error under the name that a config file uses for the setting.
     #[must_use]
+    #[doc(hidden)]
     pub const fn renamed(self, setting: &'static str) -> Self {
         Self { setting, ..self }
     }
 
     /// Checks that a count is within `min..=max`.
+    #[doc(hidden)]
     pub const fn check(setting: &'static str, value: u64, min: u64, max: u64) -> Result<(), Self> {
         let (relation, limit) = if value < min {
             (Relation::AtLeast, min)
@@ -57,6 +59,7 @@ impl SettingError {
     }
 
     /// Checks that a duration is within `min..=max`.
+    #[doc(hidden)]
     pub const fn check_duration(
         setting: &'static str,
         value: Duration,
@@ -79,6 +82,7 @@ impl SettingError {
     }
 
     /// Checks that a duration is not zero.
+    #[doc(hidden)]
     pub const fn check_nonzero(setting: &'static str, value: Duration) -> Result<(), Self> {
         Self::check_duration(setting, value, Duration::from_nanos(1), Duration::MAX)
     }
@@ -130,13 +134,13 @@ pub(crate) use require;
 /// fails the build and can never panic on the device.
 ///
 /// ```
-/// # use tidegate_core::{SettingError, checked};
-/// checked!(SettingError::check("permits", 4, 1, 16));
+/// # use tidegate_core::{admission::StaticPolicy, checked};
+/// static BUS: StaticPolicy<u8> = checked!(StaticPolicy::builder(1).build());
 /// ```
 ///
 /// ```compile_fail,E0080
-/// # use tidegate_core::{SettingError, checked};
-/// checked!(SettingError::check("permits", 0, 1, 16));
+/// # use tidegate_core::{admission::StaticPolicy, checked};
+/// static BUS: StaticPolicy<u8> = checked!(StaticPolicy::builder(0).build());
 /// ```
 #[macro_export]
 macro_rules! checked {

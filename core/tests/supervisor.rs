@@ -589,7 +589,7 @@ fn a_closed_gate_ends_a_service_without_spending_its_budget() {
     let lifecycle = tidegate_core::lifecycle::Lifecycle::new();
     lifecycle.close();
     let _: Supervised = supervisor.supervise_with("worker", at_once(0), async move |_| {
-        Ok(drop(lifecycle.admit()?))
+        Ok(lifecycle.admit().map(drop)?)
     });
     let running = supervisor.start().unwrap();
     assert!(matches!(

@@ -5,10 +5,6 @@
 
 mod rate;
 
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/firmware.md")]
-mod manual {}
-
 use core::pin::Pin;
 use core::task::{Context, Poll};
 

@@ -1,4 +1,30 @@
-//! The operating skeleton of a long-running program.
+//! The operating skeleton of a long-running program: five systems, each useful alone.
+//!
+//! | To | Start at |
+//! |---|---|
+//! | start when what you need is really up | [`readiness`], and `supervisor` to restart it |
+//! | stop within a bound and lose nothing | [`lifecycle`], and `service::Service` to run a whole process |
+//! | never act on half a file | [`stable`] |
+//! | share capacity fairly | [`admission`] |
+//! | never act twice, or as a replaced owner | [`journal`] and [`fencing`] |
+//!
+//! They share one clock ([`time`]) and one cancellation tree (`scope`). Whatever needs an executor
+//! is passed a value from [`runtime`]; nothing is detected.
+//!
+//! # Features
+//!
+//! Features only add. With none, the crate is `no_std` and needs no allocator.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `std` (default) | shared handles, scopes, the supervisor, `Service`, file reads, the file journal |
+//! | `alloc`, `critical-section` | growable machines; the `fixed` handles for a `static` |
+//! | `tokio`, `smol`, `async-std`, `embassy` | that runtime |
+//! | `http` | tower layers, probes, and a server that owns its connections |
+//! | `watch` | the file watcher |
+//! | `postgres` | the journal and the fence across machines |
+//! | `serde`, `tracing`, `metrics`, `defmt` | support for that crate |
+//! | `test-util` | a deterministic runtime, and the suite for journal stores |
 
 #![no_std]
 #![forbid(unsafe_code)]

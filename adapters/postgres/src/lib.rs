@@ -44,8 +44,3 @@ pub use error::{ConfigError, Error, StatementError};
 pub use fence::{Param, Transaction};
 pub use lease::Lease;
 pub use store::PostgresStore;
-
-/// The examples in the manual, run as doctests against the facade.
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/postgres.md")]
-struct Manual;

@@ -42,6 +42,7 @@ pub struct TableFull {
 
 pub(crate) use sealed::Slots;
 
+#[allow(unreachable_pub, reason = "they are reached through `Storage`")]
 mod sealed {
     /// The part of `Vec` that both storages offer.
     pub trait Slots<T>: super::DerefMut<Target = [T]> {

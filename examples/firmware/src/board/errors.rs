@@ -13,6 +13,7 @@ macro_rules! log {
 log! {
     claim: fencing::ClaimError,
     closed: lifecycle::Closed,
+    damage: journal::Damage,
     digest: tidegate::ParseDigestError,
     elapsed: time::Elapsed,
     fenced: fencing::Fenced,

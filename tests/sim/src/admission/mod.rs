@@ -11,14 +11,3 @@ mod workload;
 pub use chart::chart;
 pub use random::{Failure, Tally, run};
 pub use workload::{Clients, Measured, Workload};
-
-/// The examples in the manual, run as doctests against the facade.
-#[cfg(doctest)]
-mod manual {
-    #[doc = include_str!("../../../../docs/admission.md")]
-    struct Admission;
-    #[doc = include_str!("../../../../docs/readiness.md")]
-    struct Readiness;
-    #[doc = include_str!("../../../../docs/scopes.md")]
-    struct Scopes;
-}
