@@ -52,6 +52,7 @@ pub(super) struct WatchOptions {
     pub(super) check_interval: Duration,
     pub(super) open_writer_limit: Duration,
     pub(super) file_events: bool,
+    pub(super) writer_search: bool,
 }
 
 impl FileOptions {
@@ -71,6 +72,7 @@ impl FileOptions {
                 check_interval: Duration::from_secs(1),
                 open_writer_limit: Duration::from_secs(10),
                 file_events: true,
+                writer_search: true,
             },
         }
     }
@@ -190,6 +192,14 @@ impl FileOptions {
     /// Without them a change is found by the periodic check.
     pub fn file_events(mut self, enabled: bool) -> Self {
         self.watch.file_events = enabled;
+        self
+    }
+
+    /// For this crate's tests, and no part of its API: acts as if every writer were another user.
+    #[cfg(feature = "test-util")]
+    #[doc(hidden)]
+    pub fn without_writer_search(mut self) -> Self {
+        self.watch.writer_search = false;
         self
     }
 

@@ -1,13 +1,13 @@
 //! What a watcher costs. Each test has a process to itself.
 
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tidegate_host::stable::FileOptions;
-use tracing::{Event, Level, Metadata, span};
+use tracing::{Event, Metadata, field::Field, span};
 
 use crate::support::{Folder, alone, eventually, ms, status_field};
 use crate::witness::{Witness, config, events_only, reaches};
@@ -59,7 +59,10 @@ fn an_idle_watcher_uses_next_to_no_processor_time() {
     alone(|| {
         let folder = Folder::new();
         let witness = Witness::new(FileOptions::new(), folder.write_old("app.toml", config(0)));
-        let threads = [thread_named("tidegate-watch"), thread_named("notify-rs")];
+        let threads = [
+            thread_named("tidegate-watch"),
+            thread_named("tidegate-events"),
+        ];
         let (began, before) = (
             Instant::now(),
             threads.each_ref().map(|t| (wakeups(t), ticks(t))),
@@ -124,7 +127,7 @@ fn a_torrent_of_writes_costs_little_and_delays_neither_a_reload_nor_the_stop() {
         let folder = Folder::new();
         let threads = entries("/proc/self/task").len();
         let witness = Witness::new(events_only(), folder.write_old("app.toml", config(0)));
-        let listener = thread_named("notify-rs");
+        let listener = thread_named("tidegate-events");
 
         let _logger = folder.spawn("exec > log; while :; do printf .; done");
         let began = Instant::now();
@@ -151,7 +154,7 @@ fn dropping_a_watcher_ends_its_threads_and_watches() {
         let _stream = idle.watcher.versions();
         folder.write("app.toml", config(1));
         reaches(&settling.watcher, "settling");
-        assert_eq!((held()[0], inotify_watches()), (before[0] + 4, 2));
+        assert_eq!((held()[0], inotify_watches()), (before[0] + 4, 4));
         assert!(
             FileOptions::new()
                 .watch_blocking(&path, str::parse::<u8>)
@@ -199,20 +202,20 @@ fn a_relative_path_stays_put_when_the_working_directory_changes() {
 #[test]
 fn without_file_events_it_warns_once_and_works_by_its_periodic_check() {
     alone(|| {
-        tracing::subscriber::set_global_default(Warnings).unwrap();
+        tracing::subscriber::set_global_default(Log).unwrap();
         let folder = Folder::new();
         let path = folder.write_old("app.toml", config(0));
         let mut writer = folder.spawn(
             r"for n in 1 2 3; do read go; printf 'first = %s\nlast = %s\n' $n $n > app.toml; done",
         );
 
-        // Events need three descriptors, and only two are left. The refusal is EMFILE, as it is at
+        // Events need two descriptors, and only one is left. The refusal is EMFILE, as it is at
         // the limit on inotify instances.
         let usual = getrlimit(Resource::Nofile);
         let current = Some(64);
         setrlimit(Resource::Nofile, Rlimit { current, ..usual }).unwrap();
         let mut hoard: Vec<_> = std::iter::from_fn(|| fs::File::open("/").ok()).collect();
-        hoard.truncate(hoard.len() - 2);
+        hoard.truncate(hoard.len() - 1);
 
         let witness = Witness::new(FileOptions::new().check_interval(ms(50)), path);
         let error = witness.watcher.events_error().unwrap();
@@ -225,26 +228,63 @@ fn without_file_events_it_warns_once_and_works_by_its_periodic_check() {
             witness.loads(&config(n));
         }
         witness.saw_each_up_to(3);
-        assert_eq!(WARNINGS.load(Ordering::Relaxed), 1);
+        assert_eq!(logged("WARN").len(), 1);
 
         drop(hoard);
         eventually("events to return", || {
             witness.watcher.events_error().is_none()
         });
-        assert_eq!(inotify_watches(), 1);
+        assert_eq!(inotify_watches(), 2);
     });
 }
 
-static WARNINGS: AtomicUsize = AtomicUsize::new(0);
+#[test]
+fn a_long_wait_is_logged_once_with_its_cause() {
+    alone(|| {
+        tracing::subscriber::set_global_default(Log).unwrap();
+        let folder = Folder::new();
+        let path = folder.write("app.toml", config(0));
+        let writer = fs::File::options().append(true).open(&path).unwrap();
+        let options = events_only().quiet_period(ms(500));
+        let options = options.open_writer_limit(Duration::MAX);
+        let first = thread::spawn(|| Witness::new(options, path));
+        eventually("the line", || !logged("waiting").is_empty());
+        thread::sleep(ms(400));
+        drop(writer);
+        let _witness = first.join().unwrap();
+        let [line] = &logged("waiting")[..] else {
+            panic!("{:?}", logged(""));
+        };
+        assert!(line.contains("a writer to close") && line.contains("app.toml"));
+        assert!(line.contains(&format!("pid={} ", std::process::id())));
 
-struct Warnings;
+        eventually("a line for the next wait", || {
+            crate::support::set_modified(&folder.path("app.toml"), std::time::SystemTime::now());
+            !logged("to stop changing").is_empty()
+        });
+    });
+}
 
-impl tracing::Subscriber for Warnings {
-    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        *metadata.level() == Level::WARN
+static LINES: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
+fn logged(text: &str) -> Vec<String> {
+    let mut lines = LINES.lock().unwrap().clone();
+    lines.retain(|line| line.contains(text));
+    lines
+}
+
+struct Log;
+
+impl tracing::Subscriber for Log {
+    fn enabled(&self, _: &Metadata<'_>) -> bool {
+        true
     }
-    fn event(&self, _: &Event<'_>) {
-        WARNINGS.fetch_add(1, Ordering::Relaxed);
+    fn event(&self, event: &Event<'_>) {
+        let mut line = format!("{} ", event.metadata().level());
+        event.record(&mut |field: &Field, value: &dyn std::fmt::Debug| {
+            line += &format!("{field}={value:?} ");
+        });
+        LINES.lock().unwrap().push(line);
     }
     fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {
         span::Id::from_u64(1)

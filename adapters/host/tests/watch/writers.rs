@@ -1,11 +1,12 @@
 //! Every way of saving a file: no half is ever loaded, and the last version always arrives.
 
+use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use tidegate_host::stable::{FileErrorKind, FileOptions};
 
-use crate::support::{Folder, eventually, ms};
+use crate::support::{Folder, PATIENCE, eventually, ms};
 use crate::witness::{Witness, config, events_only, reaches, rejections};
 
 /// A way to save version `$n` of `etc/app.toml`.
@@ -79,6 +80,25 @@ const FOLDER_RECREATED: Writer = Writer {
     setup: PLAIN,
     save: "rm -r etc; sleep 0.$((n % 2 * 2)); mkdir etc; slowly 0.3 > etc/app.toml",
 };
+const TOUCHED: Writer = Writer {
+    name: "in place, touched in the pause",
+    setup: PLAIN,
+    save: r#"{ echo "first = $n"; touch etc/app.toml; touch -m etc/app.toml; cat etc/app.toml > copy
+               sleep 0.4; echo "last = $n"; } > etc/app.toml"#,
+};
+const OVERLAPPING: Writer = Writer {
+    name: "recreated, while an earlier writer closes the old file",
+    setup: PLAIN,
+    save: r#"exec 3>> etc/app.toml; rm etc/app.toml; exec 4> etc/app.toml; echo "first = $n" >&4
+             exec 3>&-; sleep 0.4; echo "last = $n" >&4; exec 4>&-"#,
+};
+const CROWDED: Writer = Writer {
+    name: "in place, with handles opened and closed in runs",
+    setup: PLAIN,
+    save: r#"f=etc/app.toml; exec 3> $f; echo "first = $n" >&3
+             exec 4>> $f 5>> $f 6>> $f; exec 4>&-; sleep 0.02; exec 5>&-; sleep 0.4
+             echo "last = $n" >&3; exec 3>&- 6>&-"#,
+};
 
 impl Writer {
     fn watched(&self, options: FileOptions) -> (Folder, Witness) {
@@ -94,6 +114,15 @@ impl Writer {
         folder.run(&format!(
             "{FUNCTIONS} for n in $(seq {first} {last}); do {save}; done"
         ));
+    }
+
+    /// Also as if the writer were another user, whom the search of `/proc` cannot see.
+    fn is_followed_whoever_writes(&self, options: FileOptions, burst: u32) {
+        let unseen = options.clone().without_writer_search();
+        thread::scope(|scope| {
+            scope.spawn(|| self.is_followed(unseen, burst));
+            self.is_followed(options, burst);
+        });
     }
 
     /// Saves three versions that must each be loaded, then `burst` more as fast as it can.
@@ -121,17 +150,17 @@ impl Writer {
 
 #[test]
 fn in_place_writers_that_pause_5_to_50_ms() {
-    IN_PLACE.is_followed(events_only(), 46);
+    IN_PLACE.is_followed_whoever_writes(events_only(), 46);
 }
 
 #[test]
 fn in_place_writers_that_pause_300_ms_with_the_file_open() {
-    IN_PLACE_SLOWLY.is_followed(events_only(), 2);
+    IN_PLACE_SLOWLY.is_followed_whoever_writes(events_only(), 2);
 }
 
 #[test]
 fn a_frequent_periodic_check_respects_an_open_writer() {
-    IN_PLACE_SLOWLY.is_followed(FileOptions::new().check_interval(ms(1)), 1);
+    IN_PLACE_SLOWLY.is_followed_whoever_writes(FileOptions::new().check_interval(ms(1)), 1);
 }
 
 #[test]
@@ -141,8 +170,23 @@ fn an_open_writer_is_respected_without_events() {
 }
 
 #[test]
+fn a_touch_does_not_release_an_open_writer() {
+    TOUCHED.is_followed_whoever_writes(events_only().open_writer_limit(Duration::MAX), 0);
+}
+
+#[test]
+fn the_close_of_a_deleted_file_does_not_release_its_successor() {
+    OVERLAPPING.is_followed_whoever_writes(events_only().open_writer_limit(Duration::MAX), 0);
+}
+
+#[test]
+fn opens_and_closes_in_quick_succession_are_all_counted() {
+    CROWDED.is_followed_whoever_writes(events_only().open_writer_limit(Duration::MAX), 0);
+}
+
+#[test]
 fn rename() {
-    RENAME.is_followed(events_only(), 20);
+    RENAME.is_followed_whoever_writes(events_only(), 20);
 }
 
 #[test]
@@ -152,32 +196,32 @@ fn rename_before_the_writing_is_done() {
 
 #[test]
 fn an_editor_that_moves_the_file_away_first() {
-    EDITOR.is_followed(events_only(), 3);
+    EDITOR.is_followed_whoever_writes(events_only(), 3);
 }
 
 #[test]
 fn delete_and_recreate() {
-    RECREATE.is_followed(events_only(), 3);
+    RECREATE.is_followed_whoever_writes(events_only(), 3);
 }
 
 #[test]
 fn the_kubernetes_symlink_swap() {
-    CONFIG_MAP.is_followed(events_only(), 20);
+    CONFIG_MAP.is_followed_whoever_writes(events_only(), 20);
 }
 
 #[test]
 fn a_swapped_link_to_the_folder() {
-    LINKED_FOLDER.is_followed(events_only(), 20);
+    LINKED_FOLDER.is_followed_whoever_writes(events_only(), 20);
 }
 
 #[test]
 fn a_file_behind_a_link_in_another_folder() {
-    THROUGH_A_LINK.is_followed(events_only(), 2);
+    THROUGH_A_LINK.is_followed_whoever_writes(events_only(), 2);
 }
 
 #[test]
 fn the_parent_folder_swapped() {
-    FOLDER_MOVED.is_followed(events_only(), 20);
+    FOLDER_MOVED.is_followed_whoever_writes(events_only(), 20);
 }
 
 #[test]
@@ -294,6 +338,33 @@ fn a_busy_neighbour_neither_delays_nor_unsettles() {
 }
 
 #[test]
+fn neighbours_that_flood_the_event_queue_do_not_stop_reloads() {
+    let (folder, witness) = RENAME.watched(events_only());
+    // The kernel cannot merge writes that alternate between files.
+    let flood = || {
+        let logs =
+            ["etc/a.log", "etc/b.log"].map(|log| fs::File::create(folder.path(log)).unwrap());
+        let began = Instant::now();
+        while witness.watcher.current().number() <= 3 && began.elapsed() < 2 * PATIENCE {
+            for log in logs.iter().cycle().take(1_000) {
+                log.write_at(b".", 0).unwrap();
+            }
+        }
+    };
+    thread::scope(|scope| {
+        for _ in 0..6 {
+            scope.spawn(flood);
+        }
+        for n in 1..=3 {
+            thread::sleep(ms(200));
+            RENAME.save(&folder, n, n);
+            witness.loads(&config(n));
+        }
+    });
+    witness.saw_each_up_to(3);
+}
+
+#[test]
 fn a_key_and_certificate_replaced_seconds_apart_are_never_a_mixed_pair() {
     let folder = Folder::new();
     let paths = [
@@ -315,7 +386,7 @@ fn a_key_and_certificate_replaced_seconds_apart_are_never_a_mixed_pair() {
     assert_eq!(*pair.current(), ("1\n".into(), "1\n".into()));
     writer.proceed();
 
-    let next = versions.next_blocking(crate::support::PATIENCE).unwrap();
+    let next = versions.next_blocking(PATIENCE).unwrap();
     assert_eq!((next.number(), &*next), (2, &("2\n".into(), "2\n".into())));
 }
 

@@ -27,6 +27,10 @@ const BYTES_PER_CHECK: u64 = 1 << 20;
 /// After a read that came to nothing, the follower rests this many times as long as it took.
 const REST_FACTOR: u32 = 4;
 
+/// Settling for this much longer than the quiet period is logged.
+#[cfg(feature = "tracing")]
+const LONG_DELAY: Duration = Duration::from_secs(1);
+
 pub(super) struct Follower {
     pub(super) options: FileOptions,
     /// As the caller gave them, for errors.
@@ -41,6 +45,17 @@ pub(super) struct Follower {
     settled_on: Option<Finding>,
     /// How many bytes' worth of checks must pass before the contents are compared again.
     compare_after: u64,
+    #[cfg(feature = "tracing")]
+    delay: Delay,
+}
+
+/// How long the files have been settling, as far as the log is concerned.
+#[cfg(feature = "tracing")]
+#[derive(Clone, Copy)]
+enum Delay {
+    None,
+    Since(Instant),
+    Logged,
 }
 
 struct File {
@@ -48,6 +63,16 @@ struct File {
     path: PathBuf,
     route: Option<Route>,
     writers: Writers,
+}
+
+#[cfg(feature = "tracing")]
+impl File {
+    fn writing_process(&mut self) -> Option<u32> {
+        let end = &self.route.as_ref()?.end;
+        let identity = Stamp::of(&fs::metadata(end).ok()?).identity;
+        self.writers.any(end, identity);
+        self.writers.process()
+    }
 }
 
 /// The contents of every file, read together.
@@ -105,6 +130,8 @@ impl Follower {
             events_error: None,
             settled_on: None,
             compare_after: 0,
+            #[cfg(feature = "tracing")]
+            delay: Delay::None,
             comparison,
             inbox,
             names,
@@ -114,10 +141,42 @@ impl Follower {
 
     /// Looks at the files once, and reads them if that is due.
     pub(super) fn turn(&mut self) -> Turn {
-        self.try_turn().unwrap_or_else(|settling| {
+        let turn = self.try_turn().unwrap_or_else(|settling| {
             self.settled_on = None;
             Turn::Settling(settling)
-        })
+        });
+        #[cfg(feature = "tracing")]
+        self.log_delay(&turn);
+        turn
+    }
+
+    /// Says once in each long spell of settling what is being waited for.
+    #[cfg(feature = "tracing")]
+    fn log_delay(&mut self, turn: &Turn) {
+        let long = self.options.quiet_period + LONG_DELAY;
+        self.delay = match (turn, self.delay) {
+            (Turn::Unchanged | Turn::Settled(_), _) => Delay::None,
+            (Turn::Settling(_), Delay::None) => Delay::Since(now()),
+            (Turn::Settling(settling), Delay::Since(began)) if now() - began >= long => {
+                let path = &self.names[settling.file];
+                match &settling.cause {
+                    Cause::OpenWriter => tracing::info!(
+                        ?path,
+                        pid = self.files[settling.file].writing_process(),
+                        limit = ?self.options.watch.open_writer_limit,
+                        "waiting for a writer to close the file",
+                    ),
+                    Cause::Changing => {
+                        tracing::info!(?path, "waiting for the file to stop changing");
+                    }
+                    Cause::Refused(error) => {
+                        tracing::info!(?path, error = ?error.to_string(), "waiting to read the file");
+                    }
+                }
+                Delay::Logged
+            }
+            (Turn::Settling(_), delay) => delay,
+        };
     }
 
     fn try_turn(&mut self) -> Result<Turn, Settling> {
@@ -147,7 +206,7 @@ impl Follower {
     /// Reads files that have settled on the stamps `before`, if they stay so throughout.
     fn read_settled(&mut self, before: &[Option<Stamp>]) -> Result<Turn, Settling> {
         // Before the read: a writer that closed after it may have added to what was read.
-        if self.settled_on.is_none() {
+        if self.settled_on.is_none() && self.options.watch.writer_search {
             self.find_writers(before)?;
         }
         let contents = match self.read() {
@@ -157,7 +216,7 @@ impl Follower {
             contents => contents.map_err(|(_, error)| error),
         };
         if self.settled_on.is_none()
-            && let Some(events) = &mut self.events
+            && let Some(events) = &self.events
         {
             events.catch_up();
         }
@@ -209,10 +268,7 @@ impl Follower {
         };
 
         let routes = self.files.iter().flat_map(|file| &file.route);
-        let mut folders: Vec<_> = routes.flat_map(|route| route.folders.clone()).collect();
-        folders.sort_by(|(a, _), (b, _)| a.cmp(b));
-        folders.dedup();
-        let watched = events.watch(folders);
+        let watched = events.watch(&routes.collect::<Vec<_>>());
         let vanished = matches!(watched, Ok(false));
         self.events_error = watched.err().map(Arc::new);
 
@@ -351,6 +407,22 @@ mod tests {
         eventually(|| matches!(settlement(), Settlement::Open { .. }));
         drop(writer);
         eventually(|| settlement() == Settlement::Settled);
+    }
+
+    #[test]
+    fn endless_losses_of_events_do_not_hold_a_change_back() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("file");
+        fs::write(&path, "old").unwrap();
+        let options = FileOptions::new().file_events(false);
+        let mut follower = Follower::new(vec![path.clone()], options).unwrap();
+        for text in ["new", "newer"] {
+            fs::write(&path, text).unwrap();
+            eventually(|| {
+                follower.inbox.record_loss();
+                matches!(follower.turn(), Turn::Settled(Ok(new)) if new.digest == Digest::of(text.as_bytes()))
+            });
+        }
     }
 
     #[test]

@@ -28,6 +28,12 @@ pub(super) struct Mail {
     stopped: bool,
 }
 
+impl Mail {
+    fn has_news(&self) -> bool {
+        self.disturbed || self.rewatch
+    }
+}
+
 pub(super) struct Tracked {
     pub(super) route: Route,
     /// The mark is `None` while the path leads nowhere.
@@ -59,30 +65,30 @@ impl Inbox {
 
     /// Records an event for each file that `name` leads to. A neighbour's events change nothing.
     pub(super) fn record(&self, name: &Path, activity: Activity) {
-        self.record_where(
-            activity,
-            activity == Activity::Replaced,
-            |route| match activity {
-                Activity::Replaced => route.passes(name),
-                _ => route.end == name,
-            },
-        );
+        let replaced = activity == Activity::Replaced;
+        let mail = &mut *self.lock();
+        for Tracked { route, settler } in &mut mail.files {
+            if route.end == name || (replaced && route.passes(name)) {
+                settler.record(now(), activity);
+                mail.disturbed = true;
+                mail.rewatch |= replaced;
+            }
+        }
+        self.ring(mail);
     }
 
     /// Records that any event may have been lost.
+    ///
+    /// That calls for a look, and is not itself a change: a busy neighbour can cause it for ever.
     pub(super) fn record_loss(&self) {
-        self.record_where(Activity::Touched, true, |_| true);
+        let mail = &mut *self.lock();
+        mail.rewatch = true;
+        self.ring(mail);
     }
 
-    fn record_where(&self, activity: Activity, rewatch: bool, applies: impl Fn(&Route) -> bool) {
-        let mail = &mut *self.lock();
-        for file in mail.files.iter_mut().filter(|file| applies(&file.route)) {
-            file.settler.record(now(), activity);
-            mail.disturbed = true;
-            mail.rewatch |= rewatch;
-            if std::mem::take(&mut mail.resting) {
-                self.bell.notify_one();
-            }
+    fn ring(&self, mail: &mut Mail) {
+        if mail.has_news() && std::mem::take(&mut mail.resting) {
+            self.bell.notify_one();
         }
     }
 
@@ -105,7 +111,7 @@ impl Inbox {
         let (mut mail, _) = self
             .bell
             .wait_timeout_while(mail, deadline - now(), |mail| {
-                !(mail.stopped || mail.summoned || (resting && mail.disturbed))
+                !(mail.stopped || mail.summoned || (resting && mail.has_news()))
             })
             .unwrap_or_else(PoisonError::into_inner);
         mail.resting = false;

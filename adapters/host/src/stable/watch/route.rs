@@ -15,7 +15,7 @@ pub(super) struct Route {
     /// The file, or the first name on the way to it that cannot be followed.
     pub(super) end: PathBuf,
     /// The folders that hold those names, and so send their events.
-    pub(super) folders: Vec<(PathBuf, Identity)>,
+    folders: Vec<(PathBuf, Identity)>,
 }
 
 impl Route {
@@ -31,6 +31,14 @@ impl Route {
             })
             .collect();
         route
+    }
+
+    /// The folders of all `routes`, each once.
+    pub(super) fn folders_of(routes: &[&Self]) -> Vec<(PathBuf, Identity)> {
+        let mut folders: Vec<_> = routes.iter().flat_map(|one| one.folders.clone()).collect();
+        folders.sort_by(|(a, _), (b, _)| a.cmp(b));
+        folders.dedup();
+        folders
     }
 
     /// Whether creating, removing or renaming `name` can change where the path leads.

@@ -38,6 +38,13 @@ impl Writers {
         self.known = known.or_else(|| descriptors().find(writes));
         self.known.is_some()
     }
+
+    /// The process that the last search found.
+    #[cfg(feature = "tracing")]
+    pub(super) fn process(&self) -> Option<u32> {
+        let process = self.known.as_ref()?.strip_prefix("/proc").ok()?;
+        process.iter().next()?.to_str()?.parse().ok()
+    }
 }
 
 fn descriptors() -> impl Iterator<Item = PathBuf> {
