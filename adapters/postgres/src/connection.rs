@@ -18,6 +18,7 @@ use tokio_postgres::{Client, Config, Row};
 use crate::database::{Shared, millis};
 use crate::driver::{lost_task, within};
 use crate::error::Fault;
+use crate::schema::lock_key;
 use crate::tls::{Mode, Tls};
 use crate::url::Host;
 
@@ -111,6 +112,17 @@ impl Connection {
 
     pub(crate) async fn script(&self, sql: &str) -> Result<(), Fault> {
         self.run(self.client.batch_execute(sql)).await
+    }
+
+    /// Makes every commit that is visible now as durable as an acknowledged one.
+    ///
+    /// A commit whose session ended while it waited for a synchronous standby is visible all the same. A later commit
+    /// waits for all the log before it, but only if its transaction wrote some.
+    pub(crate) async fn confirm_commits(&self, shared: &Shared) -> Result<(), Fault> {
+        // No timeout ends the wait for a standby. The lock keeps the sessions that are left in it to one.
+        let write = "SELECT pg_logical_emit_message(true, 'tidegate', ''::text) FROM pg_advisory_xact_lock($1)";
+        let key = lock_key(&format!("tidegate confirm {}", shared.schema));
+        self.query(write, &[(&key, Type::INT8)]).await.map(drop)
     }
 
     /// Sends `sql` ahead of any later statement, and does not wait for its reply.

@@ -184,8 +184,8 @@ impl Builder {
         self
     }
 
-    /// How long a fenced or appending transaction may sit idle before the server ends it, and so how long this owner
-    /// can delay a takeover by freezing. The default is 2 s.
+    /// How long a fenced or appending transaction may sit idle before the server ends it, and how long a takeover
+    /// waits for an earlier owner's fenced transactions, idle or not, before it ends them. The default is 2 s.
     pub fn idle_timeout(mut self, limit: Duration) -> Self {
         self.limits.idle = limit;
         self

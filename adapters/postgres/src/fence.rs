@@ -1,30 +1,29 @@
 //! Raising the fence, and writing behind it.
 
-use std::fmt::{self, Display};
+use std::fmt;
 use std::sync::Arc;
 
-use bytes::BytesMut;
-use tidegate_core::BoxError;
 use tidegate_core::fencing::{Epoch, Fenced, Token};
 use tidegate_core::journal::{Owner, StoreErrorKind};
 use tidegate_core::runtime::Threads;
 use tidegate_core::time::{Clock, Timer};
-use tokio_postgres::types::{Format, IsNull, ToSql, Type, to_sql_checked};
+use tokio_postgres::types::Type;
 
 use crate::connection::{BACKOFF, Connection, Purpose, in_order};
 use crate::database::{Database, Shared, millis};
 use crate::error::{Error, Fault, column};
+use crate::param::{Param, Text};
 use crate::pool::Pooled;
 use crate::schema;
 
 /// The SQLSTATE with which the fence refuses an older epoch. The detail is the current one.
 const SUPERSEDED: &str = "TG001";
 
-/// The value of a `$1` in a statement. It is bound as text, which the server reads as the type that it needs there.
-pub type Param<'a> = &'a (dyn Display + Sync);
-
 impl Database {
     /// Waits out the transactions that are past the fence, and from then on lets only `owner`'s epoch pass.
+    ///
+    /// After the [idle timeout](crate::Builder::idle_timeout) it ends the sessions of those that remain. That takes
+    /// membership of their role or of `pg_signal_backend`. Without it, the wait goes on until the statement's limit.
     ///
     /// [`take_over`](Self::take_over) does this for you. Call it yourself after a plain claim, or where the tables to
     /// guard are not in the journal's database. Dropping the future may leave the fence raised, and it can be raised
@@ -115,7 +114,7 @@ impl Database {
         &self,
         token: Token,
         sql: &str,
-        params: &[Param<'_>],
+        params: &[&dyn Param],
     ) -> Result<u64, Error> {
         let mut transaction = self.begin(token).await?;
         let rows = transaction.execute(sql, params).await?;
@@ -160,7 +159,7 @@ impl Transaction {
     /// Runs one statement, and gives the number of rows that it changed or selected.
     ///
     /// After an error, or if the future is dropped, the transaction can no longer commit.
-    pub async fn execute(&mut self, sql: &str, params: &[Param<'_>]) -> Result<u64, Error> {
+    pub async fn execute(&mut self, sql: &str, params: &[&dyn Param]) -> Result<u64, Error> {
         let texts = Text::all(params);
         self.start()?;
         let (connection, params) = (&self.connection, Text::bind(&texts));
@@ -177,7 +176,7 @@ impl Transaction {
     pub async fn query_text(
         &mut self,
         sql: &str,
-        params: &[Param<'_>],
+        params: &[&dyn Param],
     ) -> Result<Option<String>, Error> {
         let texts = Text::all(params);
         self.start()?;
@@ -190,7 +189,8 @@ impl Transaction {
     /// # Errors
     ///
     /// If the reply is lost, the server is asked what became of the transaction. That leaves [`Error::InDoubt`] only
-    /// if it cannot be reached, or has restarted meanwhile. After any other error, nothing was committed.
+    /// if it cannot be reached, has restarted meanwhile, or cannot get the commit to a synchronous standby. After any
+    /// other error, nothing was committed.
     pub async fn commit(mut self) -> Result<(), Error> {
         self.start()?;
         let (connection, shared) = (&self.connection, &self.connection.shared);
@@ -258,7 +258,7 @@ async fn was_committed(shared: &Arc<Shared>, run: Option<String>, id: &str) -> O
         let ask = "SELECT pg_xact_status($1::xid8)";
         let rows = connection.query(ask, &[(&id, Type::TEXT)]).await.ok()?;
         match column(rows.first()?, 0).ok()? {
-            "committed" => return Some(true),
+            "committed" => return connection.confirm_commits(shared).await.ok().map(|()| true),
             "aborted" => return Some(false),
             _ if Threads.now() >= deadline => return None,
             _ => asked += 1,
@@ -295,44 +295,4 @@ fn failure(shared: &Shared, fault: Fault) -> Error {
         Some(refusal) => Error::Statement(refusal.into()),
         None => shared.report(fault).into(),
     }
-}
-
-/// A parameter in the text format, of whatever type the server infers.
-struct Text(String);
-
-impl Text {
-    fn all(params: &[Param<'_>]) -> Vec<Self> {
-        params.iter().map(|param| Self(param.to_string())).collect()
-    }
-
-    fn bind(texts: &[Self]) -> Vec<(&(dyn ToSql + Sync), Type)> {
-        texts
-            .iter()
-            .map(|text| (text as _, Type::UNKNOWN))
-            .collect()
-    }
-}
-
-/// The client logs parameters, and these may be secrets.
-impl fmt::Debug for Text {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("_")
-    }
-}
-
-impl ToSql for Text {
-    fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull, BoxError> {
-        out.extend_from_slice(self.0.as_bytes());
-        Ok(IsNull::No)
-    }
-
-    fn accepts(_: &Type) -> bool {
-        true
-    }
-
-    fn encode_format(&self, _: &Type) -> Format {
-        Format::Text
-    }
-
-    to_sql_checked!();
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use futures_lite::future::or;
 use tidegate_core::fencing::{EnvironmentId, Epoch, Token};
-use tidegate_core::journal::{Journal, Owner};
+use tidegate_core::journal::{Journal, Owner, StoreErrorKind};
 use tidegate_core::runtime::Threads;
 use tidegate_core::scope::Scope;
 use tidegate_core::time::Timer;
@@ -19,7 +19,7 @@ use crate::connection::{BACKOFF, Connection, Purpose};
 use crate::database::{Database, Shared, millis};
 use crate::driver::Task;
 use crate::error::{Error, Fault, column};
-use crate::schema::lock_key;
+use crate::schema::{self, lock_key};
 
 /// The owner of an environment, and the connection that tells standbys that it is alive.
 ///
@@ -49,6 +49,8 @@ impl Database {
     ///
     /// Of rivals that do this at once each gets an epoch of its own, and all but the highest are fenced from the
     /// start. Dropping the future may use up an epoch, and leave the environment with no owner.
+    ///
+    /// A journal that is behind the fence, as after it was deleted or restored, is refused and left as it is.
     ///
     /// ```no_run
     /// use tidegate_core::journal::{Finding, Journal};
@@ -114,6 +116,24 @@ impl Database {
         scope.run(outlast).await?
     }
 
+    /// Whether the owner that was given `token` holds its [`Lease`] now, even if it has been replaced.
+    ///
+    /// `false` does not prove it dead: it may be paused or reconnecting, or have claimed without a lease. Dropping the
+    /// future loses nothing.
+    pub async fn is_lease_held(&self, token: Token) -> Result<bool, Error> {
+        let select = "
+            SELECT FROM pg_locks l JOIN pg_database d ON d.oid = l.database
+            WHERE d.datname = current_database() AND locktype = 'advisory' AND objsubid = 1
+                AND (classid::bigint << 32 | objid::bigint) = $1 AND mode = 'ExclusiveLock' AND granted";
+        let (key, report) = (self.key(token), |fault| self.0.report(fault));
+        // A replica does not show the primary's advisory locks.
+        let connection = Connection::open(&self.0, Purpose::Write)
+            .await
+            .map_err(report)?;
+        let holders = connection.query(select, &[(&key, Type::INT8)]).await;
+        Ok(!holders.map_err(report)?.is_empty())
+    }
+
     async fn succeed(
         &self,
         journal: &Journal,
@@ -150,6 +170,7 @@ impl Database {
         journal: &Journal,
         environment: &str,
     ) -> Result<Lease, Error> {
+        self.check_fence(&seat, journal, environment).await?;
         let owner = journal.claim(environment).await?;
         let keeper = self.0.driver.spawn(seat.keep(self.key(owner.token())));
         match self.raise_fence(&owner).await {
@@ -168,6 +189,30 @@ impl Database {
             owner,
             _keeper: keeper,
         })
+    }
+
+    /// Refuses a journal that is behind the fence. Claiming first would bring it one epoch closer at each restart.
+    async fn check_fence(&self, seat: &Seat, journal: &Journal, name: &str) -> Result<(), Error> {
+        let (shared, id) = (&*self.0, EnvironmentId::from_name(name).to_string());
+        schema::check(shared, &seat.connection, true).await?;
+        let select = "SELECT epoch FROM {schema}.fences WHERE journal = $1 AND environment = $2";
+        let params = [&shared.journal, &id].map(|text| (text as _, Type::TEXT));
+        let rows = seat.connection.query(&shared.sql(select), &params).await;
+        let raised = rows.and_then(|rows| rows.first().map_or(Ok(0_i64), |row| column(row, 0)));
+        let raised = raised.map_err(|fault| shared.report(fault))?;
+        // Read second, since a rival claims before it raises.
+        let claimed = Tenure::read(journal, name)
+            .await?
+            .epoch
+            .map_or(0, Epoch::get);
+        if raised.unsigned_abs() <= claimed {
+            return Ok(());
+        }
+        let why = format!(
+            "the fence of environment {name:?} is at epoch {raised}, ahead of the journal at epoch {claimed}: the \
+             journal has lost events, or is not the one that raised it"
+        );
+        Err(shared.error(StoreErrorKind::Other, why).into())
     }
 
     fn key(&self, token: Token) -> i64 {

@@ -32,6 +32,7 @@ mod driver;
 mod error;
 mod fence;
 mod lease;
+mod param;
 mod pool;
 mod schema;
 mod store;
@@ -41,6 +42,7 @@ mod url;
 
 pub use database::{Builder, Database};
 pub use error::{ConfigError, Error, StatementError};
-pub use fence::{Param, Transaction};
+pub use fence::Transaction;
 pub use lease::Lease;
+pub use param::Param;
 pub use store::PostgresStore;

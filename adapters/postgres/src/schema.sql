@@ -69,12 +69,63 @@ END $$;
 
 CREATE FUNCTION "{schema}".raise_fence(journal text, environment text, epoch bigint, idle_timeout_ms integer DEFAULT 2000)
 RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    key bigint := hashtextextended('tidegate fence {schema} ' || environment || journal, 0);
+    callers_timeout text := current_setting('lock_timeout');
+    patience_ms integer := idle_timeout_ms;
+    overdue boolean := false;
+    denied boolean := false;
+    holder integer;
 BEGIN
     -- A raising that a crash could undo would let the old owner back in.
     IF current_setting('synchronous_commit') = 'off' THEN
         PERFORM set_config('synchronous_commit', 'on', true);
     END IF;
-    PERFORM pg_advisory_xact_lock(hashtextextended('tidegate fence {schema} ' || environment || journal, 0));
+    LOOP
+        -- Then whoever is past the fence is no predecessor, and must be left alone.
+        IF EXISTS (
+            SELECT FROM "{schema}".fences f
+            WHERE f.journal = raise_fence.journal AND f.environment = raise_fence.environment AND f.epoch >= raise_fence.epoch
+        ) THEN
+            PERFORM "{schema}".fence(journal, environment, epoch, idle_timeout_ms);
+            EXIT;
+        END IF;
+        -- Idle timeouts add up along a queue for a row, and never strike a session that is blocked in sending.
+        IF overdue THEN
+            FOR holder IN
+                SELECT l.pid FROM pg_locks l JOIN pg_database d ON d.oid = l.database
+                WHERE d.datname = current_database() AND l.locktype = 'advisory' AND l.objsubid = 1
+                    AND (l.classid::bigint << 32 | l.objid::bigint) = key AND l.granted AND l.pid <> pg_backend_pid()
+                -- A rival that is raising the fence is no predecessor either.
+                GROUP BY l.pid HAVING bool_and(l.mode = 'ShareLock')
+            LOOP
+                BEGIN
+                    PERFORM pg_terminate_backend(holder);
+                EXCEPTION WHEN insufficient_privilege THEN
+                    denied := true;
+                END;
+            END LOOP;
+            patience_ms := least(patience_ms, 250);
+        END IF;
+        BEGIN
+            -- Leaving the queue lets more writers in, so a role that cannot end them keeps its place.
+            PERFORM set_config('lock_timeout', CASE WHEN denied THEN '0' ELSE patience_ms::text END, true);
+            PERFORM pg_advisory_xact_lock(key);
+            PERFORM set_config('lock_timeout', callers_timeout, true);
+            EXIT;
+        EXCEPTION
+            WHEN lock_not_available THEN
+                overdue := true;
+            WHEN query_canceled THEN
+                IF NOT denied THEN
+                    RAISE;
+                END IF;
+                RAISE query_canceled USING MESSAGE = format(
+                    '%s: an earlier owner''s transaction is still past the fence, and role %I may not end it, '
+                    'which takes membership of its role or of pg_signal_backend, or a superuser if it is one',
+                    SQLERRM, current_user);
+        END;
+    END LOOP;
     INSERT INTO "{schema}".fences AS f VALUES (journal, environment, epoch)
     ON CONFLICT ON CONSTRAINT fences_pkey DO UPDATE SET epoch = greatest(f.epoch, excluded.epoch);
     PERFORM "{schema}".fence(journal, environment, epoch, idle_timeout_ms);

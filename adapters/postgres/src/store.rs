@@ -82,6 +82,8 @@ pub struct PostgresStore {
     session: Option<Session>,
     /// The furthest tail that the server has shown.
     seen: Position,
+    /// The tail onto which an append was in doubt. What follows it may be visible and yet not replicated.
+    doubt: Option<Position>,
     draft: Option<Draft>,
     sweeper: Sweeper,
 }
@@ -137,14 +139,17 @@ impl Store for PostgresStore {
         let session = self.session().map_err(WriteError::Refused)?;
         match block_on(session.append(id, batch)) {
             Ok(Some(durability)) => {
-                self.seen = batch.position();
+                (self.seen, self.doubt) = (batch.position(), None);
                 Ok(durability)
             }
             Ok(None) => Err(WriteError::Moved),
             Err(fault) if fault.refusal().is_some() => {
                 Err(WriteError::Refused(shared.report(fault)))
             }
-            Err(fault) => Err(WriteError::InDoubt(shared.report(fault))),
+            Err(fault) => {
+                self.doubt = Some(batch.parent());
+                Err(WriteError::InDoubt(shared.report(fault)))
+            }
         }
     }
 
@@ -235,6 +240,7 @@ impl PostgresStore {
             id: 0,
             session: None,
             seen: Position::ORIGIN,
+            doubt: None,
             draft: None,
             sweeper: Sweeper::default(),
         }
@@ -295,6 +301,7 @@ impl PostgresStore {
         visit: &mut Visitor<'_>,
     ) -> Result<(), StoreError> {
         let tail = self.tail(&page)?;
+        self.settle_doubt(tail)?;
         let mut size = Session::FIRST_PAGE;
         while after < signed(tail) {
             for row in &page {
@@ -319,6 +326,21 @@ impl PostgresStore {
             page = block_on(next.connection.run(next.page(self.id, after, size)))
                 .map_err(|fault| self.shared.report(fault))?;
             self.tail(&page)?;
+        }
+        Ok(())
+    }
+
+    /// The journal takes a batch that it reads back for committed, so one in doubt is first made durable.
+    fn settle_doubt(&mut self, tail: Position) -> Result<(), StoreError> {
+        if self.doubt.is_some_and(|parent| parent != tail) {
+            let shared = &*self.shared;
+            // The store's own session is in the middle of the read.
+            let confirm = async {
+                let connection = Connection::open(shared, Purpose::Write).await?;
+                connection.confirm_commits(shared).await
+            };
+            block_on(confirm).map_err(|fault| shared.report(fault))?;
+            self.doubt = None;
         }
         Ok(())
     }

@@ -95,13 +95,13 @@ impl Url {
             ("host", &hosts.join(",")),
             ("port", &ports.join(",")),
         ] {
-            parts.set(key, decode(value)?)?;
+            parts.set(key, decode_value(key, value)?)?;
         }
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
             let (key, value) = pair.split_once('=').ok_or_else(|| {
                 bad("has a parameter with no =: write ? and & as %3F and %26 in a password")
             })?;
-            parts.set(key, decode(value)?)?;
+            parts.set(key, decode_value(key, value)?)?;
         }
         parts.finish()
     }
@@ -247,6 +247,21 @@ fn split_port(host: &str) -> (&str, &str) {
         Some((address, port)) => (address, port.strip_prefix(':').unwrap_or(port)),
         None => host.split_once(':').unwrap_or((host, "")),
     }
+}
+
+/// A mistyped separator would make a password part of a name, which is shown in errors, the server's too.
+fn decode_value(key: &str, text: &str) -> Result<String, ConfigError> {
+    let swallowed = match key {
+        "password" => false,
+        "options" => text.to_ascii_lowercase().contains("password="),
+        _ => text.contains('='),
+    };
+    if swallowed {
+        return Err(bad(
+            "has a stray =: put ? before the first parameter and & before the others, and write = as %3D in a value",
+        ));
+    }
+    decode(text)
 }
 
 fn decode(text: &str) -> Result<String, ConfigError> {

@@ -9,7 +9,7 @@ use postgres::{Client, NoTls};
 use tidegate_core::fencing::{Epoch, Fenced, Token};
 use tidegate_core::journal::Journal;
 use tidegate_core::runtime::block_on;
-use tidegate_postgres::{Database, Error};
+use tidegate_postgres::{Database, Error, Param};
 
 use crate::server::{Server, eventually};
 use crate::{INSERT, LEDGER, assert_says, claim, database, open, take_over};
@@ -284,7 +284,37 @@ fn the_fence_can_guard_a_database_that_has_no_journal() {
     ));
 
     // A journal that is behind the fence cannot pretend to have taken over.
-    let behind = block_on(database.take_over(&open(&database), "payments"));
-    assert!(matches!(behind, Err(Error::Fenced(_))), "{behind:?}");
-    assert_eq!(claim(&database).epoch().get(), 2);
+    for _restart in 0..3 {
+        let behind = block_on(database.take_over(&open(&database), "payments"));
+        assert_says(&behind.unwrap_err(), "is at epoch 2, ahead of the journal");
+    }
+    assert_eq!(claim(&database).epoch().get(), 1);
+    // The next claim would equal the fence, and so share an epoch with the owner that raised it.
+    assert!(block_on(database.take_over(&open(&database), "payments")).is_err());
+}
+
+#[test]
+#[ignore = "needs PostgreSQL installed"]
+fn nulls_and_bytes_can_be_bound() {
+    let server = Server::start();
+    server.sql("CREATE TABLE kinds (a text, b int, c bytea, d bytea, e bool, f float8)");
+    let database = database(&server.url());
+    let token = take_over(&database).owner().token();
+    let (insert, bytes) = (
+        "INSERT INTO kinds VALUES ($1, $2, $3, $4, $5, $6)",
+        vec![0_u8, 92, 255],
+    );
+    let params: &[&dyn Param] = &[
+        &None::<&str>,
+        &Some(7),
+        &bytes,
+        b"",
+        &true,
+        &f64::NEG_INFINITY,
+    ];
+    block_on(database.execute(token, insert, params)).unwrap();
+    assert_eq!(
+        server.sql("SELECT a IS NULL, b, c, d, e, f FROM kinds"),
+        r"t|7|\x005cff|\x|t|-Infinity"
+    );
 }

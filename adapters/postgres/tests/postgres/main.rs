@@ -9,11 +9,13 @@ mod lease;
 mod login;
 #[path = "../support/proxy.rs"]
 mod proxy;
+mod replication;
 mod runtimes;
 #[path = "../support/server.rs"]
 mod server;
 mod settings;
 mod store;
+mod takeover;
 
 use tidegate_core::journal::{
     Action, DispatchError, Dispatched, Journal, JournalError, Outcome, Owner, StoreError,
