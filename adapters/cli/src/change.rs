@@ -3,7 +3,7 @@
 use clap::ArgGroup;
 use serde_json::json;
 use tidegate::fencing::{ActionId, EnvironmentId, RunId};
-use tidegate::journal::{Journal, MAX_TEXT_LEN, Outcome, Unknown, Verdict};
+use tidegate::journal::{Inspector, Journal, MAX_TEXT_LEN, Outcome, Unknown, Verdict};
 
 use crate::Failure;
 use crate::log::put_key;
@@ -23,6 +23,9 @@ pub(crate) struct Resolve {
     /// The effect did not happen and cannot happen later, so it may run again
     #[arg(long, group = "verdict")]
     not_applied: bool,
+    /// Settle as not applied even though the attempt's owner still holds its PostgreSQL lease
+    #[arg(long)]
+    force: bool,
     /// What later dispatches of the action are given, at most 1 KiB
     #[arg(long, value_name = "TEXT", value_parser = receipt)]
     receipt: Option<String>,
@@ -36,15 +39,24 @@ pub(crate) struct Resolve {
 
 impl Resolve {
     pub(crate) fn run(self, out: &mut Output) -> Result<(), Failure> {
+        // Opening for writing repairs a crashed journal, which a refusal must not do.
+        let summary = Inspector::new(self.target.watched()?).summarize()?;
+        let unknown = self.pick(summary.unknowns())?;
+        let key = unknown.key();
+        if self.not_applied && !self.force && self.target.is_lease_held(key.token())? {
+            return Err(Failure::Refused(format!(
+                "{:?} may still be running, since its owner at epoch {} is alive, and could then run twice; stop that \
+                 owner, or pass --force if it has given the attempt up",
+                self.action,
+                key.token().epoch()
+            )));
+        }
         let journal = open(&self.target)?;
-        let unknowns = journal.unknowns_blocking()?;
-        let unknown = self.pick(&unknowns)?;
         let receipt = self.receipt.unwrap_or_default();
         let (verdict, outcome) = match self.applied {
             true => (Verdict::Applied, Outcome::applied(receipt)),
             false => (Verdict::NotApplied, Outcome::not_applied(receipt)),
         };
-        let key = unknown.key();
         journal.resolve_blocking(key.attempt(), outcome)?;
         journal.close_blocking()?;
         let mut json = json!({"name": unknown.name(), "verdict": verdict.label()});

@@ -10,11 +10,12 @@ mod target;
 use std::io;
 use std::process::ExitCode;
 
+use clap::error::{ContextKind, ContextValue};
 use clap::{Parser, Subcommand};
 use tidegate::journal::JournalError;
 
 use crate::output::Output;
-use crate::target::Target;
+use crate::target::{Target, may_hold_password};
 
 /// Inspects and repairs what a tidegate service keeps.
 #[derive(Parser)]
@@ -80,7 +81,7 @@ fn main() -> ExitCode {
     let Args {
         json,
         subject: Subject::Journal(command),
-    } = Args::parse();
+    } = Args::try_parse().unwrap_or_else(|error| hide_secrets(error).exit());
     let mut out = Output::new(json);
     let done = match command {
         Command::Status { target } => status::status(&target, &mut out),
@@ -107,4 +108,16 @@ fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+/// Takes out of a usage error any argument that may hold a password.
+fn hide_secrets(mut error: clap::Error) -> clap::Error {
+    use ContextKind::{InvalidArg, InvalidSubcommand, InvalidValue, Suggested};
+    for kind in [InvalidArg, InvalidSubcommand, InvalidValue] {
+        if matches!(error.get(kind), Some(ContextValue::String(text)) if may_hold_password(text)) {
+            error.insert(kind, ContextValue::String("***".into()));
+            error.insert(Suggested, ContextValue::None);
+        }
+    }
+    error
 }

@@ -24,7 +24,7 @@ pub(crate) fn status(target: &Target, out: &mut Output) -> Result<(), Failure> {
     let (recovery, status) = (summary.recovery(), summary.status());
     let environments = status.environments().iter();
 
-    let mut json = describe(recovery, status.tail());
+    let mut json = describe(target, recovery, status.tail());
     json["retention"] = status.retention().into();
     json["stored_bytes"] = status.stored_bytes().into();
     json["attempts"] = STATES
@@ -36,19 +36,23 @@ pub(crate) fn status(target: &Target, out: &mut Output) -> Result<(), Failure> {
         .map(|env| json!({"name": env.name(), "id": env.id().to_string(), "epoch": env.epoch().get(), "open": env.is_open()}))
         .collect();
 
-    let facts = table([
-        [
-            "format version".into(),
-            recovery.format_version().to_string(),
-        ],
-        ["condition".into(), condition(recovery)],
-        ["tail".into(), status.tail().to_string()],
-        ["size".into(), size(status.stored_bytes())],
-        [
-            "retention".into(),
-            format!("{} settled actions", status.retention()),
-        ],
-    ]);
+    let version = [
+        "format version".into(),
+        recovery.format_version().to_string(),
+    ];
+    let facts = table(
+        [version]
+            .into_iter()
+            .chain(condition(target, recovery))
+            .chain([
+                ["tail".into(), status.tail().to_string()],
+                ["size".into(), size(status.stored_bytes())],
+                [
+                    "retention".into(),
+                    format!("{} settled actions", status.retention()),
+                ],
+            ]),
+    );
     let environments = environments.map(|env| {
         let state = if env.is_open() { "open" } else { "closed" };
         [
@@ -93,29 +97,35 @@ pub(crate) fn verify(target: &Target, out: &mut Output) -> Result<(), Failure> {
         }
     })?;
     let (events, batches) = (verified.events(), verified.batches());
-    let mut json = describe(verified.recovery(), verified.tail());
+    let mut json = describe(target, verified.recovery(), verified.tail());
     (json["ok"], json["events"], json["batches"]) = (true.into(), events.into(), batches.into());
-    let text = table([
+    let counts = [
         ["result".into(), "ok".into()],
         ["events".into(), events.to_string()],
         ["batches".into(), batches.to_string()],
-        ["condition".into(), condition(verified.recovery())],
-        ["tail".into(), verified.tail().to_string()],
-    ]);
+    ];
+    let tail = ["tail".into(), verified.tail().to_string()];
+    let text = table(
+        counts
+            .into_iter()
+            .chain(condition(target, verified.recovery()))
+            .chain([tail]),
+    );
     Ok(out.either(&json, text)?)
 }
 
-fn describe(recovery: &Recovery, tail: Position) -> Value {
+fn describe(target: &Target, recovery: &Recovery, tail: Position) -> Value {
     json!({
         "format_version": recovery.format_version(),
-        "closed": !recovery.is_unclean(),
+        "closed": target.records_closing().then(|| !recovery.is_unclean()),
         "torn_tail": recovery.torn_tail().map(|torn| json!({"offset": torn.offset(), "bytes": torn.bytes()})),
         "tail": {"sequence": tail.sequence(), "head": tail.head().to_string()},
     })
 }
 
-fn condition(recovery: &Recovery) -> String {
-    match (recovery.is_unclean(), recovery.torn_tail()) {
+/// The row that says whether the journal was closed, if its store can tell.
+fn condition(target: &Target, recovery: &Recovery) -> Option<[String; 2]> {
+    let condition = match (recovery.is_unclean(), recovery.torn_tail()) {
         (false, _) => "closed cleanly".into(),
         (true, None) => "in use, or not closed cleanly".into(),
         (true, Some(torn)) => {
@@ -125,5 +135,8 @@ fn condition(recovery: &Recovery) -> String {
                 torn.offset()
             )
         }
-    }
+    };
+    target
+        .records_closing()
+        .then(|| ["condition".into(), condition])
 }

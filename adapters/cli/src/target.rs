@@ -1,10 +1,12 @@
 //! Where a journal is. Nothing else in the command knows one kind of store from another.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use tidegate::fencing::Token;
 use tidegate::journal::{FileStore, Store};
 use tidegate::postgres::Database;
+use tidegate::runtime::block_on;
 
 use crate::Failure;
 use crate::progress::Watched;
@@ -12,19 +14,17 @@ use crate::progress::Watched;
 #[derive(Clone)]
 pub(crate) enum Target {
     File(PathBuf),
-    /// It may hold a password, so it is never shown as it is.
+    /// A URL, or an attempt at one. It may hold a password, so it is never shown as it is.
     Url(String),
 }
 
 impl From<OsString> for Target {
     fn from(text: OsString) -> Self {
-        let is_url = |text: &&str| {
-            text.split_once("://")
-                .is_some_and(|(scheme, _)| scheme.bytes().all(|byte| byte.is_ascii_alphanumeric()))
-        };
-        match text.to_str().filter(is_url) {
-            Some(url) => Self::Url(url.into()),
-            None => Self::File(text.into()),
+        let lossy = text.to_string_lossy();
+        if may_hold_password(&lossy) && !Path::new(&text).exists() {
+            Self::Url(lossy.into())
+        } else {
+            Self::File(text.into())
         }
     }
 }
@@ -34,17 +34,48 @@ impl Target {
     pub(crate) fn store(&self) -> Result<Box<dyn Store>, Failure> {
         match self {
             Self::File(path) => Ok(Box::new(FileStore::new(path))),
-            Self::Url(url) => match url.split(':').next().unwrap_or_default() {
-                "postgres" | "postgresql" => Ok(Box::new(Database::new(url)?.store())),
-                scheme => Err(Failure::Refused(format!(
-                    "there is no store for {scheme}:// URLs"
-                ))),
-            },
+            Self::Url(url) => Ok(Box::new(database(url)?.store())),
         }
     }
 
     /// The store, showing on a terminal how far it has been read.
     pub(crate) fn watched(&self) -> Result<Box<dyn Store>, Failure> {
         Ok(Watched::wrap(self.store()?))
+    }
+
+    /// Whether the store knows if it was closed. One with many writers does not.
+    pub(crate) fn records_closing(&self) -> bool {
+        matches!(self, Self::File(_))
+    }
+
+    /// Whether the owner with this token holds a lease. A file's owner has none: its lock keeps writers out.
+    pub(crate) fn is_lease_held(&self, token: Token) -> Result<bool, Failure> {
+        match self {
+            Self::File(_) => Ok(false),
+            Self::Url(url) => Ok(block_on(database(url)?.is_lease_held(token))?),
+        }
+    }
+}
+
+/// Whether this could be a connection string, in any driver's form or mistyped.
+pub(crate) fn may_hold_password(text: &str) -> bool {
+    let has_login = text
+        .split_once(':')
+        .is_some_and(|(_, rest)| rest.contains('@'));
+    has_login || text.contains("://") || text.contains('=')
+}
+
+fn database(url: &str) -> Result<Database, Failure> {
+    let is_word = |scheme: &str| scheme.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    match url.split_once("://") {
+        Some(("postgres" | "postgresql", _)) => Ok(Database::new(url)?),
+        Some((scheme, _)) if is_word(scheme) => Err(Failure::Refused(format!(
+            "there is no store for {scheme}:// URLs"
+        ))),
+        _ => Err(Failure::Refused(
+            "the target is neither a file nor a URL that begins with postgres://; it is not shown, since it may hold \
+             a password"
+                .into(),
+        )),
     }
 }

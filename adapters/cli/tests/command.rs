@@ -85,7 +85,7 @@ const EVERY_COMMAND: [(&str, &[&str]); 6] = [
     ("log", &[]),
     ("log", &["--unknown"]),
     ("verify", &[]),
-    ("resolve", &["x", "--applied"]),
+    ("resolve", &["lost", "--applied"]),
     ("compact", &[]),
 ];
 
@@ -377,4 +377,48 @@ fn a_reader_that_goes_away_is_not_an_error() {
         (output.status.code(), &output.stderr[..]),
         (Some(0), &b""[..])
     );
+}
+
+#[test]
+fn a_refused_resolve_leaves_a_crashed_journal_as_it_was() {
+    let (live, _owner) = Site::running();
+    let (site, bytes) = (Site::empty(), fs::read(&live.path).unwrap());
+    fs::write(&site.path, &bytes).unwrap();
+    site.fails("resolve", &["lsot", "--applied"], 1, "no unknown attempt");
+    assert_eq!(site.json("status", &[])["closed"], false);
+    assert!(fs::read(&site.path).unwrap() == bytes);
+}
+
+#[test]
+fn a_mistyped_or_misplaced_url_is_not_repeated() {
+    for text in [
+        "host=127.0.0.1 password=hunter2",
+        "postgresql+psycopg://app:hunter2@127.0.0.1/shop",
+        "jdbc:postgresql://127.0.0.1/shop?password=hunter2",
+        " postgres://app:hunter2@127.0.0.1/shop",
+        "postgres:/app:hunter2@127.0.0.1/shop",
+        "app:hunter2@127.0.0.1/shop",
+    ] {
+        for (before, code) in [
+            (&["journal", "status"][..], 1),
+            (&["journal", "status", "extra"], 2),
+            (&["journal"], 2),
+            (&[], 2),
+        ] {
+            let mut command = Command::new(env!("CARGO_BIN_EXE_tidegate"));
+            let output = command.args(before).arg(text).output().unwrap();
+            let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+            assert!(!said.contains("hunter2") && !said.is_empty(), "{said}");
+            assert_eq!(output.status.code(), Some(code), "{said}");
+        }
+    }
+}
+
+#[test]
+fn a_file_may_have_a_name_that_looks_like_a_setting() {
+    let (mut site, _) = Site::running();
+    let odd = site.dir.path().join("tenant=3");
+    fs::rename(&site.path, &odd).unwrap();
+    site.path = odd;
+    assert_eq!(site.json("verify", &[])["ok"], true);
 }

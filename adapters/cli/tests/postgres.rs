@@ -9,7 +9,7 @@ use std::process::Command;
 
 use tidegate::journal::{Action, Dispatched, Journal, Outcome};
 use tidegate::postgres::Database;
-use tidegate::runtime::Threads;
+use tidegate::runtime::{Threads, block_on};
 use tidegate::scope::Scope;
 
 use self::server::Server;
@@ -77,4 +77,42 @@ fn every_command_works_beside_a_running_owner() {
     expect(&format!("{url}&sslmode=never"), "status", 1, "sslmode");
     server.crash();
     expect(url, "status", 1, "Connection refused");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL installed"]
+fn an_attempt_that_may_be_running_is_not_settled_as_not_applied() {
+    let server = Server::start();
+    let url = &server.url();
+    let database = Database::new(url).unwrap();
+    let journal = Journal::open_blocking(database.store()).unwrap();
+    let lease = block_on(database.take_over(&journal, "payments")).unwrap();
+    let (owner, scope) = (lease.owner(), Scope::root(Threads));
+    let running = owner.dispatch_blocking(&scope, Action::new("running", ""), |_| {
+        expect(url, "resolve running --not-applied", 1, "--force");
+        Ok(Outcome::applied(""))
+    });
+    assert!(running.unwrap().is_applied());
+    expect(url, "status --json", 0, r#""closed":null"#);
+    expect(url, "verify --json", 0, r#""closed":null"#);
+
+    for name in ["forced", "orphaned"] {
+        let lose = |_| Err("no reply".into());
+        assert!(
+            owner
+                .dispatch_blocking(&scope, Action::new(name, ""), lose)
+                .is_err()
+        );
+    }
+    expect(url, "resolve forced --not-applied --force", 0, "settled");
+    // Only the lease of the attempt's own epoch counts.
+    let other = Journal::open_blocking(database.store()).unwrap();
+    let _successor = block_on(database.take_over(&other, "payments")).unwrap();
+    expect(url, "resolve orphaned --not-applied", 1, "--force");
+    drop(lease);
+    server.await_sessions(
+        1,
+        "pid IN (SELECT pid FROM pg_locks WHERE locktype = 'advisory')",
+    );
+    expect(url, "resolve orphaned --not-applied", 0, "settled");
 }

@@ -1,9 +1,10 @@
 use std::path::PathBuf;
 
-use clap::{Parser, Subcommand, ValueEnum};
+use clap::error::{ContextKind, ContextValue};
+use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 
 /// A multi-tenant HTTP service built on tidegate.
-#[derive(Debug, Parser)]
+#[derive(Debug, clap::Args)]
 #[command(version, args_conflicts_with_subcommands = true)]
 #[command(after_help = "Exit codes: 0 completed, 1 failed, 2 bad arguments, 3 abandoned.")]
 pub(crate) struct Args {
@@ -37,6 +38,23 @@ pub(crate) struct Args {
     pub(crate) verbose: bool,
 }
 
+impl CommandFactory for Args {
+    fn command() -> clap::Command {
+        <Self as clap::Args>::augment_args(clap::Command::new("gateway"))
+    }
+
+    fn command_for_update() -> clap::Command {
+        <Self as clap::Args>::augment_args_for_update(clap::Command::new("gateway"))
+    }
+}
+
+/// Not derived, because a usage error would then repeat a misplaced database URL.
+impl Parser for Args {
+    fn parse() -> Self {
+        Self::try_parse().unwrap_or_else(|error| hide_secrets(error).exit())
+    }
+}
+
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
     /// Start the service, drive it through all five systems, and print what was measured
@@ -60,4 +78,17 @@ fn host_and_port(text: &str) -> Result<String, &'static str> {
         Some((host, port)) if !host.is_empty() && port.parse::<u16>().is_ok() => Ok(text.into()),
         _ => Err("expected a host and a port, such as 127.0.0.1:8080"),
     }
+}
+
+/// Takes out of a usage error any argument that may hold a password.
+fn hide_secrets(mut error: clap::Error) -> clap::Error {
+    use ContextKind::{InvalidArg, InvalidSubcommand, InvalidValue, Suggested};
+    for kind in [InvalidArg, InvalidSubcommand, InvalidValue] {
+        if matches!(error.get(kind), Some(ContextValue::String(text)) if text.contains(['@', '=']) || text.contains("://"))
+        {
+            error.insert(kind, ContextValue::String("***".into()));
+            error.insert(Suggested, ContextValue::None);
+        }
+    }
+    error
 }

@@ -271,3 +271,25 @@ fn a_failed_boot_says_why_and_keeps_the_password() {
     server.crash();
     fails(&right, "Connection refused");
 }
+
+#[test]
+fn a_misplaced_url_is_not_repeated() {
+    for before in [
+        &[][..],
+        &["demo"],
+        &["--verbose"],
+        &["--runtime"],
+        &["--listen"],
+    ] {
+        for text in ["postgres://app:hunter2@127.0.0.1/shop", "password=hunter2"] {
+            let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_gateway"));
+            let output = command.args(before).arg(text).output().unwrap();
+            let said = String::from_utf8(output.stderr).unwrap();
+            assert!(
+                said.contains("error") && !said.contains("hunter2"),
+                "{said}"
+            );
+            assert_eq!(output.status.code(), Some(2));
+        }
+    }
+}
