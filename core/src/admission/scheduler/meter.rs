@@ -6,6 +6,7 @@
 
 use super::account::Account;
 use crate::admission::limits::Limits;
+use crate::storage::Slot;
 use crate::time::Instant;
 
 /// The least that a grant costs, so that a turn ends even on a clock too coarse to see a job.
@@ -35,6 +36,8 @@ pub(super) struct Fund {
     /// What this round and the one before paid. Between them they bound what a tenant in line has
     /// yet to collect.
     quanta: [u64; 2],
+    /// Who had the latest grants in a row, and how many.
+    turn: Option<(Slot, u32)>,
     now: Instant,
 }
 
@@ -46,9 +49,12 @@ pub struct Tariff<K> {
     pub(super) start_round: fn(&mut Fund, u64, usize, usize),
     pub(super) settle: fn(&Fund, &mut Account<K>, &Limits),
     pub(super) shortfall: fn(&Fund, &Account<K>) -> Option<u64>,
+    pub(super) visit: Visit<K>,
     pub(super) charge_grant: fn(&mut Meter),
     pub(super) learn: fn(&mut Fund, &mut Account<K>, Instant, &Limits),
 }
+
+type Visit<K> = fn(&mut Fund, &mut Account<K>, Slot, u32, &Limits) -> Option<u64>;
 
 impl<K: 'static> Tariff<K> {
     pub(crate) const BY_TIME: &'static Self = &Self {
@@ -58,6 +64,7 @@ impl<K: 'static> Tariff<K> {
         },
         settle: Fund::settle,
         shortfall: Fund::shortfall,
+        visit: Fund::visit,
         charge_grant: Fund::charge_grant,
         learn: Fund::learn,
     };
@@ -88,6 +95,7 @@ impl Fund {
             typical_job: FIRST_GUESS,
             typical_turn: FIRST_GUESS,
             quanta: [0; 2],
+            turn: None,
             now: Instant::ZERO,
         }
     }
@@ -165,6 +173,30 @@ impl Fund {
             settled_at: self.now,
             ..meter
         };
+    }
+
+    /// Gives `None` if the tenant at the front may start a job, and otherwise what it lacks.
+    ///
+    /// A turn that has run long ends whatever credit is left, or deposits that come back when jobs
+    /// get shorter could keep a newcomer out. The bound grows with the tenants, so that it never
+    /// costs a pass over them for each grant.
+    fn visit<K>(
+        &mut self,
+        account: &mut Account<K>,
+        tenant: Slot,
+        active_weight: u32,
+        limits: &Limits,
+    ) -> Option<u64> {
+        self.settle(account, limits);
+        let so_far = self
+            .turn
+            .take()
+            .filter(|turn| turn.0 == tenant)
+            .map_or(0, |turn| turn.1);
+        let too_long = so_far >= active_weight.saturating_mul(16 * account.weight);
+        let lacking = self.shortfall(account).or(too_long.then_some(0));
+        self.turn = lacking.is_none().then(|| (tenant, so_far + 1));
+        lacking
     }
 
     /// How much must be paid out before a settled tenant may start a job, if it may not now.

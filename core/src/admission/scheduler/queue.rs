@@ -89,6 +89,7 @@ impl<Q: Storage, W> Queue<Q, W> {
         self.answered.push_back(&mut self.waiters, waiter);
     }
 
+    #[cfg(any(feature = "std", feature = "critical-section"))]
     #[inline]
     pub(super) fn has_answers(&self) -> bool {
         self.answered.front().is_some()

@@ -27,8 +27,6 @@ pub(super) struct Round {
     /// This round's visits that found credit, and that found none. Only time mode counts them.
     grants: usize,
     misses: usize,
-    /// Who had the latest grants in a row, and how many.
-    turn: Option<(Slot, u64)>,
     #[cfg(test)]
     pub(super) visits: usize,
 }
@@ -50,7 +48,6 @@ impl Round {
             reconsider_at: 0,
             grants: 0,
             misses: 0,
-            turn: None,
             #[cfg(test)]
             visits: 0,
         }
@@ -140,33 +137,16 @@ impl Round {
             let Some(tariff) = policy.tariff() else {
                 return Some(tenant);
             };
-            (tariff.settle)(fund, &mut accounts[tenant], limits);
-            let Some(lacking) = (tariff.shortfall)(fund, &accounts[tenant]) else {
-                if self.may_go_on(tenant, accounts[tenant].weight) {
-                    self.grants = self.grants.saturating_add(1);
-                    return Some(tenant);
-                }
-                shortfall = shortfall.and(Some(0));
-                self.join(accounts, tenant);
-                continue;
+            let account = &mut accounts[tenant];
+            let Some(lacking) = (tariff.visit)(fund, account, tenant, self.active_weight, limits)
+            else {
+                self.grants = self.grants.saturating_add(1);
+                return Some(tenant);
             };
             self.misses += 1;
             shortfall = shortfall.map(|least: u64| least.min(lacking));
             self.join(accounts, tenant);
         }
-    }
-
-    /// Ends a turn that has run long, whatever credit is left: deposits that come back when a
-    /// tenant's jobs get shorter could otherwise keep a newcomer out for as long as the old jobs
-    /// ran. The bound grows with the tenants, so that it never costs a pass over them each grant.
-    fn may_go_on(&mut self, tenant: Slot, weight: u32) -> bool {
-        let so_far = self
-            .turn
-            .filter(|turn| turn.0 == tenant)
-            .map_or(0, |turn| turn.1);
-        let may = so_far < 16 * u64::from(self.active_weight) * u64::from(weight);
-        self.turn = may.then_some((tenant, so_far + 1));
-        may
     }
 
     /// Moves the tenant from whichever list it is on to the one for `place`.
