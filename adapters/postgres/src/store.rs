@@ -117,7 +117,7 @@ impl Store for PostgresStore {
         }
         self.id = id.ok_or_else(|| {
             let schema = &self.shared.schema;
-            let why = format_args!("there is no journal {name:?} in schema {schema:?}");
+            let why = format!("there is no journal {name:?} in schema {schema:?}");
             self.shared.error(StoreErrorKind::NotFound, why)
         })?;
         self.read(0, visit)?;
@@ -376,7 +376,7 @@ impl PostgresStore {
     }
 
     fn vanished(&self) -> StoreError {
-        let why = format_args!("journal {:?} has been deleted", self.shared.journal);
+        let why = format!("journal {:?} has been deleted", self.shared.journal);
         self.shared.error(StoreErrorKind::NotFound, why)
     }
 }
