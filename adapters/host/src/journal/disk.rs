@@ -11,8 +11,10 @@ pub enum OpenMode {
     Read,
     /// For reading and writing.
     Write,
-    /// For reading and writing, creating it if it is missing.
+    /// For reading and writing, creating it if it is missing. On Unix, a symbolic link is refused.
     Create,
+    /// For reading and writing, creating it. Anything that already has the name is refused.
+    CreateNew,
 }
 
 /// A filesystem under a [`FileStore`](super::FileStore), for tests that inject faults.
@@ -139,16 +141,14 @@ impl Disk for Os {
     fn open(&self, path: &Path, mode: OpenMode) -> io::Result<Box<dyn DiskFile>> {
         // Looked at first, because opening a FIFO waits for its other end.
         if fs::metadata(path).is_ok_and(|metadata| !metadata.is_file()) {
-            return Err(io::Error::new(
-                io::ErrorKind::InvalidData,
-                "it is not a regular file",
-            ));
+            return Err(not_regular());
         }
         let mut options = OpenOptions::new();
         options
             .read(true)
             .write(mode != OpenMode::Read)
-            .create(mode == OpenMode::Create);
+            .create(mode == OpenMode::Create)
+            .create_new(mode == OpenMode::CreateNew);
         Ok(Box::new(OsFile {
             file: sys::open(&mut options, path, mode)?,
             locked: false,
@@ -179,6 +179,10 @@ impl Os {
         }
         Ok(())
     }
+}
+
+fn not_regular() -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, "it is not a regular file")
 }
 
 struct OsFile {
@@ -220,7 +224,10 @@ impl DiskFile for OsFile {
     }
 
     fn inherit_access(&self, path: &Path) -> io::Result<()> {
-        let model = fs::metadata(path)?;
+        let model = fs::symlink_metadata(path)?;
+        if !model.is_file() {
+            return Err(not_regular());
+        }
         sys::inherit_owner(&self.file, &model);
         self.file.set_permissions(model.permissions())?;
         self.file.sync_all()
@@ -240,16 +247,19 @@ impl Drop for OsFile {
 mod sys {
     use std::fs::{File, Metadata, OpenOptions};
     use std::io;
-    use std::os::unix::fs::{FileExt, MetadataExt, fchown};
+    use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, fchown};
     use std::path::Path;
 
-    use rustix::fs::{FlockOperation, flock};
+    use rustix::fs::{FlockOperation, OFlags, flock};
 
     pub(super) fn open(
         options: &mut OpenOptions,
         path: &Path,
-        _: super::OpenMode,
+        mode: super::OpenMode,
     ) -> io::Result<File> {
+        if mode == super::OpenMode::Create {
+            options.custom_flags(OFlags::NOFOLLOW.bits() as i32);
+        }
         options.open(path)
     }
 

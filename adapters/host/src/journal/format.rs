@@ -96,6 +96,45 @@ pub(super) fn frame(marker: Marker, batch: &Batch<'_>, out: &mut Vec<u8>) {
     out.extend(batch.as_bytes());
 }
 
+/// Whether `bytes` are the marker, but for at most one.
+pub(super) fn resembles(bytes: &[u8], marker: Marker) -> bool {
+    bytes.iter().zip(marker).filter(|(a, b)| **a == *b).count() >= marker.len() - 1
+}
+
+/// What the start of a frame says about it, with no hash to vouch for that.
+pub(super) struct Stub {
+    /// The length of the whole frame.
+    pub(super) len: u64,
+    /// The number of the last event before its batch.
+    pub(super) after: Option<u64>,
+}
+
+impl Stub {
+    /// The prefix, and the batch's version, kind, record count and sequence.
+    const LEN: usize = PREFIX_LEN + 14;
+
+    /// The length lies between the marker and the batch's version, so a torn write that kept both has kept it too.
+    /// The kind of a log batch can stand in for the version, as the rest of the marker can for one of its bytes.
+    pub(super) fn read(
+        file: &(dyn DiskFile + 'static),
+        marker: Marker,
+        offset: u64,
+    ) -> io::Result<Option<Self>> {
+        let mut bytes = [0; Self::LEN];
+        file.read_fully(&mut bytes, offset)?;
+        let len = u32::from_le_bytes(field(&bytes, 8)) as usize;
+        let count = u32::from_le_bytes(field(&bytes, PREFIX_LEN + 2));
+        let sequence = u64::from_le_bytes(field(&bytes, PREFIX_LEN + 6));
+        let (version, kind) = (bytes[PREFIX_LEN], bytes[PREFIX_LEN + 1]);
+        Ok(
+            (resembles(&bytes, marker) && (version == 1 || kind == 1)).then_some(Self {
+                len: (PREFIX_LEN + len) as u64,
+                after: sequence.checked_sub(count.into()),
+            }),
+        )
+    }
+}
+
 /// Reads frames through a window that starts small, for a look-up, and widens as a scan goes on.
 pub(super) struct Frames<'a> {
     file: &'a (dyn DiskFile + 'static),

@@ -3,7 +3,7 @@
 use std::io;
 use std::ops::ControlFlow;
 
-use tidegate_core::journal::{Batch, Damage, Position, StoreError};
+use tidegate_core::journal::{Batch, Damage, Event, Position, StoreError};
 
 use super::disk::DiskFile;
 use super::format::{self, Frames, Header, Marker};
@@ -126,6 +126,19 @@ impl Log {
         self.file.write_fully(&self.frame, &mut { self.extent.end })
     }
 
+    /// Writes a frame and syncs it.
+    ///
+    /// A barrier follows each claim before that is used. The same sync declares the frames before it whole, so a file
+    /// that later loses its end cannot pass for one in which the epoch was never issued.
+    pub(super) fn commit(&mut self, batch: &Batch<'_>) -> io::Result<()> {
+        self.write(batch)?;
+        if is_barrier(batch) {
+            self.stamp(false)
+        } else {
+            self.file.sync()
+        }
+    }
+
     /// Copies the frames of `other` from the offset `from`.
     pub(super) fn copy_rest(&mut self, other: &Self, from: u64) -> io::Result<()> {
         let Extent { end, tail, index } = &mut self.extent;
@@ -154,4 +167,15 @@ impl Log {
         .write(&*self.file)?;
         self.file.sync()
     }
+}
+
+fn is_barrier(batch: &Batch<'_>) -> bool {
+    let mut barrier = false;
+    if batch.sequence() - batch.parent().sequence() == 1 {
+        let _opaque_otherwise: Result<(), Damage> = batch.try_for_each(|record| {
+            barrier = matches!(record.event(), Event::Barrier);
+            Ok(())
+        });
+    }
+    barrier
 }

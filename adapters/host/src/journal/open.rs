@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use tidegate_core::journal::{Access, Damage, Recovery, StoreError, TornTail, Visitor};
 
 use super::disk::{DiskFile, OpenMode};
-use super::format::{Frames, Header, Marker, VERSION, frame_len};
+use super::format::{Frames, Header, Marker, Stub, VERSION, frame_len, resembles};
 use super::log::{Extent, Log};
 use super::place::Place;
 
@@ -136,7 +136,7 @@ impl Scan {
             let offset = scan.extent.end;
             let batch = match frames.at(offset).map_err(&cannot_read)? {
                 Ok(batch) if batch.sequence() > scan.extent.tail.sequence() => batch,
-                Ok(_) => break Damage::BrokenChain,
+                Ok(_) => return Err(place.damaged(offset, Damage::BrokenChain)),
                 Err(damage) => break damage,
             };
             wanted = wanted
@@ -181,7 +181,7 @@ impl Scan {
 enum Beyond {
     /// No later batch, and only zeros from `until` on. At most one batch is ever unsynced, so this is that one.
     Torn { until: u64 },
-    /// A later batch, which was written only after the unreadable one had been synced.
+    /// A later batch, whole or not, which was written only after the unreadable one had been synced.
     Batch,
 }
 
@@ -190,6 +190,7 @@ fn beyond(file: &File, marker: Marker, extent: &Extent, size: u64) -> io::Result
     // Windows overlap, so that a marker is seen even where it straddles two.
     let mut window = vec![0; (size - extent.end).min((STEP + marker.len() - 1) as u64) as usize];
     let mut until = extent.end;
+    let next = Stub::read(file, marker, extent.end)?.map(|first| extent.end + first.len);
     for start in (extent.end..size).step_by(STEP) {
         let filled = file.read_fully(&mut window, start)?;
         let Some(last) = last_nonzero(&window[..filled]) else {
@@ -201,7 +202,11 @@ fn beyond(file: &File, marker: Marker, extent: &Extent, size: u64) -> io::Result
             .take(last + 1)
             .enumerate()
         {
-            if bytes == marker && is_batch_after(file, marker, start + index as u64, extent, size)?
+            let offset = start + index as u64;
+            if resembles(bytes, marker)
+                && (next == Some(offset)
+                    || starts_later_batch(file, marker, offset, extent)?
+                    || is_batch_after(file, marker, offset, extent, size)?)
             {
                 return Ok(Beyond::Batch);
             }
@@ -219,6 +224,19 @@ fn last_nonzero(bytes: &[u8]) -> Option<usize> {
     bytes[..bytes.len().min((block + 1) * ZEROS.len())]
         .iter()
         .rposition(|byte| *byte != 0)
+}
+
+/// A marker alone proves nothing, since a note may hold a copy of this very file. But no such copy holds a batch that
+/// follows events beyond the tail, and no more of them than fit in the bytes between.
+fn starts_later_batch(
+    file: &File,
+    marker: Marker,
+    offset: u64,
+    extent: &Extent,
+) -> io::Result<bool> {
+    let between = Stub::read(file, marker, offset)?
+        .and_then(|stub| stub.after?.checked_sub(extent.tail.sequence()));
+    Ok(between.is_some_and(|events| (1..=offset - extent.end).contains(&events)))
 }
 
 fn is_batch_after(
@@ -244,8 +262,7 @@ fn set_aside(place: &Place, file: &File, torn: Range<u64>) -> io::Result<PathBuf
         torn.start,
         &hasher.finalize().to_hex()[..16]
     ));
-    let copy = place.disk.open(&path, OpenMode::Create)?;
-    copy.inherit_access(&place.path)?;
+    let copy = place.create_afresh(&path)?;
     let mut offset = 0;
     file.stream(torn, |bytes| copy.write_fully(bytes, &mut offset))?;
     copy.sync()?;

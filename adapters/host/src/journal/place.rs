@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use tidegate_core::journal::{Damage, StoreError, StoreErrorKind};
 
-use super::disk::Disk;
+use super::disk::{Disk, DiskFile, OpenMode};
 
 pub(super) struct Place {
     pub(super) disk: Box<dyn Disk>,
@@ -26,6 +26,18 @@ impl Place {
 
     pub(super) fn snapshot_path(&self) -> PathBuf {
         self.beside("compacting")
+    }
+
+    /// A new file with the journal's owner and permissions. Whatever had its name is unlinked and never written to:
+    /// it could be a link, left for an administrator to follow.
+    pub(super) fn create_afresh(&self, path: &Path) -> io::Result<Box<dyn DiskFile>> {
+        match self.disk.remove(path) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+            _ => {}
+        }
+        let file = self.disk.open(path, OpenMode::CreateNew)?;
+        file.inherit_access(&self.path)?;
+        Ok(file)
     }
 
     pub(super) fn sync_dir(&self) -> io::Result<()> {

@@ -10,7 +10,7 @@ use tidegate_core::journal::{
     WriteError,
 };
 
-use super::disk::{Disk, OpenMode, Os};
+use super::disk::{Disk, Os};
 use super::format::Marker;
 use super::log::{Extent, Log};
 use super::open::open;
@@ -90,14 +90,9 @@ impl FileStore {
         let snapshot = match &mut self.snapshot {
             Some(snapshot) => snapshot,
             None => {
-                let mut file = self
-                    .place
-                    .disk
-                    .open(&self.place.snapshot_path(), OpenMode::Create)?;
+                let mut file = self.place.create_afresh(&self.place.snapshot_path())?;
                 // Locked before it is renamed, so that the journal is never free for another owner to take.
                 file.lock()?;
-                file.truncate(0)?;
-                file.inherit_access(&self.place.path)?;
                 self.snapshot.insert(Log::new(file, marker, Extent::new()))
             }
         };
@@ -139,7 +134,7 @@ impl Store for FileStore {
         if let Err(error) = log.reserve(&batch) {
             return Err(WriteError::Refused(self.stop("extend", error)));
         }
-        if let Err(error) = log.write(&batch).and_then(|()| log.file.sync()) {
+        if let Err(error) = log.commit(&batch) {
             return Err(WriteError::InDoubt(self.stop("write to", error)));
         }
         log.extent.push(&batch);

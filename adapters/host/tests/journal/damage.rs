@@ -237,3 +237,120 @@ fn rot_found_while_running_stops_the_journal() {
         Err(JournalError::Stopped(_))
     ));
 }
+
+/// Where each frame starts, and then where the last ends.
+fn frames_of(bytes: &[u8]) -> Vec<usize> {
+    let next = |&at: &usize| {
+        let prefix = bytes.get(at..at + 12)?;
+        let len = u32::from_le_bytes(prefix[8..].try_into().unwrap());
+        (prefix[..8] == bytes[24..32]).then_some(at + 12 + len as usize)
+    };
+    std::iter::successors(Some(HEADER), next).collect()
+}
+
+fn is_damaged_at(bytes: &[u8], offset: usize) -> bool {
+    let (site, offset) = (Site::holding(bytes), offset as u64);
+    let damaged = |error| store_error(error).kind() == StoreErrorKind::Damaged { offset };
+    history(&site.path).is_err_and(damaged)
+        && site.open().is_err_and(damaged)
+        && site.bytes() == bytes
+}
+
+#[test]
+fn damage_to_two_batches_is_not_one_torn_tail() {
+    let Sample {
+        crashed, frames, ..
+    } = sample();
+    let (first, second) = (frames[1], frames[2]);
+    let same_place = (0..frames[3] - second).map(|at| (first + at, second + at));
+    let any_first = (first..second).map(|at| (at, frames[3] - 5));
+    let any_second = (second..frames[3]).map(|at| (second - 5, at));
+    for (one, other) in same_place.chain(any_first).chain(any_second) {
+        let mut bytes = crashed.clone();
+        bytes[one] ^= 1;
+        bytes[other] ^= 1;
+        assert!(is_damaged_at(&bytes, first), "bytes {one} and {other}");
+    }
+}
+
+#[test]
+fn a_claim_that_was_used_cannot_be_lost_unnoticed() {
+    let site = Site::new();
+    drop(site.owner());
+    let owner = site.owner();
+    _ = apply(&owner, "a");
+    let mut crashed = site.bytes();
+    let [.., claim, _barrier, _prepare, _outcome, _end] = frames_of(&crashed)[..] else {
+        panic!("too few frames");
+    };
+    assert!(is_damaged_at(&crashed[..claim], claim));
+    crashed[claim..].fill(0);
+    assert!(is_damaged_at(&crashed, claim));
+}
+
+#[test]
+fn an_old_batch_at_the_end_is_damage() {
+    let Sample {
+        crashed, frames, ..
+    } = sample();
+    let bytes = [&crashed[..frames[3]], &crashed[frames[1]..frames[2]]].concat();
+    assert!(is_damaged_at(&bytes, frames[3]));
+}
+
+#[test]
+fn the_journals_own_bytes_in_a_note_do_not_turn_a_torn_tail_into_damage() {
+    let site = Site::new();
+    let owner = site.owner();
+    let own = site.bytes();
+    let end = *frames_of(&own).last().unwrap();
+    let note = [&own[..end], &own[24..32].repeat(40)].concat();
+    let mut crashed = Vec::new();
+    let action = Action::new("a", "").note(note);
+    let done = owner.dispatch_blocking(&Scope::root(Threads), action, |_| {
+        crashed = site.bytes();
+        Ok(Outcome::applied(""))
+    });
+    assert!(done.is_ok());
+    let last = *frames_of(&crashed).last().unwrap();
+    crashed.truncate(last);
+    for boundary in end + 1..last {
+        for (lost, filler) in [
+            (end..boundary, 0),
+            (boundary..last, 0),
+            (boundary..last, 0xa5),
+        ] {
+            let mut bytes = crashed.clone();
+            bytes[lost.clone()].fill(filler);
+            let read = history(&Site::holding(&bytes).path);
+            assert!(read.is_ok(), "{lost:?}: {read:?}");
+        }
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn links_beside_the_journal_are_not_written_through() {
+    use std::os::unix::fs::symlink;
+
+    let Sample {
+        crashed, frames, ..
+    } = sample();
+    let torn = &crashed[..frames[3] - 10];
+    let rehearsal = Site::holding(torn);
+    drop(rehearsal.open().unwrap());
+    let (site, other) = (Site::holding(torn), Site::holding(b"precious"));
+    let beside = |name: &str| site.dir.path().join(name);
+
+    symlink(&other.path, beside(&rehearsal.files()[1])).unwrap();
+    let journal = site.open().unwrap();
+    assert_eq!(other.bytes(), b"precious");
+
+    symlink(&other.path, beside("journal.compacting")).unwrap();
+    journal.compact_blocking().unwrap();
+    assert_eq!(other.bytes(), b"precious");
+    assert!(!site.path.is_symlink());
+
+    symlink(&other.path, beside("new.creating")).unwrap();
+    assert!(Journal::open_blocking(FileStore::new(beside("new"))).is_err());
+    assert_eq!(other.bytes(), b"precious");
+}

@@ -319,8 +319,11 @@ impl Disk for SimDisk {
     }
 
     fn open(&self, path: &Path, mode: OpenMode) -> io::Result<Box<dyn DiskFile>> {
-        let create = mode == OpenMode::Create;
+        let create = matches!(mode, OpenMode::Create | OpenMode::CreateNew);
         let inode = self.atomically(if create { Step::Other } else { Step::Look }, |state| {
+            if mode == OpenMode::CreateNew && state.find(path).is_ok() {
+                return Err(io::ErrorKind::AlreadyExists.into());
+            }
             if create && state.find(path).is_err() {
                 state.change(Change {
                     unlink: None,
