@@ -211,6 +211,8 @@ enum Plan {
     Run(EffectKey),
     /// The numbers of the intent and the outcome of the attempt that was applied.
     Recall([u64; 2]),
+    /// It was applied, though the journal says otherwise.
+    Disputed(Settlement),
 }
 
 enum Begun {
@@ -278,6 +280,16 @@ impl Request for Begin {
                 latest: now.attempt,
             })?);
         }
+        if let Some(attempt) = draft.overtaken(key.attempt()) {
+            return Err(JournalError::InProgress { attempt });
+        }
+        if let Some(seen) = draft.scratch.disputed.get(&action) {
+            return if seen.key.digest() == key.digest() {
+                Ok(Plan::Disputed(seen.clone()))
+            } else {
+                Err(Refusal::Conflict { action }.into())
+            };
+        }
         let climb = [
             Event::Admitted { key, name, note },
             Event::Prepared {
@@ -298,6 +310,7 @@ impl Request for Begin {
                     done,
                 )));
             }
+            Plan::Disputed(settlement) => return Ok(Begun::AlreadyApplied(settlement)),
             Plan::Recall(sequences) => sequences,
         };
         let (mut admitted, mut settlement) = (None, None);
@@ -362,6 +375,29 @@ impl Running {
         let answer = self.submit(ending, wait);
         drop(self);
         answer?.await
+    }
+
+    /// Decides how it ends, whether it is dropped or given to [`end_all`](Self::end_all).
+    pub(super) fn will_end(&mut self, ending: Ending) {
+        self.if_dropped = Some(ending);
+    }
+
+    /// Ends each as dropping it would, but in one batch.
+    pub(super) async fn end_all(
+        shared: &Arc<Shared>,
+        group: Vec<Self>,
+        wait: Wait,
+    ) -> Result<(), JournalError> {
+        let finishes = group.into_iter().filter_map(|mut running| {
+            let (key, ending) = (running.key, running.if_dropped.take()?);
+            shared.effect_ended();
+            Some(Finish { key, ending })
+        });
+        let finishes: Vec<_> = finishes.collect();
+        if finishes.is_empty() {
+            return Ok(());
+        }
+        shared.call(FinishAll(finishes), wait).await
     }
 
     fn submit(&self, ending: Ending, wait: Wait) -> Result<Answer<Finish>, JournalError> {
@@ -439,6 +475,14 @@ impl Request for Finish {
             }
             Ending::CannotTell | Ending::Inconclusive => return Ok(recorded),
         };
+        if (recorded, verdict) == (Some(Verdict::NotApplied), Verdict::Applied) {
+            let seen = Settlement {
+                key: self.key,
+                witness,
+                receipt: receipt.into(),
+            };
+            draft.scratch.disputed.insert(attempt.action(), seen);
+        }
         if recorded != Some(verdict) {
             draft.write([Event::Observed {
                 attempt,
@@ -462,5 +506,37 @@ impl Request for Finish {
         if matches!(self.ending, Ending::Observed(..) | Ending::NeverStarted) {
             engine.owed.push_back(self.clone());
         }
+    }
+}
+
+/// One that is refused does not hold the others back.
+struct FinishAll(Vec<Finish>);
+
+impl Request for FinishAll {
+    type Staged = Vec<JournalError>;
+    type Output = ();
+
+    const FOLLOW_UP: bool = true;
+
+    fn payload_len(&self) -> usize {
+        self.0.iter().map(|one| 256 + one.payload_len()).sum()
+    }
+
+    fn stage(&self, draft: &mut Draft<'_>) -> Result<Vec<JournalError>, JournalError> {
+        let errors = self.0.iter().filter_map(|one| one.stage(draft).err());
+        Ok(errors.collect())
+    }
+
+    fn finish(&self, errors: Vec<JournalError>, done: Done<'_>) -> Result<(), JournalError> {
+        for error in &errors {
+            if let JournalError::Refused(refusal @ Refusal::Contradiction { .. }) = error {
+                done.engine.contradicted(refusal);
+            }
+        }
+        errors.into_iter().next().map_or(Ok(()), Err)
+    }
+
+    fn interrupted(&self, engine: &mut Engine) {
+        self.0.iter().for_each(|one| one.interrupted(engine));
     }
 }

@@ -8,15 +8,19 @@ use hashbrown::HashMap;
 use super::batch::Builder;
 use super::fold::Fold;
 use super::rules::{Change, Source, Standing, View, judge};
-use super::{Event, JournalError, Ladder, Record, Refusal, StoreError};
-use crate::fencing::{ActionKey, AttemptKey, EffectKey, EnvironmentId, History, Tenure, Token};
+use super::{Event, JournalError, Ladder, Record, Refusal, Settlement, StoreError};
+use crate::fencing::{
+    ActionKey, Attempt, AttemptKey, EffectKey, EnvironmentId, History, Tenure, Token,
+};
 use crate::storage::Growable;
 
-/// The buffers of a [`Draft`], kept from one batch to the next.
+/// What a [`Draft`] keeps from one batch to the next.
 pub(super) struct Scratch {
     pub(super) builder: Builder,
     /// Attempts that dispatches prepare in this batch.
     pub(super) begun: Vec<EffectKey>,
+    /// Actions that this process saw applied after they had been settled as not applied. The journal cannot say so.
+    pub(super) disputed: HashMap<ActionKey, Settlement>,
     actions: HashMap<ActionKey, Standing>,
     environments: HashMap<EnvironmentId, Tenure>,
     undo: Vec<Undo>,
@@ -32,6 +36,7 @@ impl Scratch {
         Self {
             builder: Builder::new(writer),
             begun: Vec::new(),
+            disputed: HashMap::new(),
             actions: HashMap::new(),
             environments: HashMap::new(),
             undo: Vec::new(),
@@ -108,6 +113,16 @@ impl<'a> Draft<'a> {
                 .begun
                 .iter()
                 .any(|key| key.attempt() == attempt)
+    }
+
+    /// An attempt that is still running here though somebody else has settled it, given the action's next.
+    pub(super) fn overtaken(&self, next: AttemptKey) -> Option<AttemptKey> {
+        if next.number() == Attempt::FIRST {
+            // It can only have been settled and then forgotten. New actions are spared the search.
+            return self.running.contains_key(&next).then_some(next);
+        }
+        let mut running = self.running.keys().copied();
+        running.find(|attempt| attempt.action() == next.action())
     }
 
     pub(super) fn history(&self, environment: EnvironmentId) -> History {

@@ -78,6 +78,27 @@ impl Reconciled {
     pub fn unresolved(&self) -> &[(Unknown, Unresolved)] {
         &self.unresolved
     }
+
+    /// Adds an examination's result, and gives what the journal is to be told.
+    fn count(&mut self, unknown: Unknown, result: Result<Outcome, Unresolved>) -> Ending {
+        match result {
+            Ok(outcome) => {
+                match outcome.verdict {
+                    Verdict::Applied => self.applied += 1,
+                    Verdict::NotApplied => self.not_applied += 1,
+                }
+                Ending::Observed(outcome, Witness::Reconciler)
+            }
+            Err(why) => {
+                let ending = match why {
+                    Unresolved::Panicked(_) => Ending::CannotTell,
+                    _ => Ending::Inconclusive,
+                };
+                self.unresolved.push((unknown, why));
+                ending
+            }
+        }
+    }
 }
 
 impl Owner {
@@ -87,8 +108,11 @@ impl Owner {
     /// process, is [parked](super::Options::park_after) and the others get their turn. Intents that earlier owners
     /// never prepared are withdrawn.
     ///
+    /// Up to 64 attempts share one commit before they are examined and one after, and are in progress in between.
+    /// One that was caught up in a crash is examined alone.
+    ///
     /// Dropping the future, or stopping the scope, drops the reconciler's future and leaves its attempt unknown. That
-    /// does not count as a crash.
+    /// does not count as a crash, and what was found before it is still recorded.
     ///
     /// ```
     /// use tidegate_core::journal::{Action, Finding, Journal};
@@ -145,55 +169,43 @@ impl Owner {
             self.journal().park_after(),
         );
         let mut report = Reconciled::default();
-        for mut unknown in scope.run(shared.call(Survey(owner), wait)).await?? {
+        let mut left = scope
+            .run(shared.call(Survey(owner), wait))
+            .await??
+            .into_iter();
+        while !left.as_slice().is_empty() {
             scope.check()?;
-            let key = unknown.key;
-            let (running, orphaned) = match scope
-                .run(shared.call(
-                    Examine {
-                        owner,
-                        key,
-                        park_after,
-                    },
-                    wait,
-                ))
-                .await??
-            {
-                Examination::Open(open) => open,
-                Examination::Needless => continue,
-                Examination::Parked => {
-                    unknown.parked = true;
-                    report.unresolved.push((unknown, Unresolved::Parked));
-                    continue;
-                }
+            let next = left.as_slice().iter().take(Examine::GROUP);
+            let examine = Examine {
+                owner,
+                keys: next.map(|unknown| unknown.key).collect(),
+                park_after,
             };
-            // Judged before looking: a write that lands between the look and the raising would be missed.
-            let shut_out = orphaned || (self.fence_is_raised() && key.epoch() < owner.epoch());
-            let found = scope
-                .run(catch_panic(async { reconciler(unknown.clone()).await }))
-                .await?;
-            match conclude(found, shut_out) {
-                Ok(outcome) => {
-                    let count = match outcome.verdict {
-                        Verdict::Applied => &mut report.applied,
-                        Verdict::NotApplied => &mut report.not_applied,
-                    };
-                    scope
-                        .run(running.end(Ending::Observed(outcome, Witness::Reconciler), wait))
-                        .await??;
-                    *count += 1;
-                }
-                Err(why) => {
-                    let crashed = matches!(why, Unresolved::Panicked(_));
-                    let ending = if crashed {
-                        Ending::CannotTell
-                    } else {
-                        Ending::Inconclusive
-                    };
-                    scope.run(running.end(ending, wait)).await??;
-                    report.unresolved.push((unknown, why));
-                }
+            let group = scope.run(shared.call(examine, wait)).await??;
+            let mut examined = Vec::with_capacity(group.len());
+            for (examination, mut unknown) in group.into_iter().zip(&mut left) {
+                let (mut running, orphaned) = match examination {
+                    Examination::Open(open) => open,
+                    Examination::Needless => continue,
+                    Examination::Parked => {
+                        unknown.parked = true;
+                        report.unresolved.push((unknown, Unresolved::Parked));
+                        continue;
+                    }
+                };
+                scope.check()?;
+                // Judged before looking: a write that lands between the look and the raising would be missed.
+                let shut_out =
+                    orphaned || (self.fence_is_raised() && unknown.key.epoch() < owner.epoch());
+                let found = scope
+                    .run(catch_panic(async { reconciler(unknown.clone()).await }))
+                    .await?;
+                running.will_end(report.count(unknown, conclude(found, shut_out)));
+                examined.push(running);
             }
+            scope
+                .run(Running::end_all(shared, examined, wait))
+                .await??;
         }
         Ok(report)
     }
@@ -285,11 +297,18 @@ impl Request for Survey {
     }
 }
 
-/// Records that a reconciler is about to look at an attempt, or parks the attempt.
+/// Records that a reconciler is about to look at the first few of some attempts, and parks those that are due.
+///
+/// A crash is a strike against the whole group. So an attempt goes alone if it has a strike, or if one would park it.
 struct Examine {
     owner: Token,
-    key: EffectKey,
+    keys: Vec<EffectKey>,
     park_after: u8,
+}
+
+impl Examine {
+    /// Also the most attempts that one crash sends the slow way.
+    const GROUP: usize = 64;
 }
 
 enum Examination<T> {
@@ -300,42 +319,67 @@ enum Examination<T> {
 }
 
 impl Request for Examine {
-    /// The number of the attempt's intent.
-    type Staged = Examination<u64>;
-    /// The attempt, and whether the store's lock proves its owner dead.
-    type Output = Examination<(Running, bool)>;
+    /// The number of each attempt's intent.
+    type Staged = Vec<Examination<u64>>;
+    /// Each attempt, and whether the store's lock proves its owner dead. There is at least one.
+    type Output = Vec<Examination<(Running, bool)>>;
 
     const ENDS_GROUP: bool = true;
+
+    fn payload_len(&self) -> usize {
+        self.keys.len() * 64
+    }
 
     fn stage(&self, draft: &mut Draft<'_>) -> Result<Self::Staged, JournalError> {
         Tenure::check(draft.tenure(self.owner.environment()), self.owner)
             .map_err(Refusal::Fenced)?;
-        let attempt = self.key.attempt();
-        let same = draft.standing(attempt.action());
-        let same = same
-            .filter(|now| now.attempt == attempt.number() && now.token == Some(self.key.token()));
-        match same.filter(|now| now.stage.is_unknown() && !draft.is_running(attempt)) {
-            None => Ok(Examination::Needless),
-            Some(now) if now.stage == Stage::Parked => Ok(Examination::Parked),
-            Some(now) if now.strikes >= self.park_after => draft
-                .write([Event::Parked { attempt }])
-                .map(|()| Examination::Parked),
-            Some(now) => {
-                draft.write([Event::Examining { attempt }])?;
-                Ok(Examination::Open(now.admitted_at))
+        let (mut group, mut events, mut any_open) = (Vec::new(), Vec::new(), false);
+        for key in &self.keys {
+            let attempt = key.attempt();
+            let same = draft.standing(attempt.action());
+            let same = same
+                .filter(|now| now.attempt == attempt.number() && now.token == Some(key.token()));
+            match same.filter(|now| now.stage.is_unknown() && !draft.is_running(attempt)) {
+                None => group.push(Examination::Needless),
+                Some(now) if now.stage == Stage::Parked => group.push(Examination::Parked),
+                Some(now) if now.strikes >= self.park_after => {
+                    events.push(Event::Parked { attempt });
+                    group.push(Examination::Parked);
+                }
+                Some(now) => {
+                    let alone = now.strikes > 0 || self.park_after == 1;
+                    if !(alone && any_open) {
+                        events.push(Event::Examining { attempt });
+                        group.push(Examination::Open(now.admitted_at));
+                        any_open = true;
+                    }
+                    if alone {
+                        break;
+                    }
+                }
             }
         }
+        if !events.is_empty() {
+            draft.write(events.iter().copied())?;
+        }
+        Ok(group)
     }
 
     fn finish(&self, staged: Self::Staged, done: Done<'_>) -> Result<Self::Output, JournalError> {
-        Ok(match staged {
+        let group = staged.into_iter().zip(&self.keys);
+        let group = group.map(|(examination, key)| match examination {
             Examination::Open(admitted_at) => {
                 let orphaned = done.engine.orphans.contains(&admitted_at);
-                Examination::Open((Running::new(self.key, Ending::Inconclusive, done), orphaned))
+                let done = Done {
+                    engine: &mut *done.engine,
+                    ..done
+                };
+                Examination::Open((Running::new(*key, Ending::Inconclusive, done), orphaned))
             }
             Examination::Needless => Examination::Needless,
             Examination::Parked => Examination::Parked,
-        })
+        });
+        Ok(group.collect())
     }
 }
 

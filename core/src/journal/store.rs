@@ -120,7 +120,7 @@ impl<S: Store + ?Sized> Store for Box<S> {
     }
 }
 
-/// What the opener of a [`Store`] means to do.
+/// What the opener of a [`Store`] means to do. The list is closed, since a store could not guess what another allows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
     /// Only read, beside a running owner if there is one. Nothing is locked, repaired or created.
@@ -145,6 +145,7 @@ pub enum Durability {
 
 /// Why a write was not acknowledged.
 #[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum WriteError {
     /// Another writer got there first, and nothing was written.
     #[error("another writer has moved the journal")]

@@ -302,3 +302,27 @@ fn an_exclusive_lock_outlives_the_close_while_an_effect_runs() {
     );
     assert_eq!(Arc::strong_count(&lock), 1);
 }
+
+#[test]
+fn settling_a_running_attempt_from_outside_does_not_make_its_owner_run_it_again() {
+    for verdict in [Verdict::Applied, Verdict::NotApplied] {
+        let rig = Rig::default();
+        let owner = rig.owner();
+        let first = owner.dispatch_blocking(&scope(), action("a"), |_| {
+            let operator = Journal::open_blocking(rig.clone())?;
+            operator.resolve_blocking(attempt("a", 1), Outcome::not_applied(""))?;
+            assert_is!(probe(&owner, "a"), Err(DispatchError::InProgress { .. }));
+            Ok(match verdict {
+                Verdict::Applied => Outcome::applied("late"),
+                Verdict::NotApplied => Outcome::not_applied(""),
+            })
+        });
+        if verdict == Verdict::Applied {
+            assert_is!(first, Err(DispatchError::Unrecorded { .. }));
+            assert_is!(probe(&owner, "a"), Ok(Dispatched::AlreadyApplied(settlement)) if settlement.receipt() == b"late");
+        } else {
+            assert_is!(first, Ok(Dispatched::NotApplied(_)));
+            assert_is!(apply(&owner, "a"), Ok(Dispatched::Applied(_)));
+        }
+    }
+}

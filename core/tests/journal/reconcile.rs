@@ -198,3 +198,59 @@ fn giving_up_or_being_dropped_is_not_a_crash() {
         [(_, Unresolved::OwnerMayBeAlive)]
     );
 }
+
+#[test]
+fn unknowns_share_commits_and_are_shown_oldest_first() {
+    let rig = Rig::default();
+    let owner = rig.owner();
+    let names: Vec<_> = (0..1000).map(|index| index.to_string()).collect();
+    names.iter().for_each(|name| _ = lose(&owner, name));
+    let (before, mut shown) = (rig.appends(), Vec::new());
+    let round = owner.reconcile_blocking(&scope(), |unknown| {
+        shown.push(unknown.name().to_owned());
+        Ok(Finding::applied([7; 1024]))
+    });
+    assert_eq!((round.unwrap().applied(), shown), (1000, names));
+    assert_eq!(rig.appends() - before, 32);
+    assert!(unknowns(&owner).is_empty());
+}
+
+/// Settles every unknown but `poison`, on which it hangs.
+async fn hang_on_poison(unknown: Unknown) -> Result<Finding, tidegate_core::BoxError> {
+    if unknown.name() == "poison" {
+        pending::<()>().await;
+    }
+    Ok(Finding::applied(""))
+}
+
+#[test]
+fn no_attempt_is_parked_for_the_crashes_of_another() {
+    for park_after in 1..=3 {
+        let (rig, scope) = (Rig::default(), scope());
+        let open = || {
+            let options = Journal::options().park_after(park_after);
+            claim(options.open_blocking(rig.clone()).unwrap())
+        };
+        for name in ["before", "poison", "after"] {
+            lose(&open(), name);
+        }
+        for _ in 0..park_after {
+            let owner = open();
+            let _examining = start(owner.reconcile(&scope, hang_on_poison));
+            owner.journal().close_blocking().unwrap();
+        }
+        let round = open().reconcile_blocking(&scope, |_| Ok(Finding::applied("")));
+        let round = round.unwrap();
+        assert_is!(round.unresolved(), [(unknown, Unresolved::Parked)] if unknown.name() == "poison");
+    }
+}
+
+#[test]
+fn a_dropped_round_records_what_it_had_found() {
+    let (owner, scope) = (owner(), scope());
+    for name in ["before", "poison", "after"] {
+        lose(&owner, name);
+    }
+    drop(start(owner.reconcile(&scope, hang_on_poison)));
+    assert_eq!(unknowns(&owner), ["poison", "after"]);
+}
