@@ -2,8 +2,8 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use tidegate::BoxError;
 use tidegate::fencing::Token;
@@ -13,28 +13,77 @@ use tidegate::runtime::{Handle, Runtime};
 pub(super) struct LedgerFile {
     runtime: Handle,
     path: Arc<PathBuf>,
-    file: Arc<File>,
+    lines: Arc<Lines>,
+}
+
+/// A file that only ever keeps whole lines. Half of one would join the next, and hide its id.
+struct Lines {
+    file: File,
+    /// Where the last whole line ends.
+    end: Mutex<u64>,
+}
+
+impl Lines {
+    /// A killed owner may have left half a line, or a whole one that it never synced and that is about to be trusted.
+    fn open(path: &Path) -> io::Result<Self> {
+        let file = File::options()
+            .create(true)
+            .read(true)
+            .append(true)
+            .open(path)?;
+        let (mut reader, mut line, mut end) = (BufReader::new(&file), Vec::new(), 0);
+        while reader.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
+            end += line.len() as u64;
+            line.clear();
+        }
+        cut(&file, end)?;
+        file.sync_all()?;
+        #[cfg(unix)]
+        if let Some(dir) = path.canonicalize()?.parent() {
+            File::open(dir)?.sync_all()?;
+        }
+        let end = Mutex::new(end);
+        Ok(Self { file, end })
+    }
+
+    fn append(&self, line: &str) -> io::Result<()> {
+        let mut end = self.end.lock().unwrap_or_else(PoisonError::into_inner);
+        cut(&self.file, *end)?;
+        if let Err(error) = (&self.file).write_all(line.as_bytes()) {
+            let _tried_again_before_the_next_line = cut(&self.file, *end);
+            return Err(error);
+        }
+        *end += line.len() as u64;
+        drop(end);
+        self.file.sync_data()
+    }
+}
+
+fn cut(file: &File, end: u64) -> io::Result<()> {
+    if file.metadata()?.len() > end {
+        file.set_len(end)?;
+    }
+    Ok(())
 }
 
 impl LedgerFile {
+    /// This repairs the file, so the journal's lock must already be held.
     pub(super) fn open(runtime: &Handle, path: PathBuf) -> Result<Self, String> {
-        let file = File::options().create(true).append(true).open(&path);
-        let file = file.map_err(|error| format!("cannot open {path:?}: {error}"))?;
+        let lines = Lines::open(&path).map_err(|error| format!("cannot open {path:?}: {error}"))?;
         Ok(Self {
             runtime: runtime.clone(),
             path: Arc::new(path),
-            file: Arc::new(file),
+            lines: Arc::new(lines),
         })
     }
 
     /// The line is on disk before the journal is told that it is.
     pub(super) async fn append(&self, id: String, token: Token) -> Result<(), BoxError> {
-        let (file, line) = (self.file.clone(), format!("{id} {}\n", token.epoch().get()));
-        let written = self.runtime.unblock(move || {
-            (&*file).write_all(line.as_bytes())?;
-            file.sync_data()
-        });
-        Ok(written.await??)
+        let (lines, line) = (
+            self.lines.clone(),
+            format!("{id} {}\n", token.epoch().get()),
+        );
+        Ok(self.runtime.unblock(move || lines.append(&line)).await??)
     }
 
     pub(super) async fn contains(&self, id: String) -> Result<bool, BoxError> {

@@ -1,4 +1,6 @@
 use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::Write;
 use std::net::SocketAddr;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -57,6 +59,35 @@ fn a_kill_before_the_write_is_retried_and_a_kill_after_it_is_not() {
         );
         assert_eq!(charge(&gateway, "before")?, answer(200, "applied", 2));
         assert_eq!(setup.ledger()?, ["after 1", "before 2"]);
+        Ok(())
+    });
+}
+
+#[test]
+fn half_a_line_in_the_ledger_is_no_charge_and_hides_none() {
+    on_each_runtime(PROMPT, |setup| {
+        let tear = |half: &str| {
+            let ledger = File::options().append(true).open(setup.state("ledger.txt"));
+            ledger?.write_all(half.as_bytes())
+        };
+        let mut gateway = setup.start()?;
+        tear("failed")?;
+        assert_eq!(charge(&gateway, "a")?, answer(200, "applied", 1));
+        assert_eq!(setup.ledger()?, ["a 1"]);
+
+        let _killed = gateway.send_as("acme", "POST /charge?id=b&before_ms=600000")?;
+        gateway.until_load(1, 0)?;
+        tear("b ")?;
+        // Only the journal's owner may repair the ledger.
+        assert_eq!(setup.command().output()?.status.code(), Some(1));
+        assert_eq!(setup.ledger()?, ["a 1", "b "]);
+        gateway.signal(Signal::KILL)?;
+        gateway.wait()?;
+
+        let gateway = setup.start()?;
+        assert_eq!(setup.ledger()?, ["a 1"]);
+        assert_eq!(charge(&gateway, "b")?, answer(200, "applied", 2));
+        assert_eq!(setup.ledger()?, ["a 1", "b 2"]);
         Ok(())
     });
 }
