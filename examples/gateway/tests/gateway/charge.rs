@@ -168,13 +168,13 @@ fn charge_until(done: &AtomicBool, address: &Mutex<SocketAddr>, name: usize) -> 
 #[test]
 fn killed_fifty_times_under_load_every_id_is_in_the_ledger_once() {
     on_each_runtime(PROMPT, |setup| {
-        let mut gateway = setup.start()?;
+        let gateway = setup.start()?;
         let (done, address) = (&AtomicBool::new(false), &Mutex::new(gateway.address));
         let (ids, _last) = thread::scope(|scope| -> Checked<_> {
             let clients: Vec<_> = (0..8)
                 .map(|name| scope.spawn(move || charge_until(done, address, name)))
                 .collect();
-            for _ in 0..50 {
+            let killed = (0..50).try_fold(gateway, |mut gateway, _| -> Checked<_> {
                 let written = setup.ledger()?.len() + fastrand::usize(1..10);
                 until("more is charged", || Ok(setup.ledger()?.len() >= written))?;
                 // Held across the restart: the old port may soon belong to another test's gateway.
@@ -183,8 +183,10 @@ fn killed_fifty_times_under_load_every_id_is_in_the_ledger_once() {
                 gateway.wait()?;
                 gateway = setup.start()?;
                 *address = gateway.address;
-            }
+                Ok(gateway)
+            });
             done.store(true, Ordering::Relaxed);
+            let gateway = killed?;
             Ok((
                 clients
                     .into_iter()

@@ -11,8 +11,7 @@ fn sigterm_under_load_drains_finishes_abandons_and_flushes() {
         "[shutdown]\ndrain_grace_ms = 600000\ndeadline_ms = 4000",
         |setup| {
             let mut gateway = setup.start()?;
-            let mut endless =
-                gateway.send_as("viewer", "GET /stream?chunks=1000000&ms=20&size=8")?;
+            let mut endless = gateway.send_as("viewer", "GET /stream?chunks=6000&ms=20&size=8")?;
             gateway.until_load(1, 0)?;
             let load = Load::start(gateway.address, "busy", 24, 10)?;
             gateway.signal(Signal::TERM)?;
