@@ -83,12 +83,13 @@ pub(crate) async fn run(
             config,
             watcher,
             backend: backend.clone(),
-            charges,
+            charges: charges.clone(),
             metrics,
         },
         fair,
     );
-    service.serve(Http::new(listener, app)).needs(&backend);
+    let server = charges.while_owner(Http::new(listener, app));
+    service.serve(server).needs(&backend);
     service.on_ready(move || say(format_args!("listening on {address}")));
     service.on_exit(|report| say(serde_json::json!(report)));
     service.on_exit(|_| log::flush());

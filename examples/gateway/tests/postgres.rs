@@ -51,6 +51,12 @@ fn charge(gateway: &Gateway, id: &str) -> String {
     answer(send(gateway, id))
 }
 
+/// The statuses of `/healthz` and `/readyz`.
+fn probes(gateway: &Gateway) -> (u16, u16) {
+    let status = |request| gateway.call(request).unwrap().status;
+    (status("GET /healthz"), status("GET /readyz"))
+}
+
 /// Returns once every thread has stopped, which on a busy machine is well after the signal is sent.
 fn freeze(gateway: &mut Gateway) {
     gateway.signal(Signal::STOP).unwrap();
@@ -150,6 +156,33 @@ fn a_replaced_gateway_is_fenced_even_if_its_connections_were_cut() {
 
 #[test]
 #[ignore = "needs PostgreSQL installed"]
+fn a_replaced_gateway_stops_being_ready_unasked_and_stays_alive() {
+    let server = Server::start();
+    let (a, _state) = start("smol", &server.url());
+    assert_eq!(probes(&a), (200, 200));
+
+    let (b, _state) = start("tokio", &server.url());
+    a.until_readyz(503).unwrap();
+    a.until_logged("replaced by another gateway").unwrap();
+    assert_eq!((probes(&a), probes(&b)), ((200, 503), (200, 200)));
+    assert_eq!(charge(&a, "late"), "503 fenced 1");
+    assert_eq!(a.call_as("acme", "GET /work").unwrap().status, 200);
+    assert_eq!(a.terminate().unwrap().code, Some(0));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL installed"]
+fn an_outage_leaves_an_idle_gateway_ready_and_able_to_stop() {
+    let mut server = Server::start();
+    let (a, _state) = start("async-std", &server.url());
+    server.crash();
+    a.until_logged("retrying the connection").unwrap();
+    assert_eq!(probes(&a), (200, 200));
+    assert_eq!(a.terminate().unwrap().code, Some(0));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL installed"]
 fn a_successor_finds_what_a_killed_gateway_wrote() {
     let server = Server::start();
     let (a, _state) = start("async-std", &server.url());
@@ -179,6 +212,10 @@ fn eight_gateways_start_at_once_and_the_last_epoch_serves() {
         .collect();
     let fenced = (1..8).map(|epoch| format!("503 fenced {epoch}"));
     assert_eq!(answers, fenced.chain(["200 applied 8".into()]).collect());
+    let ready = gateways
+        .iter()
+        .filter(|(gateway, _)| probes(gateway) == (200, 200));
+    assert_eq!(ready.count(), 1);
     assert_eq!(server.sql("TABLE ledger"), "one|8");
 }
 

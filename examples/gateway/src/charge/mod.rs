@@ -2,6 +2,7 @@
 
 mod file;
 mod ledger;
+mod ownership;
 
 use std::time::Duration;
 
@@ -18,9 +19,10 @@ use tidegate::journal::{
     Action, DispatchError, Dispatched, Finding, Outcome, Owner, ReconcileError,
 };
 use tidegate::scope::Scope;
-use tidegate::service::Service;
+use tidegate::service::{Server, Service};
 
 use self::ledger::Ledger;
+use self::ownership::{Ownership, WhileOwner};
 use crate::args::Args;
 use crate::routes::{Shared, problem};
 
@@ -69,12 +71,21 @@ impl Charges {
             Err(error) => return Err(error.into()),
         }
 
+        if let Ledger::Table(database, _) = &ledger {
+            ownership::look_for_a_successor(service, database.clone(), owner.clone());
+        }
+
         let running = Admission::new(Policy::builder(MAX_RUNNING).queue_total(0).build()?);
         Ok(Self {
             owner,
             ledger,
             tasks: TaskPool::new(service.runtime().clone(), service.scope(), running)?,
         })
+    }
+
+    /// Makes `server` ready only until this gateway is replaced.
+    pub(crate) fn while_owner<S: Server>(&self, server: S) -> impl Server + use<S> {
+        WhileOwner(server, Ownership(self.owner.clone()))
     }
 
     async fn dispatch(&self, scope: &Scope, charge: Charge) -> Result<Dispatched, DispatchError> {
