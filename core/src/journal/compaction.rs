@@ -116,7 +116,7 @@ impl Engine {
             }
             Err(error) => {
                 #[cfg(feature = "tracing")]
-                tracing::warn!(%error, "the journal could not be compacted");
+                tracing::warn!(error = ?alloc::format!("{error}"), "the journal could not be compacted");
                 if let JournalError::Store(error) | JournalError::InDoubt(error) = &error {
                     self.schedule.last_error = Some(error.clone());
                 }

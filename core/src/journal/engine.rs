@@ -212,7 +212,7 @@ impl Engine {
             return;
         }
         #[cfg(feature = "tracing")]
-        tracing::error!(%error, "the journal has stopped, and must be reopened");
+        tracing::error!(error = ?alloc::format!("{error}"), "the journal has stopped, and must be reopened");
         self.failure
             .get_or_insert_with(|| Failure {
                 error: error.clone(),

@@ -354,3 +354,25 @@ fn links_beside_the_journal_are_not_written_through() {
     assert!(Journal::open_blocking(FileStore::new(beside("new"))).is_err());
     assert_eq!(other.bytes(), b"precious");
 }
+
+#[cfg(unix)]
+#[test]
+fn a_receipt_is_read_from_the_file_so_rot_in_it_is_found() {
+    let site = Site::new();
+    let owner = site.owner();
+    _ = apply(&owner, "order-7");
+    let mut bytes = site.bytes();
+    let receipt = bytes.windows(7).rposition(|text| text == b"order-7");
+    bytes[receipt.unwrap()] ^= 1;
+    fs::write(&site.path, bytes).unwrap();
+
+    let action = Action::new("order-7", "");
+    let again = owner.dispatch_blocking(&Scope::root(Threads), action, |_| unreachable!());
+    let Err(DispatchError::Journal(error)) = again else {
+        panic!("{again:?}")
+    };
+    assert!(matches!(
+        store_error(error).kind(),
+        StoreErrorKind::Damaged { .. }
+    ));
+}

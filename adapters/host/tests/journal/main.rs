@@ -2,7 +2,12 @@
 
 mod damage;
 mod fixture;
+#[path = "../stable/log.rs"]
+mod log;
+mod logging;
 mod processes;
+#[path = "../stable/support.rs"]
+mod support;
 
 use std::fs;
 use std::ops::ControlFlow;
@@ -268,4 +273,17 @@ fn compaction_keeps_a_link_and_the_permissions() {
         (target.files(), history(&target.path).unwrap().len()),
         (vec!["journal".into()], 1)
     );
+}
+
+#[test]
+fn the_file_store_asks_for_a_thread_of_its_own() {
+    assert!(FileStore::new("journal").is_blocking());
+}
+
+#[test]
+fn public_types_can_cross_threads() {
+    fn shared<T: Send + Sync + Unpin + 'static>() {}
+    fn moved<T: Send + Unpin + 'static>() {}
+    shared::<tidegate_host::journal::OpenMode>();
+    moved::<FileStore>();
 }

@@ -87,6 +87,13 @@ impl Process {
         std::io::Write::write_all(self.0.stdin.as_mut().unwrap(), b"\n").unwrap();
     }
 
+    /// Waits for it to end by itself.
+    #[track_caller]
+    pub(crate) fn exit_code(mut self) -> Option<i32> {
+        eventually("the exit", || self.0.try_wait().unwrap().is_some());
+        self.0.wait().unwrap().code()
+    }
+
     #[track_caller]
     pub(crate) fn finish(mut self) {
         assert!(self.0.wait().unwrap().success());

@@ -135,6 +135,10 @@ fn handles_and_futures_can_cross_threads() {
     fn sendable(_: impl Future + Send) {}
     shared::<(Watcher<String>, Version<String>, Versions<String>)>();
     shared::<(FileOptions, FileError, WatchState)>();
+    shared::<(
+        tidegate_host::stable::FileErrorKind,
+        tidegate_host::stable::SpecialFile,
+    )>();
 
     let options = FileOptions::new();
     sendable(read_file(&Threads, "a"));

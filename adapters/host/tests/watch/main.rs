@@ -4,6 +4,9 @@
 
 mod handle;
 #[cfg(target_os = "linux")]
+#[path = "../stable/log.rs"]
+mod log;
+#[cfg(target_os = "linux")]
 mod resources;
 mod states;
 #[path = "../stable/support.rs"]

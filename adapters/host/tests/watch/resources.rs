@@ -1,14 +1,13 @@
 //! What a watcher costs. Each test has a process to itself.
 
 use std::path::PathBuf;
-use std::sync::Mutex;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tidegate_host::stable::FileOptions;
-use tracing::{Event, Metadata, field::Field, span};
 
+use crate::log::{Log, logged};
 use crate::support::{Folder, alone, eventually, ms, status_field};
 use crate::witness::{Witness, config, events_only, reaches};
 
@@ -263,34 +262,4 @@ fn a_long_wait_is_logged_once_with_its_cause() {
             !logged("to stop changing").is_empty()
         });
     });
-}
-
-static LINES: Mutex<Vec<String>> = Mutex::new(Vec::new());
-
-fn logged(text: &str) -> Vec<String> {
-    let mut lines = LINES.lock().unwrap().clone();
-    lines.retain(|line| line.contains(text));
-    lines
-}
-
-struct Log;
-
-impl tracing::Subscriber for Log {
-    fn enabled(&self, _: &Metadata<'_>) -> bool {
-        true
-    }
-    fn event(&self, event: &Event<'_>) {
-        let mut line = format!("{} ", event.metadata().level());
-        event.record(&mut |field: &Field, value: &dyn std::fmt::Debug| {
-            line += &format!("{field}={value:?} ");
-        });
-        LINES.lock().unwrap().push(line);
-    }
-    fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {
-        span::Id::from_u64(1)
-    }
-    fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
-    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
-    fn enter(&self, _: &span::Id) {}
-    fn exit(&self, _: &span::Id) {}
 }

@@ -276,3 +276,10 @@ fn a_set_names_the_file_at_fault() {
     reaches(&set, "rejected");
     assert!(matches!(set.state(), WatchState::Rejected(error) if error.paths() == &paths[..1]));
 }
+
+/// Waiting it out would take too long, and the limit itself is tested with a shorter one.
+#[test]
+fn an_open_writer_is_given_ten_seconds_by_default() {
+    let stated = FileOptions::new().open_writer_limit(Duration::from_secs(10));
+    assert_eq!(format!("{:?}", FileOptions::new()), format!("{stated:?}"));
+}
