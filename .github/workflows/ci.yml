@@ -42,6 +42,7 @@ jobs:
           - package
           - platforms
           - postgres
+          - syscalls
           - test
           - tsan
     steps:

@@ -3,4 +3,6 @@
 mod proofs;
 mod read;
 mod support;
+#[cfg(target_os = "linux")]
+mod syscalls;
 mod write;
