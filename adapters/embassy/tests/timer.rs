@@ -76,3 +76,9 @@ fn a_timeout_names_its_limit() {
     let ended = poll_at(5, &mut wait).map_err(|elapsed| elapsed.limit);
     assert_eq!(ended, Poll::Ready(Err(TICK * 5)));
 }
+
+#[test]
+fn public_types_can_cross_threads() {
+    fn shared<T: Send + Sync + Unpin + 'static>() {}
+    shared::<(Embassy, tidegate_embassy::Sleep)>();
+}

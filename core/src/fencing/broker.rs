@@ -10,10 +10,15 @@ use crate::storage::Storage;
 /// It cannot be cloned or built by a caller. It ages: [`Broker::revalidate`] it at the handoff, and send its
 /// [`token`](Self::token) along so that the resource can check again.
 ///
-/// ```compile_fail
+/// ```compile_fail,E0599
 /// fn twice(authority: tidegate_core::fencing::Authority) -> impl Sized {
 ///     (authority.clone(), authority)
 /// }
+/// ```
+///
+/// ```compile_fail,E0423
+/// # use tidegate_core::fencing::{Authority, Token};
+/// fn forge(token: Token) -> Authority { Authority(token) }
 /// ```
 #[derive(Debug)]
 pub struct Authority(Token);

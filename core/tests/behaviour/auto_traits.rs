@@ -4,7 +4,8 @@ use std::error::Error;
 
 use tidegate_core::storage::{Fixed, Growable, TableFull};
 use tidegate_core::{
-    Generation, SettingError, admission, fixed, lifecycle, readiness, runtime, scope, time,
+    Digest, Generation, ParseDigestError, SettingError, admission, fencing, fixed, journal,
+    lifecycle, readiness, runtime, scope, stable, supervisor, time,
 };
 
 use crate::support::{FIRST, NEVER, clock, root};
@@ -12,6 +13,18 @@ use crate::terms::permits;
 
 macro_rules! all {
     ($check:ident: $($type:ty),+ $(,)?) => { $($check::<$type>();)+ };
+}
+
+/// The call is ambiguous, and so an error, if the type has the trait.
+macro_rules! lacks {
+    ($type:ty: $($trait:path),+) => {$({
+        trait Lacks<Which> {
+            fn check() {}
+        }
+        impl<T> Lacks<()> for T {}
+        impl<T: $trait> Lacks<u8> for T {}
+        <$type as Lacks<_>>::check();
+    })+};
 }
 
 fn shareable<T: Send + Sync + Unpin>() {}
@@ -40,6 +53,58 @@ fn handles_guards_and_permits_are_send_sync_and_unpin() {
 }
 
 #[test]
+fn settings_and_answers_are_send_sync_and_unpin() {
+    all!(shareable:
+        Digest, Growable, Fixed<4>, scope::ErrorKind, readiness::Status, readiness::Signal,
+        admission::Charge, admission::Overflow, admission::Arrival, admission::Load,
+        admission::StaticPolicyBuilder<u8>, admission::TenantSnapshot, fixed::Name, fixed::Shutdown<()>,
+        stable::Reading<Vec<u8>>, stable::Fingerprint, stable::Axis, stable::Comparison, stable::Verdict,
+        stable::Settler<u8>, stable::Activity, stable::Settlement,
+    );
+}
+
+#[test]
+fn the_supervisors_types_can_cross_threads() {
+    use supervisor::*;
+    all!(shareable:
+        Running, Stopped, Supervised<String>, Instance<String>, ServiceOptions, Restart, Event,
+        EventKind, Events,
+    );
+    all!(movable: Supervisor);
+
+    let mut supervisor = Supervisor::new(runtime::ManualRuntime::new());
+    let db = supervisor.supervise("db", async |instance| Ok(instance.ready(())?));
+    let running = supervisor.start().unwrap();
+    send(db.wait(&root(), NEVER));
+    send(running.until_ready());
+    send(running.halted());
+    send(running.stop(NEVER));
+}
+
+#[test]
+fn fencing_and_journal_types_are_send_sync_and_unpin() {
+    use {fencing::*, journal::*};
+    all!(shareable:
+        Authority, Broker<Growable>, Broker<Fixed<4>>, History, Fence<String>, Watermark, Token,
+        RunId, ActionId, EnvironmentId, Attempt, Epoch, ActionKey, AttemptKey, EffectKey,
+        fixed::Broker<4>, fixed::Fence<u8>,
+        Journal, Options, Owner, Environment, Action, Handoff, Outcome, Dispatched, Settlement, Unknown,
+        Finding, Unresolved, Reconciled, Ack, Status, EnvironmentStatus, Position, Batch<'_>, Event<'_>,
+        Record<'_>, Verdict, Witness, Stage, Ladder<Growable>, Ladder<Fixed<4>>, MemoryStore, Access,
+        Durability, Recovery, TornTail, WriteError, StoreErrorKind, Inspector<MemoryStore>, Verified,
+        Summary, StoreSuite<fn(&str) -> MemoryStore>,
+    );
+}
+
+/// The examples on the two types show that their fields are private.
+#[test]
+fn no_trait_builds_an_authority_or_a_proof_of_readiness() {
+    use serde::de::DeserializeOwned;
+    lacks!(fencing::Authority: Clone, Default, DeserializeOwned, From<fencing::Token>);
+    lacks!(readiness::Ready<u8>: Default, DeserializeOwned, From<u8>, From<readiness::Readiness<u8>>);
+}
+
+#[test]
 fn named_futures_are_send_and_unpin() {
     all!(movable:
         admission::Acquire<'_, '_>, admission::AcquireOwned, time::Sleep,
@@ -54,7 +119,11 @@ fn errors_can_be_boxed_and_sent() {
         SettingError, TableFull, time::Elapsed, lifecycle::Closed, readiness::SignalError,
         readiness::Lost, readiness::DependantsFull, fixed::Lost, fixed::WaitError, scope::StepError,
         scope::Cause, scope::TooDeep, scope::InvalidTenant, admission::Refusal<scope::Tenant>,
-        admission::PoolError, runtime::TaskError, runtime::Panic,
+        admission::PoolError, runtime::TaskError, runtime::Panic, ParseDigestError,
+        supervisor::StartError, supervisor::Halt, stable::Unstable, stable::ReadError<std::io::Error>,
+        fencing::Fenced, fencing::ClaimError, fencing::ParseIdError, journal::JournalError,
+        journal::DispatchError, journal::ReconcileError, journal::StoreError, journal::Refusal,
+        journal::Damage,
     );
 }
 

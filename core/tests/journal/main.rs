@@ -27,18 +27,8 @@ fn it_passes_behind_a_commit_thread_too() {
 }
 
 #[test]
-fn handles_and_futures_cross_threads() {
-    fn shared<T: Send + Sync + Unpin + 'static>() {}
+fn futures_cross_threads() {
     fn sent(_: impl Future + Send) {}
-    shared::<(
-        Journal,
-        Owner,
-        Handoff,
-        JournalError,
-        DispatchError,
-        ReconcileError,
-        Reconciled,
-    )>();
     let (owner, scope) = (rig::owner(), rig::scope());
     sent(Journal::open(MemoryStore::new()));
     sent(owner.journal().claim("x"));

@@ -118,3 +118,18 @@ async fn a_foreign_thread_can_spawn_and_sleep(runtime: Handle) {
     let task = thread::spawn(spawn).join().unwrap();
     assert_eq!(task.await, Ok(7));
 }
+
+/// tokio's sleep is not `Unpin`, as tokio's own is not.
+#[test]
+fn runtimes_and_their_sleeps_can_cross_threads() {
+    fn shared<R: Timer<Sleep: Send + Sync> + Send + Sync + Unpin>() {}
+    fn with_unpin_sleep<R: Timer<Sleep: Send + Sync + Unpin> + Send + Sync + Unpin>() {}
+    shared::<tidegate::runtime::ManualRuntime>();
+    with_unpin_sleep::<tidegate::runtime::Threads>();
+    #[cfg(feature = "tokio")]
+    shared::<tidegate::runtime::Tokio>();
+    #[cfg(feature = "smol")]
+    with_unpin_sleep::<tidegate::runtime::Smol>();
+    #[cfg(feature = "async-std")]
+    with_unpin_sleep::<tidegate::runtime::AsyncStd>();
+}

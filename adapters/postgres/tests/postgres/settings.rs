@@ -2,7 +2,12 @@
 
 use std::time::Duration;
 
-use tidegate_postgres::{Builder, Database, Error, Lease, PostgresStore, Transaction};
+use tidegate_core::journal::Journal;
+use tidegate_core::runtime::Threads;
+use tidegate_core::scope::Scope;
+use tidegate_postgres::{
+    Builder, ConfigError, Database, Error, Lease, PostgresStore, StatementError, Transaction,
+};
 
 use crate::assert_says;
 
@@ -98,4 +103,22 @@ fn a_setting_out_of_range_is_refused_by_name() {
 fn public_types_cross_threads() {
     fn check<T: Send + Sync + Unpin + 'static>() {}
     check::<(Builder, Database, Error, Lease, PostgresStore, Transaction)>();
+    check::<(ConfigError, StatementError)>();
+}
+
+#[test]
+fn futures_cross_threads() {
+    fn sent(_: impl Future + Send) {}
+    let (database, journal) = (Database::new(URL).unwrap(), Journal::memory());
+    let owner = journal.claim_blocking("env").unwrap();
+    sent(database.take_over(&journal, "env"));
+    sent(database.stand_by(&Scope::root(Threads), &journal, "env"));
+    sent(database.raise_fence(&owner));
+    sent(database.is_lease_held(owner.token()));
+    sent(database.execute(owner.token(), "", &[&1]));
+    sent(async {
+        let mut transaction = database.begin(owner.token()).await?;
+        transaction.query_text("", &[&1]).await?;
+        transaction.commit().await
+    });
 }
