@@ -107,6 +107,8 @@ impl Journal {
     }
 
     /// Like [`claim`](Self::claim), but refuses an environment that was ever claimed.
+    ///
+    /// Dropping the future may use up an epoch.
     pub async fn register(
         &self,
         environment: impl Into<Environment>,
@@ -128,6 +130,8 @@ impl Journal {
     }
 
     /// Like [`claim`](Self::claim), but refuses an environment that was never claimed, as in the wrong journal.
+    ///
+    /// Dropping the future may use up an epoch.
     pub async fn adopt(&self, environment: impl Into<Environment>) -> Result<Owner, JournalError> {
         Owner::take(self, Claim::Adopt, environment.into(), Wait::Async).await
     }
@@ -209,6 +213,8 @@ impl Journal {
     }
 
     /// Like [`append`](Self::append), but only if the tail is still `expected`. Compaction does not move the tail.
+    ///
+    /// Dropping the future loses only the answer.
     pub async fn append_at(
         &self,
         expected: Position,

@@ -74,6 +74,8 @@ impl Running {
     }
 
     /// [`Running::stop`] on `timer`, sparing the services in `keep` and all that they need.
+    ///
+    /// Dropping the future leaves the later levels running.
     pub async fn stop_except(&self, keep: &[&str], timer: &impl Timer, limit: Duration) -> Stopped {
         let end = timer.now() + limit;
         let mut abandoned = Vec::new();
