@@ -621,3 +621,100 @@ fn on_real_threads_a_chain_survives_every_crash_of_its_root() {
         crash(&root);
     }
 }
+
+#[test]
+fn a_restarted_dependant_receives_the_new_value() {
+    let (rig, mut supervisor) = Rig::new();
+    let db = supervisor.supervise("db", rig.steady("db"));
+    let need = db.clone();
+    let api = supervisor.supervise_with("api", needs(&db), async move |instance| {
+        instance.ready(*instance.need(&need)? * 10)?;
+        instance.stopping().await;
+        Ok(())
+    });
+    let _running = supervisor.start().unwrap();
+    for value in [10, 20] {
+        rig.pass(SECOND * 10);
+        assert_eq!(api.current().value(), Some(&value));
+        crash(&db);
+    }
+}
+
+#[test]
+fn a_window_of_zero_is_refused_and_limits_of_never_work() {
+    const NEVER: Duration = Duration::MAX;
+    assert_eq!(
+        Restart::new(1, Duration::ZERO).unwrap_err().to_string(),
+        "window is 0, but must be more than zero"
+    );
+
+    let (rig, mut supervisor) = Rig::new();
+    let once = Restart::new(1, NEVER).unwrap();
+    let patient = ServiceOptions::new()
+        .start_deadline(NEVER)
+        .stop_timeout(NEVER);
+    let db = supervisor.supervise_with("db", patient.clone().restart(once), rig.steady("db"));
+    let paused = once.backoff(Backoff::new(NEVER, NEVER).unwrap());
+    let cache = supervisor.supervise_with("cache", patient.restart(paused), rig.steady("cache"));
+    let running = supervisor.start().unwrap();
+    rig.pass(LONG);
+    crash(&db);
+    crash(&cache);
+    rig.pass(LONG * 1000);
+    assert_eq!((db.is_ready(), cache.is_ready()), (true, false));
+
+    crash(&db);
+    rig.pass(LONG);
+    let halt = rig.runtime.block_on(poll_once(running.halted()));
+    assert!(
+        matches!(halt, Some(Halt::GaveUp { limit: 1, .. })),
+        "{halt:?}"
+    );
+}
+
+#[test]
+fn a_stop_timeout_of_zero_restarts_without_waiting_for_the_old_instance() {
+    let (rig, mut supervisor) = Rig::new();
+    let db = supervisor.supervise_with("db", at_once(1).stop_timeout(Duration::ZERO), stuck);
+    let _running = supervisor.start().unwrap();
+    rig.runtime.run_until_stalled();
+    crash(&db);
+    rig.runtime.run_until_stalled();
+    assert_eq!((db.is_ready(), db.current().generation().get()), (true, 2));
+}
+
+#[test]
+fn dropping_it_tells_every_service_to_stop_at_once() {
+    let (rig, mut supervisor) = Rig::new();
+    supervisor.supervise("db", rig.steady("db"));
+    supervisor.supervise_with("api", needs("db"), rig.steady("api"));
+    let running = supervisor.start().unwrap();
+    rig.pass(SECOND * 10);
+    rig.diary();
+
+    drop(running);
+    rig.pass(LONG);
+    let mut diary = rig.diary();
+    diary.sort();
+    assert_eq!(diary, ["11s api1 ends", "11s db1 ends"]);
+}
+
+#[test]
+fn a_name_and_a_reason_stay_text_in_every_event() {
+    let (rig, mut supervisor) = Rig::new();
+    let db = supervisor.supervise_with("d\nb", at_once(1), rig.steady("db"));
+    supervisor.supervise_with("api", needs(&db), rig.steady("api"));
+    let mut events = supervisor.events();
+    let running = supervisor.start().unwrap();
+    for _ in 0..2 {
+        rig.pass(SECOND * 10);
+        let instance = db.current();
+        instance.fail(instance.generation(), "a\nb").unwrap();
+    }
+    let mut said = rig.runtime.block_on(running.halted()).to_string();
+    while let Some(event) = rig.runtime.block_on(events.next()) {
+        said += &event.to_string();
+    }
+    let escaped = said.contains(r#""d\nb" (generation 1) failed: "a\nb""#);
+    assert!(escaped && !said.contains('\n'), "{said}");
+}

@@ -564,3 +564,16 @@ fn a_request_arrives_at_its_first_poll() {
     let _unpolled = pool.acquire(&'a');
     assert_eq!(pool.load(), Load::default());
 }
+
+#[test]
+fn a_policys_wait_limit_of_zero_admits_at_once_or_not_at_all() {
+    let limit = Duration::ZERO;
+    let policy = permits(1).policy().into_builder().max_wait(limit);
+    let pool = Admission::with_timer(policy.build().unwrap(), clock());
+    let _held = start(pool.acquire(&'a')).done().unwrap();
+    let refusal = start(pool.acquire(&'b')).done().unwrap_err();
+    assert_eq!(
+        (refusal, pool.load().queued),
+        (Refusal::TimedOut { limit }, 0)
+    );
+}

@@ -226,3 +226,21 @@ fn losing_one_service_frees_the_slots_held_on_others() {
     lost.fail(FIRST, "disk").unwrap();
     assert_eq!(counts(&other), (0, 0));
 }
+
+#[test]
+fn a_change_between_making_a_wait_and_polling_it_is_seen() {
+    let (db, scope, gate) = (db(1), request(), tidegate_core::lifecycle::Lifecycle::new());
+    let (joined, ready, lost) = (db.wait(&scope, NEVER), db.until_ready(), db.until_lost());
+    let (cancelled, closed) = (scope.cancelled(), gate.closed());
+
+    db.ready(FIRST, Connection(7)).unwrap();
+    assert_eq!(*start(joined).done().unwrap(), Connection(7));
+    assert_eq!(start(ready).done(), Ok(&Connection(7)));
+    db.fail(FIRST, "disk").unwrap();
+    assert_eq!(
+        start(cancelled).done(),
+        Cause::Dependency(start(lost).done())
+    );
+    gate.close();
+    start(closed).done();
+}

@@ -176,3 +176,22 @@ fn losing_a_race_holds_other_writers_off_for_the_retry() {
     _ = apply(&busy, "a").unwrap();
     assert_eq!((claim(successor).epoch().get(), rig.tail_locks()), (2, 1));
 }
+
+#[test]
+fn a_journal_that_cannot_be_read_is_not_taken_for_empty() {
+    let rig = Rig::default();
+    let opened_empty = Journal::open_blocking(rig.clone()).unwrap();
+    rig.owner();
+
+    rig.fail_reads(Some(StoreErrorKind::Unavailable));
+    assert_is!(
+        opened_empty.adopt_blocking("env"),
+        Err(JournalError::Store(_))
+    );
+    assert_is!(
+        opened_empty.claim_blocking("env"),
+        Err(JournalError::Store(_))
+    );
+    rig.fail_reads(None);
+    assert_eq!(opened_empty.adopt_blocking("env").unwrap().epoch().get(), 2);
+}

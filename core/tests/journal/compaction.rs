@@ -187,3 +187,8 @@ fn a_compacted_journal_answers_like_one_that_never_was() {
         assert!(rigs[0].log().len() < rigs[1].log().len() / 2);
     }
 }
+
+#[test]
+fn a_million_settled_actions_are_kept_by_default() {
+    assert_eq!(status(&Rig::default().owner()).retention(), 1_000_000);
+}

@@ -23,6 +23,7 @@ on_both_storages!(
     an_old_epoch_cannot_prepare_but_can_settle,
     another_digest_is_a_conflict,
     texts_have_a_limit,
+    a_receipt_has_a_limit,
     the_oldest_settled_action_is_forgotten_first,
     history_tells_empty_from_other
 );
@@ -192,6 +193,22 @@ fn texts_have_a_limit<S: Storage>() {
         }),
         Ok(())
     );
+}
+
+fn a_receipt_has_a_limit<S: Storage>() {
+    let mut ladder = ladder::<S>(&[admitted("a", 1, 1), prepared("a", 1)]);
+    let outcome = |receipt| Event::Observed {
+        attempt: attempt("a", 1),
+        verdict: Applied,
+        witness: Witness::Effect,
+        receipt,
+    };
+    let (field, len) = ("receipt", 1025);
+    assert_eq!(
+        ladder.apply(&outcome(&[7; 1025])),
+        Err(Refusal::TooLong { field, len })
+    );
+    assert_eq!(ladder.apply(&outcome(&[7; 1024])), Ok(()));
 }
 
 fn the_oldest_settled_action_is_forgotten_first<S: Storage>() {

@@ -42,6 +42,7 @@ struct State {
     /// The most bytes that one read has gone through.
     longest_read: usize,
     snapshot_fault: Option<StoreErrorKind>,
+    read_fault: Option<StoreErrorKind>,
 }
 
 /// An append that is being held up.
@@ -93,6 +94,10 @@ impl Rig {
         self.state.lock().unwrap().snapshot_fault = kind;
     }
 
+    pub(crate) fn fail_reads(&self, kind: Option<StoreErrorKind>) {
+        self.state.lock().unwrap().read_fault = kind;
+    }
+
     pub(crate) fn appends(&self) -> usize {
         self.state.lock().unwrap().appends
     }
@@ -128,6 +133,9 @@ impl Store for Rig {
     }
 
     fn read(&mut self, after: u64, visit: &mut Visitor<'_>) -> Result<(), StoreError> {
+        if let Some(kind) = self.state.lock().unwrap().read_fault {
+            return Err(StoreError::new(kind, "a scripted fault"));
+        }
         let mut bytes = 0;
         self.memory.read(after, &mut |batch| {
             bytes += batch.as_bytes().len();

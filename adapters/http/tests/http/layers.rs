@@ -353,6 +353,19 @@ fn a_body_that_ends_because_it_was_abandoned_is_not_whole() {
 }
 
 #[test]
+fn a_keep_alive_of_zero_or_never_sends_nothing() {
+    for interval in [Duration::ZERO, Duration::MAX] {
+        let rig = Rig::serving(move |Extension(request): Extension<InFlight>| async move {
+            let events = tidegate_http::events::EventStream::new(&request, stream::pending());
+            events.keep_alive(interval).into_response()
+        });
+        let mut body = rig.call(from("a", "/")).into_body();
+        assert!(block_on(poll_once(body.frame())).is_none());
+        assert_eq!(rig.runtime.clock().next_deadline(), None);
+    }
+}
+
+#[test]
 fn a_requests_scope_tells_how_it_ended() {
     for (finish, abandon, cause) in [
         (true, false, None),
@@ -515,12 +528,18 @@ impl Service<Request<Body>> for Broken {
 
 #[test]
 fn public_types_can_cross_threads() {
-    use tidegate_http::websocket::{Upgrade, WebSocket, WebSocketError};
-    use tidegate_http::{Drain, DrainFuture, Fair, FairFuture, Http, Probes, ResponseBody, Usage};
+    use tidegate_http::events::{Event, EventStream};
+    use tidegate_http::websocket::{Message, Upgrade, WebSocket, WebSocketError};
+    use tidegate_http::*;
     fn shared<T: Send + Sync + Unpin>() {}
+    fn moved<T: Send + Unpin>() {}
     fn sent<T: Send>() {}
-    shared::<(Probes<Drain<Fair<Router>>>, InFlight, Usage)>();
-    shared::<(Upgrade, WebSocket, WebSocketError, tidegate_http::BindError)>();
-    sent::<(Http<Router>, ResponseBody<Body>, tidegate_http::Socket)>();
+    shared::<(Probes<Drain<Fair<Router>>>, InFlight, Usage, Outcome)>();
+    shared::<(ProbeLayer, DrainLayer, FairLayer, Limits, LimitsBuilder)>();
+    shared::<(Upgrade, WebSocket, Message, WebSocketError)>();
+    shared::<(BindError, tidegate_http::Abandoned, Event)>();
+    moved::<(Http<Router>, Listener, Socket, ResponseBody<Body>)>();
+    moved::<EventStream<stream::Pending<Event>>>();
     sent::<(DrainFuture<Router, Body>, FairFuture<Router, Body>)>();
+    sent::<ProbeFuture<Router, Body, Body>>();
 }

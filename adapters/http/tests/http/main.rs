@@ -40,6 +40,8 @@ mod descriptors;
 mod layers;
 mod listeners;
 mod serving;
+#[cfg(target_os = "linux")]
+mod stalls;
 mod stock;
 mod timeouts;
 mod websockets;

@@ -373,3 +373,14 @@ fn the_largest_limits_work() {
     let _client = rig.connect([PREFACE, SETTINGS, &headers_frame(1, "/hello")].concat());
     assert_eq!(rig.app.records().len(), 1);
 }
+
+#[test]
+fn a_header_size_out_of_range_is_refused_with_its_value_and_limit() {
+    for (bytes, message) in [
+        (1023, "header_size is 1023, but must be at least 1024"),
+        (262_145, "header_size is 262145, but must be at most 262144"),
+    ] {
+        let error = Limits::builder().header_size(bytes).build().unwrap_err();
+        assert_eq!(error.to_string(), message);
+    }
+}

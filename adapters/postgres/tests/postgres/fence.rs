@@ -318,3 +318,19 @@ fn nulls_and_bytes_can_be_bound() {
         r"t|7|\x005cff|\x|t|-Infinity"
     );
 }
+
+#[test]
+#[ignore = "needs PostgreSQL installed"]
+fn a_fenced_transaction_of_any_driver_may_idle_for_two_seconds() {
+    const SHOW: &str = "SELECT current_setting('idle_in_transaction_session_timeout')";
+    let server = server();
+    let database = database(&server.url());
+    let token = take_over(&database).owner().token();
+    let mut ours = block_on(database.begin(token)).unwrap();
+    assert_eq!(block_on(ours.query_text(SHOW, &[])).unwrap().unwrap(), "2s");
+
+    let theirs = &mut Client::connect(&server.url(), NoTls).unwrap();
+    theirs.batch_execute("BEGIN").unwrap();
+    fence(theirs, "default", token).unwrap();
+    assert_eq!(theirs.query_one(SHOW, &[]).unwrap().get::<_, &str>(0), "2s");
+}

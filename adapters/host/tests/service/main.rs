@@ -1,11 +1,18 @@
 //! The order and the bounds of a shutdown, on the manual clock.
 
+#[cfg(unix)]
+mod process;
+#[cfg(unix)]
+#[path = "../stable/support.rs"]
+mod support;
+
 use std::future::pending;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_lite::future::Boxed;
+use tidegate_core::journal::{Event, Journal, JournalError};
 use tidegate_core::lifecycle::{Phase, Plan};
 use tidegate_core::readiness::Readiness;
 use tidegate_core::runtime::{ManualRuntime, Runtime};
@@ -561,4 +568,105 @@ fn a_worker_with_a_full_queue_does_every_job_that_it_takes() {
     rig.drain_at(0, &service);
     assert_eq!(rig.run(service).outcome(), Outcome::Completed);
     assert_eq!(rig.diary(), ["0s taken", "7s done", "7s taken", "14s done"]);
+}
+
+#[test]
+fn the_journal_is_open_to_every_hook_and_closed_at_the_end() {
+    let (rig, mut service) = Rig::new();
+    let journal = Journal::memory();
+    service.close_last(&journal);
+    let (open, timer) = (journal.clone(), rig.runtime.clone());
+    let traces = service.on_flush("traces", async move |_| {
+        timer.sleep(secs(1)).await;
+        Ok(open.append(&[Event::Barrier]).await.map(drop)?)
+    });
+    traces.stage(Stage::Telemetry);
+    rig.drain_at(0, &service);
+
+    assert_eq!(rig.run(service).outcome(), Outcome::Completed);
+    let late = journal.append_blocking(&[Event::Barrier]);
+    assert!(matches!(late, Err(JournalError::Closed)), "{late:?}");
+}
+
+#[test]
+fn a_plan_that_panics_fails_the_boot_and_later_leaves_the_boot_plan_standing() {
+    let (rig, mut service) = Rig::new();
+    service.shutdown_with(|| panic!("boom"));
+    assert_eq!(
+        rig.run(service).to_string(),
+        r#"failed after a failed boot: reading the plan panicked: "boom""#
+    );
+
+    let (rig, mut service) = Rig::new();
+    let lifecycle = service.lifecycle().clone();
+    service.shutdown_with(move || {
+        assert_eq!(lifecycle.phase(), Phase::Serving);
+        plan(7, 1, 1)
+    });
+    rig.drain_at(1, &service);
+    let report = rig.run(service);
+    assert_eq!(
+        (report.outcome(), times(&report)),
+        (Outcome::Completed, [1, 7, 0, 0])
+    );
+}
+
+#[test]
+fn a_ready_callback_that_panics_does_not_keep_the_next_from_running() {
+    let (rig, mut service) = Rig::new();
+    let noting = rig.clone();
+    service.on_ready(|| panic!("boom"));
+    service.on_ready(move || noting.note("ready"));
+    rig.drain_at(1, &service);
+    assert_eq!(rig.run(service).outcome(), Outcome::Completed);
+    assert_eq!(rig.diary(), ["0s ready"]);
+}
+
+#[test]
+fn names_stay_text_in_the_report() {
+    const NAME: &str = "a\"}\n\u{1b}[0m";
+    let (rig, mut service) = Rig::new();
+    service.serve(server(|_| pending())).name(NAME);
+    service.on_flush(NAME, |_| pending());
+    rig.drain_at(0, &service);
+
+    let report = rig.run(service);
+    let line = report.to_string();
+    assert_eq!(line.matches(r#""a\"}\n\u{1b}[0m""#).count(), 2, "{line}");
+    let json = serde_json::to_value(&report).unwrap();
+    assert_eq!(json["abandoned_servers"][0], NAME);
+    assert_eq!(json["hooks"][0]["name"], NAME);
+}
+
+#[test]
+fn dropping_the_run_drops_the_servers_stops_the_services_and_runs_no_hook() {
+    let (rig, mut service) = Rig::new();
+    let lifecycle = service.lifecycle().clone();
+    service.supervise("db", rig.steady("db"));
+    service.serve(server(async |context| {
+        let _guard = context.lifecycle().admit()?;
+        pending().await
+    }));
+    service.on_flush("usage", rig.hook("usage", secs(0)));
+
+    let cut_short = rig.runtime.timeout(secs(5), service.run());
+    assert!(rig.runtime.block_on(cut_short).is_err());
+    rig.runtime.block_on(rig.runtime.sleep(secs(1000)));
+    assert_eq!(rig.diary(), ["5s db stops"]);
+    assert_eq!(lifecycle.in_flight(), 0);
+}
+
+#[test]
+fn public_types_can_cross_threads() {
+    use tidegate_host::service::*;
+    fn shared<T: Send + Sync + Unpin + 'static>() {}
+    fn moved<T: Send + Unpin + 'static>() {}
+    fn sent(_: impl Future + Send) {}
+    shared::<(Health, NotReady, Flush, Stage, ServerContext, Signal)>();
+    shared::<(Report, Outcome, Trigger, Timings, Abandoned)>();
+    shared::<(HookReport, HookOutcome)>();
+    moved::<(Service, Serving, Hook)>();
+    sent(Rig::new().1.journal("journal"));
+    sent(Rig::new().1.run());
+    sent(Rig::new().1.run_and_exit());
 }
