@@ -1,7 +1,11 @@
 use alloc::sync::Arc;
 use core::borrow::Borrow;
+use core::cmp::Ordering;
 use core::fmt;
+use core::hash::{Hash, Hasher};
 use core::str::FromStr;
+
+use arrayvec::ArrayString;
 
 /// A tenant's name: 1 to 128 bytes of ASCII letters, digits and `-_.:`. Cheap to clone.
 ///
@@ -12,8 +16,15 @@ use core::str::FromStr;
 /// assert_eq!(Tenant::new("acme").unwrap().as_str(), "acme");
 /// assert!(Tenant::new("two words").is_err());
 /// ```
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Tenant(Arc<str>);
+#[derive(Clone)]
+pub struct Tenant(Name);
+
+/// A short name is made and cloned with no allocation and no atomic operation.
+#[derive(Clone)]
+enum Name {
+    Short(ArrayString<24>),
+    Long(Arc<str>),
+}
 
 /// The text is not a [`Tenant`] name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -53,13 +64,48 @@ impl Tenant {
         } else if let Some((at, found)) = name.char_indices().find(|&(_, c)| !allowed(c)) {
             Err(InvalidTenant::Character { found, at })
         } else {
-            Ok(Self(name.into()))
+            let short = ArrayString::from(name);
+            Ok(Self(
+                short.map_or_else(|_| Name::Long(name.into()), Name::Short),
+            ))
         }
     }
 
     /// The name.
+    #[inline]
     pub fn as_str(&self) -> &str {
-        &self.0
+        match &self.0 {
+            Name::Short(name) => name,
+            Name::Long(name) => name,
+        }
+    }
+}
+
+impl PartialEq for Tenant {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.as_str() == other.as_str()
+    }
+}
+
+impl Eq for Tenant {}
+
+impl PartialOrd for Tenant {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for Tenant {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.as_str().cmp(other.as_str())
+    }
+}
+
+impl Hash for Tenant {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.as_str().hash(state);
     }
 }
 
@@ -81,32 +127,32 @@ impl TryFrom<&str> for Tenant {
 
 impl AsRef<str> for Tenant {
     fn as_ref(&self) -> &str {
-        &self.0
+        self.as_str()
     }
 }
 
 impl Borrow<str> for Tenant {
     fn borrow(&self) -> &str {
-        &self.0
+        self.as_str()
     }
 }
 
 impl fmt::Display for Tenant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
+        f.pad(self.as_str())
     }
 }
 
 impl fmt::Debug for Tenant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(&self.0, f)
+        fmt::Debug::fmt(self.as_str(), f)
     }
 }
 
 #[cfg(feature = "serde")]
 impl serde::Serialize for Tenant {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&self.0)
+        serializer.serialize_str(self.as_str())
     }
 }
 

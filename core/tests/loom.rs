@@ -248,6 +248,29 @@ mod readiness {
     }
 
     #[test]
+    fn a_wait_dropped_during_ready_takes_no_other_with_it() {
+        loom::model(|| {
+            let db = db();
+            let mut dropped = db.until_ready();
+            assert!(poll_once(&mut dropped).is_pending());
+            let service = spawn(&db, |db| db.ready(FIRST, 7).unwrap());
+            drop(dropped);
+            assert_eq!(block_on(db.until_ready()), Ok(&7));
+            service.join().unwrap();
+        });
+    }
+
+    #[test]
+    fn a_failure_wakes_a_wait_for_the_loss_that_is_just_parking() {
+        loom::model(|| {
+            let db = db();
+            let service = spawn(&db, |db| db.ready(FIRST, 7).and(db.fail(FIRST, "disk")));
+            assert_eq!(block_on(db.until_lost()).failure(), Some("disk"));
+            service.join().unwrap().unwrap();
+        });
+    }
+
+    #[test]
     fn a_dependant_joining_a_failing_service_gets_the_error_or_is_cancelled() {
         loom::model(|| {
             let (db, scope) = (db(), root());

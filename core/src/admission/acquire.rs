@@ -9,8 +9,9 @@ use core::time::Duration;
 use futures_core::FusedFuture;
 
 use super::observe::Trace;
+use super::refusal::Unnamed;
 use super::shared::Shared;
-use super::waiting::Pool;
+use super::waiting::{Answer, Pool};
 use super::{Grant, Key, Refusal, Tenant, Ticket};
 use crate::time::{Clock, Instant, Sleep, Timer};
 
@@ -59,14 +60,15 @@ impl Held {
     #[inline]
     pub(super) fn try_new<K: Key>(pool: &Shared<K>, tenant: &K) -> Result<Self, Refusal<K>> {
         Self::from_answer(pool.try_arrive(tenant), Trace::begin(pool, tenant), pool)
+            .map_err(|refusal| refusal.naming(tenant))
     }
 
     #[inline]
     fn from_answer<K: Key>(
-        answer: Result<Grant, Refusal<K>>,
+        answer: Answer,
         mut trace: Trace,
         pool: &Shared<K>,
-    ) -> Result<Self, Refusal<K>> {
+    ) -> Result<Self, Unnamed> {
         match answer {
             Ok(grant) => {
                 trace.granted(&pool.timer);
@@ -115,7 +117,7 @@ impl Wait {
         pool: &Shared<K>,
         tenant: &K,
         cx: &mut Context<'_>,
-    ) -> Poll<Result<Held, Refusal<K>>> {
+    ) -> Poll<Result<Held, Unnamed>> {
         let arriving = self.ticket.is_none();
         if arriving {
             self.trace = Trace::begin(pool, tenant);
@@ -219,7 +221,10 @@ impl<'a, K: Key> Future for Acquire<'a, '_, K> {
         };
         let held = ready!(this.wait.poll(pool, this.tenant, cx));
         this.pool = None;
-        Poll::Ready(Ok(Permit::new(pool, held?)))
+        Poll::Ready(Ok(Permit::new(
+            pool,
+            held.map_err(|refusal| refusal.naming(this.tenant))?,
+        )))
     }
 }
 
@@ -232,7 +237,8 @@ impl<K: Key> Future for AcquireOwned<K> {
         let Some(pool) = &this.pool else {
             return Poll::Pending;
         };
-        let held = ready!(this.wait.poll(pool, &this.tenant, cx));
+        let held = ready!(this.wait.poll(pool, &this.tenant, cx))
+            .map_err(|refusal| refusal.naming(&this.tenant));
         match this.pool.take() {
             Some(pool) => Poll::Ready(Ok(OwnedPermit::new(pool, held?))),
             None => Poll::Pending,

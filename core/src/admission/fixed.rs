@@ -74,7 +74,11 @@ impl<K: Key, const TENANTS: usize, const WAITERS: usize> Admission<K, TENANTS, W
     pub fn try_acquire(&self, tenant: &K) -> Result<Permit<'_, K, TENANTS, WAITERS>, Refusal<K>> {
         Ok(Permit {
             pool: &self.0,
-            grant: Some(self.0.try_arrive(tenant)?),
+            grant: Some(
+                self.0
+                    .try_arrive(tenant)
+                    .map_err(|refusal| refusal.naming(tenant))?,
+            ),
         })
     }
 
@@ -134,6 +138,7 @@ impl<'a, K: Key, const TENANTS: usize, const WAITERS: usize> Future
                 pool,
                 grant: Some(grant),
             })
+            .map_err(|refusal| refusal.naming(tenant))
     }
 }
 

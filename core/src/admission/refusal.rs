@@ -61,3 +61,25 @@ impl<K> Refusal<K> {
         }
     }
 }
+
+/// A [`Refusal`] that has yet to name its tenant. Having nothing to drop, it stays in registers on
+/// the way out of the lock.
+pub(super) type Unnamed = Refusal<()>;
+
+impl Unnamed {
+    #[inline]
+    pub(super) fn naming<K: Clone>(self, tenant: &K) -> Refusal<K> {
+        match self {
+            Self::TenantAtCapacity { limit, .. } => Refusal::TenantAtCapacity {
+                tenant: tenant.clone(),
+                limit,
+            },
+            Self::QueueFull { limit } => Refusal::QueueFull { limit },
+            Self::Displaced { limit } => Refusal::Displaced { limit },
+            Self::TimedOut { limit } => Refusal::TimedOut { limit },
+            Self::WouldWait { limit } => Refusal::WouldWait { limit },
+            Self::Closed => Refusal::Closed,
+            Self::TableFull(full) => Refusal::TableFull(full),
+        }
+    }
+}

@@ -2,7 +2,8 @@
 
 use core::task::{Context, Poll, Waker};
 
-use super::{Arrival, Grant, Refusal, Rules, Scheduler, Ticket};
+use super::refusal::Unnamed;
+use super::{Arrival, Grant, Rules, Scheduler, Ticket};
 use crate::storage::Storage;
 use crate::sync::{Lock, WakeBatch, keep_waker};
 use crate::time::Clock;
@@ -23,7 +24,7 @@ pub(super) type Locked<P> = Scheduler<
 
 pub(super) type KeyOf<P> = <<P as Pool>::Policy as Rules>::Key;
 
-pub(super) type Answer<P> = Result<Grant, Refusal<KeyOf<P>>>;
+pub(super) type Answer = Result<Grant, Unnamed>;
 
 /// A scheduler behind a lock.
 pub(super) trait Pool: Sized {
@@ -42,13 +43,13 @@ pub(super) trait Pool: Sized {
     /// Runs `change`, and then wakes the waiters it answered, after the lock is released.
     #[inline]
     fn update<R>(&self, change: impl FnOnce(&mut Locked<Self>) -> R) -> R {
-        let (result, first, more) = self.lock().with(|scheduler| {
+        let (mut first, mut more) = (None, false);
+        let result = self.lock().with(|scheduler| {
             let result = change(scheduler);
-            (
-                result,
-                next_waker::<Self>(scheduler),
-                scheduler.has_answers(),
-            )
+            if scheduler.has_answers() {
+                (first, more) = (next_waker::<Self>(scheduler), scheduler.has_answers());
+            }
+            result
         });
         if let Some(first) = first {
             first.wake();
@@ -72,9 +73,9 @@ pub(super) trait Pool: Sized {
     }
 
     #[inline]
-    fn try_arrive(&self, tenant: &KeyOf<Self>) -> Answer<Self> {
+    fn try_arrive(&self, tenant: &KeyOf<Self>) -> Answer {
         self.lock()
-            .with(|scheduler| scheduler.try_arrive(tenant, &self.clock(scheduler.policy())))
+            .with(|scheduler| scheduler.try_enter(tenant, &self.clock(scheduler.policy())))
     }
 
     /// Arrives at the first poll, and looks for the answer at later ones. `note` and `queued` are
@@ -87,30 +88,30 @@ pub(super) trait Pool: Sized {
         cx: &Context<'_>,
         note: impl FnOnce() -> Self::Note,
         queued: impl FnOnce(&Self::Policy),
-    ) -> Poll<Answer<Self>> {
+    ) -> Poll<Answer> {
         if let Some(waiter) = *ticket {
-            let (poll, _stale_waker) =
-                self.lock().with(|scheduler| match scheduler.claim(waiter) {
+            let mut _stale_waker = None;
+            return self
+                .lock()
+                .with(|scheduler| match scheduler.claim_as(waiter) {
                     Some((answer, sleeper)) => {
-                        *ticket = None;
-                        (Poll::Ready(answer), sleeper.waker)
+                        (*ticket, _stale_waker) = (None, sleeper.waker);
+                        Poll::Ready(answer)
                     }
                     None => {
                         let sleeper = scheduler.payload(waiter);
-                        (
-                            Poll::Pending,
-                            sleeper.and_then(|sleeper| keep_waker(&mut sleeper.waker, cx.waker())),
-                        )
+                        _stale_waker =
+                            sleeper.and_then(|sleeper| keep_waker(&mut sleeper.waker, cx.waker()));
+                        Poll::Pending
                     }
                 });
-            return poll;
         }
         self.update(|scheduler| {
             let sleeper = || Sleeper {
                 note: note(),
                 waker: Some(cx.waker().clone()),
             };
-            match scheduler.arrive(tenant, &self.clock(scheduler.policy()), sleeper)? {
+            match scheduler.enter(tenant, &self.clock(scheduler.policy()), sleeper)? {
                 Arrival::Admitted(grant) => Poll::Ready(Ok(grant)),
                 Arrival::Queued(waiter) => {
                     *ticket = Some(waiter);

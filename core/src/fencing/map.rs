@@ -53,7 +53,7 @@ impl<K: Copy + Eq + Hash, V, S: Storage> Map<K, V, S> {
     /// Adds an entry whose key is not in the map.
     #[inline]
     pub(crate) fn add(&mut self, key: K, value: V) -> Result<Slot, TableFull> {
-        let slot = self.table.insert_with(|| (key, value))?.slot;
+        let slot = self.table.insert_with(|| (key, value))?.slot();
         #[cfg(feature = "alloc")]
         if Self::INDEXED {
             self.index.add(&self.table, slot);

@@ -3,12 +3,17 @@ use core::future::poll_fn;
 use core::pin::Pin;
 use core::time::Duration;
 
-use super::{LOST, Machine, SETTLED, Signal, SignalError, Status, check_name};
+use super::{Machine, Signal, SignalError, Status, check_name};
 use crate::setting::require;
 use crate::storage::{Fixed, TableFull};
 use crate::sync::{CriticalSection, HasWaiters, Lock, Waiters, until, wake_all};
 use crate::time::{Elapsed, Timer};
 use crate::{Generation, SettingError};
+
+/// The list of those who wait for the outcome.
+const SETTLED: u8 = 0;
+/// The list of those who wait for the end.
+const LOST: u8 = 1;
 
 /// Whether a service is up, with room for `WAITERS` waits at once. Values are handed out by
 /// `Clone`, inside the critical section.

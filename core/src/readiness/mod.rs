@@ -22,23 +22,10 @@ pub use {
     crate::scope::Lost,
     dependants::{Dependants, DependantsFull},
     shared::{Readiness, ReadinessBuilder},
-    wait::{Ready, UntilReady},
+    wait::{Ready, UntilLost, UntilReady},
 };
 
 #[cfg(any(feature = "std", feature = "critical-section"))]
-pub(crate) use rules::*;
-
-/// What both handles agree on.
-#[cfg(any(feature = "std", feature = "critical-section"))]
-mod rules {
-    use crate::SettingError;
-
-    /// The list of those who wait for the outcome.
-    pub(crate) const SETTLED: u8 = 0;
-    /// The list of those who wait for the end.
-    pub(crate) const LOST: u8 = 1;
-
-    pub(crate) const fn check_name(name: &str) -> Result<(), SettingError> {
-        SettingError::check("the name's length in bytes", name.len() as u64, 1, 128)
-    }
+pub(crate) const fn check_name(name: &str) -> Result<(), crate::SettingError> {
+    crate::SettingError::check("the name's length in bytes", name.len() as u64, 1, 128)
 }

@@ -5,11 +5,10 @@ use core::marker::PhantomData;
 use std::sync::OnceLock;
 
 use super::dependants::Slots;
-use super::{Dependants, LOST, Lost, Machine, SETTLED, Signal, SignalError, Status, check_name};
+use super::{Dependants, Lost, Machine, Signal, SignalError, Status, check_name};
 use crate::scope::{Cause, Dependency};
-use crate::storage::Growable;
 use crate::sync::atomic::{AtomicBool, Ordering};
-use crate::sync::{HasWaiters, Lock, Mutex, Waiters, wake_all};
+use crate::sync::{Latch, Lock, Mutex};
 use crate::{Generation, SettingError};
 
 const MAX_DEPENDANTS: usize = 65_536;
@@ -48,7 +47,8 @@ pub(super) struct State {
     machine: Machine,
     pub(super) lost: Option<Lost>,
     pub(super) dependants: Slots,
-    waiters: Waiters<Growable>,
+    pub(super) until_settled: Latch,
+    pub(super) until_lost: Latch,
 }
 
 /// Builds a [`Readiness`] with a lower cap on dependants.
@@ -93,7 +93,8 @@ impl<T> ReadinessBuilder<T> {
             machine: Machine::new(generation),
             lost: None,
             dependants: Slots::new(max_dependants),
-            waiters: Waiters::new(),
+            until_settled: Latch::default(),
+            until_lost: Latch::default(),
         };
         Readiness(Arc::new(Shared {
             is_ready: AtomicBool::new(false),
@@ -125,13 +126,13 @@ impl<T> Readiness<T> {
     pub fn ready(&self, generation: Generation, value: T) -> Result<(), SignalError> {
         // Held out here so that a refused value is dropped after the lock.
         let mut value = Some(value);
-        self.0.state.with(|state| {
+        let waiters = self.0.state.with(|state| {
             state.machine.signal(generation, Signal::Ready)?;
             value = value.take().and_then(|value| self.0.value.set(value).err());
             self.0.is_ready.store(true, Ordering::Release);
-            Ok(())
+            Ok(state.until_settled.take())
         })?;
-        wake_all(&*self.0.state, SETTLED);
+        waiters.wake();
         Ok(())
     }
 
@@ -209,16 +210,16 @@ impl<T> Readiness<T> {
         failure: Option<Arc<str>>,
     ) -> Result<(), SignalError> {
         let lost = Lost::new(self.0.name.clone(), generation, failure);
-        let released = self.0.state.with(|state| {
+        let (released, waiters) = self.0.state.with(|state| {
             state.machine.signal(generation, signal)?;
             state.lost = Some(lost.clone());
             self.0.is_ready.store(false, Ordering::Release);
-            Ok(state.dependants.take_released())
+            let waiters = [state.until_settled.take(), state.until_lost.take()];
+            Ok((state.dependants.take_released(), waiters))
         })?;
         let cause = Cause::Dependency(lost);
         released.for_each(|scope| scope.cancel_with(&cause));
-        wake_all(&*self.0.state, SETTLED);
-        wake_all(&*self.0.state, LOST);
+        waiters.into_iter().for_each(Latch::wake);
         Ok(())
     }
 }
@@ -236,15 +237,6 @@ impl<T> fmt::Debug for Readiness<T> {
             .field("generation", &self.generation())
             .field("status", &self.status())
             .finish_non_exhaustive()
-    }
-}
-
-impl HasWaiters for State {
-    type Storage = Growable;
-
-    #[inline]
-    fn waiters(&mut self) -> &mut Waiters<Growable> {
-        &mut self.waiters
     }
 }
 

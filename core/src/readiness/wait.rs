@@ -2,18 +2,18 @@
 
 use alloc::sync::Arc;
 use core::fmt;
-use core::future::poll_fn;
 use core::ops::Deref;
 use core::pin::Pin;
 use core::task::{Context, Poll};
 use core::time::Duration;
 
 use super::shared::State;
-use super::{Cap, LOST, Lost, Readiness, SETTLED};
+use super::{Cap, Lost, Readiness};
 use crate::Generation;
 use crate::runtime::{block_on, block_on_timeout};
 use crate::scope::{Cause, Scope, StepError, WeakScope};
-use crate::sync::{Lock, Mutex, Parked};
+use crate::storage::Tagged;
+use crate::sync::{Lock, Mutex};
 use crate::time::Elapsed;
 
 impl<T> Readiness<T> {
@@ -48,7 +48,7 @@ impl<T> Readiness<T> {
     pub fn until_ready(&self) -> UntilReady<'_, T> {
         UntilReady {
             readiness: self,
-            place: Place::new(&self.0.state),
+            place: None,
         }
     }
 
@@ -57,15 +57,12 @@ impl<T> Readiness<T> {
         block_on_timeout(limit, self.until_ready())
     }
 
-    /// Waits until the instance has failed or shut down. Dropping the future loses nothing.
-    pub async fn until_lost(&self) -> Lost {
-        let mut place = Place::new(&self.0.state);
-        poll_fn(|cx| {
-            place
-                .parked
-                .poll(place.state, LOST, cx, |state| state.lost.clone())
-        })
-        .await
+    /// Waits until the instance has failed or shut down.
+    pub fn until_lost(&self) -> UntilLost<'_> {
+        UntilLost {
+            state: &self.0.state,
+            place: None,
+        }
     }
 
     /// [`Readiness::until_lost`] for a plain thread, for at most `limit`.
@@ -141,34 +138,11 @@ impl Drop for Waiting<'_> {
     }
 }
 
-/// One future's place among the waiters.
-struct Place<'a> {
-    state: &'a Mutex<State>,
-    parked: Parked,
-}
-
-impl<'a> Place<'a> {
-    #[inline]
-    fn new(state: &'a Mutex<State>) -> Self {
-        Self {
-            state,
-            parked: Parked::default(),
-        }
-    }
-}
-
-impl Drop for Place<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        self.parked.leave(self.state);
-    }
-}
-
 /// The future that [`Readiness::until_ready`] returns. Dropping it loses nothing.
 #[must_use = "futures do nothing unless awaited"]
 pub struct UntilReady<'a, T> {
     readiness: &'a Readiness<T>,
-    place: Place<'a>,
+    place: Option<Tagged>,
 }
 
 impl<'a, T> Future for UntilReady<'a, T> {
@@ -176,31 +150,94 @@ impl<'a, T> Future for UntilReady<'a, T> {
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        match self.readiness.value() {
-            Some(value) => {
-                self.place.parked.forget();
-                Poll::Ready(Ok(value))
-            }
-            None => self.poll_locked(cx),
+        if let Some(value) = self.readiness.value() {
+            self.place = None;
+            return Poll::Ready(Ok(value));
         }
+        // Passed by value, so that a wait which is already settled stays in registers.
+        let (poll, place) = Self::park(self.readiness, self.place, cx);
+        self.place = place;
+        poll
     }
 }
 
 impl<'a, T> UntilReady<'a, T> {
-    fn poll_locked(&mut self, cx: &Context<'_>) -> Poll<Result<&'a T, Lost>> {
-        let readiness = self.readiness;
-        self.place
-            .parked
-            .poll(self.place.state, SETTLED, cx, |state| match &state.lost {
-                Some(lost) => Some(Err(lost.clone())),
-                None => readiness.offered().map(Ok),
-            })
+    #[inline(never)]
+    fn park(
+        readiness: &'a Readiness<T>,
+        mut place: Option<Tagged>,
+        cx: &Context<'_>,
+    ) -> (Poll<Result<&'a T, Lost>>, Option<Tagged>) {
+        let mut _stale_waker = None;
+        readiness.0.state.with(|state| {
+            if let Some(lost) = &state.lost {
+                (Poll::Ready(Err(lost.clone())), None)
+            } else if let Some(value) = readiness.offered() {
+                (Poll::Ready(Ok(value)), None)
+            } else {
+                _stale_waker = state.until_settled.park(&mut place, cx.waker());
+                (Poll::Pending, place)
+            }
+        })
+    }
+
+    #[cold]
+    fn leave(readiness: &Readiness<T>, place: Tagged) {
+        drop(
+            readiness
+                .0
+                .state
+                .with(|state| state.until_settled.leave(place)),
+        );
+    }
+}
+
+impl<T> Drop for UntilReady<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(place) = self.place {
+            Self::leave(self.readiness, place);
+        }
     }
 }
 
 impl<T> fmt::Debug for UntilReady<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("UntilReady").field(self.readiness).finish()
+    }
+}
+
+/// The future that [`Readiness::until_lost`] returns. Dropping it loses nothing.
+#[must_use = "futures do nothing unless awaited"]
+pub struct UntilLost<'a> {
+    state: &'a Mutex<State>,
+    place: Option<Tagged>,
+}
+
+impl Future for UntilLost<'_> {
+    type Output = Lost;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Lost> {
+        let Self { state, place } = self.get_mut();
+        let (poll, _stale_waker) = state.with(|state| match &state.lost {
+            Some(lost) => (Poll::Ready(lost.clone()), None),
+            None => (Poll::Pending, state.until_lost.park(place, cx.waker())),
+        });
+        poll
+    }
+}
+
+impl Drop for UntilLost<'_> {
+    fn drop(&mut self) {
+        if let Some(place) = self.place {
+            drop(self.state.with(|state| state.until_lost.leave(place)));
+        }
+    }
+}
+
+impl fmt::Debug for UntilLost<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("UntilLost").finish_non_exhaustive()
     }
 }
 

@@ -11,9 +11,9 @@ use core::{fmt, iter, mem};
 use super::dependencies::{Dependencies, Dependency};
 use super::{Cause, Path, StepError, Tenant, TooDeep};
 use crate::runtime::block_on_timeout;
-use crate::storage::{Growable, Slot, Table};
+use crate::storage::{Growable, Slot, Table, Tagged};
 use crate::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use crate::sync::{HasWaiters, Lock, Mutex, Parked, Waiters, wake_all};
+use crate::sync::{Latch, Lock, Mutex};
 use crate::time::{Clock, Elapsed, Instant, SharedTimer, TimerHandle};
 
 /// The context of a piece of work: its clock, tenant, path, deadline and cancellation.
@@ -56,11 +56,9 @@ enum Place {
 struct State {
     cause: Option<Cause>,
     children: Table<Weak<Node>, Growable>,
-    waiters: Waiters<Growable>,
+    waiters: Latch,
     dependencies: Dependencies,
 }
-
-const CANCELLED: u8 = 0;
 
 impl Scope {
     /// The most steps in a path.
@@ -123,7 +121,7 @@ impl Scope {
     pub fn cancelled(&self) -> Cancelled {
         Cancelled {
             scope: self.clone(),
-            parked: Parked::default(),
+            place: None,
         }
     }
 
@@ -172,7 +170,7 @@ impl Scope {
     pub(crate) fn cancel_with(&self, cause: &Cause) {
         // The whole subtree is marked before anything is woken, so that a woken task finds its
         // children cancelled too.
-        let mut marked = Vec::new();
+        let mut to_wake = Vec::new();
         let mut todo = alloc::vec![self.0.clone()];
         while let Some(node) = todo.pop() {
             let taken = node.state.with(|state| {
@@ -182,18 +180,19 @@ impl Scope {
                     (
                         mem::take(&mut state.children),
                         mem::take(&mut state.dependencies),
+                        state.waiters.take(),
                     )
                 })
             });
-            if let Some((children, dependencies)) = taken {
+            if let Some((children, dependencies, waiters)) = taken {
                 todo.extend(children.iter().filter_map(|(_, child)| child.upgrade()));
                 dependencies.leave(node.id());
-                marked.push(node);
+                if !waiters.is_empty() {
+                    to_wake.push(waiters);
+                }
             }
         }
-        for node in marked {
-            wake_all(&node.state, CANCELLED);
-        }
+        to_wake.into_iter().for_each(Latch::wake);
     }
 
     /// Unique among scopes for as long as a [`WeakScope`] to this one exists.
@@ -254,7 +253,7 @@ impl Scope {
                 && let Place::Child { index, .. } = &child.0.place
             {
                 let entry = state.children.insert_with(|| Arc::downgrade(&child.0))?;
-                index.store(entry.slot.index(), Ordering::Relaxed);
+                index.store(entry.slot().index(), Ordering::Relaxed);
             }
             Ok::<_, crate::storage::TableFull>(state.cause.clone())
         });
@@ -306,14 +305,6 @@ impl Drop for Node {
     }
 }
 
-impl HasWaiters for State {
-    type Storage = Growable;
-
-    fn waiters(&mut self) -> &mut Waiters<Growable> {
-        &mut self.waiters
-    }
-}
-
 /// Refers to a scope without keeping it from ending.
 #[derive(Clone, Debug)]
 pub(crate) struct WeakScope(Weak<Node>);
@@ -339,20 +330,26 @@ impl WeakScope {
 #[must_use = "futures do nothing unless awaited"]
 pub struct Cancelled {
     scope: Scope,
-    parked: Parked,
+    place: Option<Tagged>,
 }
 
 impl Future for Cancelled {
     type Output = Cause;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Cause> {
-        let Self { scope, parked } = self.get_mut();
-        parked.poll(&scope.0.state, CANCELLED, cx, |state| state.cause.clone())
+        let Self { scope, place } = self.get_mut();
+        let (poll, _stale_waker) = scope.0.state.with(|state| match &state.cause {
+            Some(cause) => (Poll::Ready(cause.clone()), None),
+            None => (Poll::Pending, state.waiters.park(place, cx.waker())),
+        });
+        poll
     }
 }
 
 impl Drop for Cancelled {
     fn drop(&mut self) {
-        self.parked.leave(&self.scope.0.state);
+        if let Some(place) = self.place {
+            drop(self.scope.0.state.with(|state| state.waiters.leave(place)));
+        }
     }
 }

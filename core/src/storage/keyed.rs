@@ -9,6 +9,12 @@ pub(crate) struct Chain {
     next: Option<Slot>,
 }
 
+/// What [`KeyedTable::find`] learned of a key that has no entry.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Vacant {
+    hash: u32,
+}
+
 /// An entry that can be found by its key.
 pub(crate) trait Keyed {
     type Key: Hash + Eq;
@@ -39,16 +45,16 @@ impl<T, S: Storage> KeyedTable<T, S> {
 impl<T: Keyed, S: Storage> KeyedTable<T, S> {
     /// A small fixed table is scanned instead, which takes less flash.
     const SCANNED: bool = Table::<T, S>::CAPACITY <= 8;
+    /// The fewest buckets for each entry, where there is room. Most chains are then empty, which a
+    /// processor predicts well.
+    const SPARSENESS: usize = 4;
 
     /// The entry for `key`, or what [`KeyedTable::insert`] needs to make one.
     #[inline]
-    pub(crate) fn find(&mut self, key: &T::Key) -> Result<Slot, Chain> {
+    pub(crate) fn find(&mut self, key: &T::Key) -> Result<Slot, Vacant> {
         if Self::SCANNED {
             let found = self.table.iter().find(|(_, entry)| entry.key() == key);
-            return found.map(|(slot, _)| slot).ok_or(Chain {
-                hash: 0,
-                next: None,
-            });
+            return found.map(|(slot, _)| slot).ok_or(Vacant { hash: 0 });
         }
         let hash = self
             .hasher
@@ -63,27 +69,40 @@ impl<T: Keyed, S: Storage> KeyedTable<T, S> {
             }
             next = chain.next;
         }
-        Err(Chain { hash, next: None })
+        Err(Vacant { hash })
     }
 
     #[inline]
-    pub(crate) fn insert(&mut self, entry: impl FnOnce() -> T) -> Result<Slot, TableFull> {
-        let slot = self.table.insert_with(entry)?.slot;
+    pub(crate) fn insert(
+        &mut self,
+        Vacant { hash }: Vacant,
+        entry: impl FnOnce(Chain) -> T,
+    ) -> Result<Slot, TableFull> {
         if Self::SCANNED {
-            return Ok(slot);
+            return Ok(self
+                .table
+                .insert_with(|| entry(Chain { hash, next: None }))?
+                .slot());
         }
-        if self.table.len() > self.buckets.len() {
+        if self.table.len() * Self::SPARSENESS >= self.buckets.len()
+            && self.buckets.len() < Table::<T, S>::CAPACITY
+        {
             self.grow();
-        } else {
-            self.link(slot);
         }
+        let bucket = self.bucket(hash);
+        let next = self.buckets[bucket];
+        let slot = self
+            .table
+            .insert_with(|| entry(Chain { hash, next }))?
+            .slot();
+        self.buckets[bucket] = Some(slot);
         Ok(slot)
     }
 
     #[inline]
-    pub(crate) fn remove(&mut self, slot: Slot) -> T {
+    pub(crate) fn remove(&mut self, slot: Slot) {
         if Self::SCANNED {
-            return self.table.remove(slot);
+            return self.table.discard(slot);
         }
         let Chain { hash, next } = *self.table[slot].chain();
         let bucket = self.bucket(hash);
@@ -92,10 +111,10 @@ impl<T: Keyed, S: Storage> KeyedTable<T, S> {
             link = &mut self.table[earlier].chain().next;
         }
         *link = next;
-        if self.table.len() == 1 && self.buckets.len() > super::WARM {
+        if self.table.len() == 1 && self.buckets.len() > 2 * Self::SPARSENESS * super::WARM {
             self.buckets.shrink(0);
         }
-        self.table.remove(slot)
+        self.table.discard(slot);
     }
 
     #[inline]
@@ -103,7 +122,6 @@ impl<T: Keyed, S: Storage> KeyedTable<T, S> {
         ((u64::from(hash) * self.buckets.len() as u64) >> 32) as usize
     }
 
-    #[inline]
     fn link(&mut self, slot: Slot) {
         let hash = self.table[slot].chain().hash;
         let bucket = self.bucket(hash);
@@ -113,7 +131,7 @@ impl<T: Keyed, S: Storage> KeyedTable<T, S> {
     #[cold]
     fn grow(&mut self) {
         self.buckets.fill(None);
-        let wanted = (self.table.len() * 2).max(16);
+        let wanted = (self.table.len() * 2 * Self::SPARSENESS).max(16);
         while self.buckets.len() < wanted && self.buckets.try_push(None).is_ok() {}
         for index in 0..self.table.span() {
             if let Some(slot) = self.table.occupied(index) {

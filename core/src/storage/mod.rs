@@ -4,7 +4,7 @@ mod keyed;
 mod list;
 mod table;
 
-pub(crate) use keyed::{Chain, Keyed, KeyedTable};
+pub(crate) use keyed::{Chain, Keyed, KeyedTable, Vacant};
 pub(crate) use list::{Linked, Links, List};
 pub(crate) use table::{Slot, Table, Tagged};
 

@@ -1,8 +1,8 @@
 use core::mem;
-use core::num::NonZeroU32;
+use core::num::{NonZeroU32, NonZeroU64};
 use core::ops::{Index, IndexMut};
 
-use super::{Slots, Storage, TableFull};
+use super::{Slots, Storage, TableFull, WARM};
 
 /// A place in a [`Table`], valid only while its entry lives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -20,11 +20,27 @@ impl Slot {
     }
 }
 
-/// A [`Slot`] that may outlive its entry: the tag tells a later occupant apart.
+/// A [`Slot`] that may outlive its entry: a tag in the upper half tells a later occupant apart.
+///
+/// It is one word, since a processor stalls on loading as one what it has just stored as two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Tagged {
-    pub(crate) slot: Slot,
-    tag: u32,
+pub(crate) struct Tagged(NonZeroU64);
+
+impl Tagged {
+    #[inline]
+    fn new(slot: Slot, tag: u32) -> Self {
+        Self(NonZeroU64::from(slot.0) | u64::from(tag) << 32)
+    }
+
+    #[inline]
+    pub(crate) fn slot(self) -> Slot {
+        Slot(NonZeroU32::new(self.0.get() as u32).unwrap_or(NonZeroU32::MAX))
+    }
+
+    #[inline]
+    fn tag(self) -> u32 {
+        (self.0.get() >> 32) as u32
+    }
 }
 
 /// Entries at stable places, with O(1) insertion and removal.
@@ -77,15 +93,18 @@ impl<T, S: Storage> Table<T, S> {
                 *self.free.insert(Slot::new(self.entries.len() - 1))
             }
         };
-        let (tag, value) = (self.next_tag, value());
+        let tag = self.next_tag;
         let Some(entry @ &mut Entry::Free { next }) = self.entries.get_mut(slot.index()) else {
             broken()
         };
-        *entry = Entry::Used { tag, value };
+        *entry = Entry::Used {
+            tag,
+            value: value(),
+        };
         self.free = next;
         self.next_tag = tag.wrapping_add(1);
         self.len += 1;
-        Ok(Tagged { slot, tag })
+        Ok(Tagged::new(slot, tag))
     }
 
     #[inline]
@@ -94,20 +113,40 @@ impl<T, S: Storage> Table<T, S> {
         let Entry::Used { value, .. } = mem::replace(&mut self.entries[slot.index()], free) else {
             broken()
         };
+        self.vacated(slot);
+        value
+    }
+
+    /// [`Table::remove`], dropping the value where it lies.
+    #[inline]
+    pub(crate) fn discard(&mut self, slot: Slot) {
+        let Some(entry @ Entry::Used { .. }) = self.entries.get_mut(slot.index()) else {
+            broken()
+        };
+        *entry = Entry::Free { next: self.free };
+        self.vacated(slot);
+    }
+
+    #[inline]
+    fn vacated(&mut self, slot: Slot) {
         self.free = Some(slot);
         self.len -= 1;
-        if self.len == 0 {
-            self.entries.shrink(0);
-            self.free = None;
+        if self.len == 0 && Self::CAPACITY > WARM && self.entries.len() > WARM {
+            self.forget_room();
         }
-        value
+    }
+
+    #[cold]
+    fn forget_room(&mut self) {
+        self.entries.shrink(0);
+        self.free = None;
     }
 
     /// The entry, if it is still the one that `tagged` was issued for.
     #[inline]
     pub(crate) fn get_mut(&mut self, tagged: Tagged) -> Option<&mut T> {
-        match self.entries.get_mut(tagged.slot.index()) {
-            Some(Entry::Used { tag, value }) if *tag == tagged.tag => Some(value),
+        match self.entries.get_mut(tagged.slot().index()) {
+            Some(Entry::Used { tag, value }) if *tag == tagged.tag() => Some(value),
             _ => None,
         }
     }
@@ -115,7 +154,7 @@ impl<T, S: Storage> Table<T, S> {
     #[inline]
     pub(crate) fn tagged(&self, slot: Slot) -> Tagged {
         match self.entries[slot.index()] {
-            Entry::Used { tag, .. } => Tagged { slot, tag },
+            Entry::Used { tag, .. } => Tagged::new(slot, tag),
             Entry::Free { .. } => broken(),
         }
     }
@@ -138,6 +177,16 @@ impl<T, S: Storage> Table<T, S> {
                 Entry::Used { value, .. } => Some((Slot::new(index), value)),
                 Entry::Free { .. } => None,
             })
+    }
+}
+
+#[cfg(feature = "std")]
+impl<T> Table<T, super::Growable> {
+    pub(crate) fn into_values(self) -> impl Iterator<Item = T> {
+        self.entries.into_iter().filter_map(|entry| match entry {
+            Entry::Used { value, .. } => Some(value),
+            Entry::Free { .. } => None,
+        })
     }
 }
 
@@ -185,9 +234,9 @@ mod tests {
     fn a_reused_slot_does_not_answer_to_the_old_tag() {
         let mut table = Table::<_, Growable>::new();
         let old = table.insert_with(|| 'a').unwrap();
-        table.remove(old.slot);
+        table.remove(old.slot());
         let new = table.insert_with(|| 'b').unwrap();
-        assert_eq!(old.slot, new.slot);
+        assert_eq!(old.slot(), new.slot());
         assert_eq!(table.get_mut(old), None);
         assert_eq!(table.get_mut(new), Some(&mut 'b'));
     }
@@ -198,8 +247,8 @@ mod tests {
         let first = table.insert_with(|| 1).unwrap();
         table.insert_with(|| 2).unwrap();
         assert_eq!(table.insert_with(|| 3), Err(TableFull { capacity: 2 }));
-        assert_eq!(table.remove(first.slot), 1);
-        assert_eq!(table.insert_with(|| 3).unwrap().slot, first.slot);
+        assert_eq!(table.remove(first.slot()), 1);
+        assert_eq!(table.insert_with(|| 3).unwrap().slot(), first.slot());
     }
 
     #[test]

@@ -1,12 +1,14 @@
 //! Locks, atomics and parked wakers. Under `--cfg loom` they are loom's, so the models check the
 //! shipped code.
 
+#[cfg(feature = "std")]
+mod latch;
 mod waiters;
 #[cfg(feature = "std")]
 mod watched;
 
 #[cfg(feature = "std")]
-pub(crate) use watched::Watched;
+pub(crate) use {latch::Latch, watched::Watched};
 
 #[cfg(feature = "std")]
 pub(crate) use waiters::Parked;

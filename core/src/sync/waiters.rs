@@ -66,15 +66,15 @@ impl<S: Storage> Waiters<S> {
             links: Links::default(),
         };
         let new = self.table.insert_with(waiter)?;
-        self.lists[usize::from(list)].push_back(&mut self.table, new.slot);
+        self.lists[usize::from(list)].push_back(&mut self.table, new.slot());
         *place = Some(new);
         Ok(None)
     }
 
     fn remove(&mut self, place: Tagged) -> Option<Waker> {
         let list = self.table.get_mut(place)?.list;
-        self.lists[usize::from(list)].unlink(&mut self.table, place.slot);
-        Some(self.table.remove(place.slot).waker)
+        self.lists[usize::from(list)].unlink(&mut self.table, place.slot());
+        Some(self.table.remove(place.slot()).waker)
     }
 
     #[inline]
@@ -136,13 +136,6 @@ impl Parked {
             }
             Poll::Pending => Poll::Pending,
         }
-    }
-
-    /// Skips the lock once a permanent condition holds: whoever set it empties the list.
-    #[cfg(feature = "std")]
-    #[inline]
-    pub(crate) fn forget(&mut self) {
-        self.0 = None;
     }
 
     #[inline]

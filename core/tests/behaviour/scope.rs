@@ -121,6 +121,27 @@ fn tenant_names_have_a_length_and_an_alphabet() {
 }
 
 #[test]
+fn tenants_of_every_length_compare_and_hash_as_their_names() {
+    let names: Vec<_> = (1..=128)
+        .flat_map(|len| ["a".repeat(len), "b".repeat(len)])
+        .collect();
+    let tenants: std::collections::HashSet<_> = names.iter().map(|name| tenant(name)).collect();
+    for name in &names {
+        assert_eq!(
+            tenants.get(name.as_str()).map(Tenant::as_str),
+            Some(&**name)
+        );
+        for other in &names {
+            assert_eq!(
+                tenant(name).partial_cmp(&tenant(other)),
+                Some(name.cmp(other))
+            );
+            assert_eq!(tenant(name) == tenant(other), name == other);
+        }
+    }
+}
+
+#[test]
 fn a_step_ends_at_its_budget_or_its_parents_deadline() {
     for (outer, inner) in [(NEVER, ms(10)), (ms(10), ms(99)), (ms(10), NEVER)] {
         let parent = root().child_within("outer", outer).unwrap();

@@ -1,82 +1,13 @@
 //! The steps that keep the accounts, the queue and the round in agreement.
 
-use super::{Account, End, Grant, Place, Refusal, Rules, Scheduler, State};
-use crate::storage::{Chain, Slot, Storage, Table};
+use super::{End, Place, Rules, Scheduler, State};
+use crate::storage::{Slot, Storage, Table};
 use crate::time::{Clock, Instant};
 
 /// The most idle tenants whose debts are remembered.
 const MAX_DEBTORS: usize = 4_096;
 
-/// A tenant's account, or what it takes to open one.
-type Found = Result<Slot, Chain>;
-
 impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
-    /// Every call assigns what it frees, so a permit that is still free has no servable waiter
-    /// ahead of this arrival.
-    #[inline]
-    pub(super) fn admit_at_once(
-        &mut self,
-        tenant: &P::Key,
-        clock: &impl Clock,
-    ) -> Result<Result<Grant, Found>, Refusal<P::Key>> {
-        if self.closed {
-            return Err(Refusal::Closed);
-        }
-        self.tick(clock);
-        let found = self.accounts.find(tenant);
-        let (free, limits) = (self.free(), self.policy.limits());
-        let may_hold_more = |account: &Account<_>| {
-            (account.held as usize) < limits.per_tenant_limit
-                && (free > limits.reserve || self.round.is_below_share(account, limits))
-        };
-        if free == 0 || found.is_ok_and(|slot| !may_hold_more(&self.accounts.table[slot])) {
-            return Ok(Err(found));
-        }
-        let slot = self.activate(tenant, found)?;
-        let since = self.hand_out(slot);
-        Ok(Ok(Grant {
-            tenant: self.accounts.table.tagged(slot),
-            since,
-        }))
-    }
-
-    /// Gives the tenant a settled, active account, which the caller must then put to use.
-    #[inline]
-    pub(super) fn activate(
-        &mut self,
-        tenant: &P::Key,
-        found: Found,
-    ) -> Result<Slot, Refusal<P::Key>> {
-        let slot = match found {
-            Ok(slot) => slot,
-            Err(chain) => {
-                if let Some(oldest) = self
-                    .round
-                    .debtors
-                    .front()
-                    .filter(|_| self.accounts.table.is_full())
-                {
-                    self.forgive(oldest);
-                }
-                let (weight, meter) = (self.policy.weight(tenant), self.fund.open_meter());
-                let opened = self
-                    .accounts
-                    .insert(|| Account::new(tenant.clone(), chain, weight, meter));
-                let slot = opened.map_err(Refusal::TableFull)?;
-                self.round.active_weight += weight;
-                return Ok(slot);
-            }
-        };
-        self.settle(slot);
-        if self.accounts.table[slot].place == Place::Debtor {
-            self.round
-                .put(&mut self.accounts.table, slot, Place::Resting, End::Back);
-            self.round.active_weight += self.accounts.table[slot].weight;
-            self.debtors -= 1;
-        }
-        Ok(slot)
-    }
-
     /// Assigns free permits to waiters until one or the other runs out.
     #[inline]
     pub(super) fn dispatch(&mut self) {
@@ -188,7 +119,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
     }
 
     #[inline]
-    fn hand_out(&mut self, tenant: Slot) -> Instant {
+    pub(super) fn hand_out(&mut self, tenant: Slot) -> Instant {
         self.accounts.table[tenant].held += 1;
         self.in_flight += 1;
         if self.by_time() {
@@ -243,7 +174,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
     }
 
     #[inline]
-    fn settle(&mut self, tenant: Slot) {
+    pub(super) fn settle(&mut self, tenant: Slot) {
         if let Some(tariff) = self.policy.tariff() {
             (tariff.settle)(
                 &self.fund,
@@ -259,7 +190,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
     }
 
     #[inline]
-    fn free(&self) -> usize {
+    pub(super) fn free(&self) -> usize {
         self.policy.limits().permits.saturating_sub(self.in_flight)
     }
 }

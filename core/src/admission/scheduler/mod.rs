@@ -1,6 +1,8 @@
-//! The pure scheduler: what a caller can ask of it. `books` holds what it does in return.
+//! The pure scheduler: what a caller can ask of it. `arrival` and `books` hold what it does in
+//! return.
 
 mod account;
+mod arrival;
 mod books;
 #[cfg(all(test, feature = "alloc"))]
 mod cost;
@@ -18,8 +20,8 @@ pub(super) use meter::Tariff;
 use queue::{Queue, State};
 use round::{End, Round};
 
-use super::{Key, Overflow, Refusal, Rules};
-use crate::storage::{KeyedTable, Storage, Table, Tagged};
+use super::{Key, Refusal, Rules};
+use crate::storage::{KeyedTable, Storage, Tagged};
 use crate::time::{Clock, Instant};
 
 /// Deficit round robin over tenants: deterministic, with no lock, waker or timer, and amortised
@@ -113,69 +115,15 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
         clock: &impl Clock,
         payload: impl FnOnce() -> W,
     ) -> Result<Arrival, Refusal<P::Key>> {
-        let found = match self.admit_at_once(tenant, clock)? {
-            Ok(grant) => return Ok(Arrival::Admitted(grant)),
-            Err(found) => found,
-        };
-        let limits = self.policy.limits();
-        let queued = found.map_or(0, |slot| self.accounts.table[slot].queued);
-        if queued as usize >= limits.queue_per_tenant {
-            return Err(Refusal::TenantAtCapacity {
-                tenant: tenant.clone(),
-                limit: limits.queue_per_tenant,
-            });
-        }
-        let mut displaced = None;
-        if self.queue.len >= limits.queue_total {
-            let longer = |&longest: &_| self.accounts.table[longest].queued > queued;
-            displaced = self.queue.longest.tenant().filter(longer);
-            if displaced.is_none() || limits.overflow == Overflow::Refuse || limits.queue_total == 0
-            {
-                return Err(Refusal::QueueFull {
-                    limit: limits.queue_total,
-                });
-            }
-        }
-        if self.queue.waiters.is_full() {
-            return Err(Refusal::TableFull(Table::<(), Q>::FULL));
-        }
-        if found.is_err() && self.accounts.table.is_full() && self.debtors == 0 {
-            return Err(Refusal::TableFull(Table::<(), S>::FULL));
-        }
-
-        let limit = limits.queue_total as u32;
-        // Made once nothing can refuse it, so that it is never dropped here.
-        let payload = payload();
-        let slot = self.activate(tenant, found)?;
-        let waiter = self
-            .queue
-            .push(&mut self.accounts.table, slot, payload)
-            .map_err(Refusal::TableFull)?;
-        if queued == 0 {
-            self.enter_round(slot);
-        }
-        if let Some(longest) = displaced {
-            self.refuse_newest(longest, State::Displaced { limit });
-            self.dispatch();
-        }
-        Ok(Arrival::Queued(Ticket(waiter)))
+        self.enter(tenant, clock, payload)
+            .map_err(|refusal| refusal.naming(tenant))
     }
 
     /// Succeeds exactly when [`Scheduler::arrive`] would admit at once, and never queues.
     #[inline]
     pub fn try_arrive(&mut self, tenant: &P::Key, clock: &impl Clock) -> Answer<P::Key> {
-        self.admit_at_once(tenant, clock)?.map_err(|found| {
-            let limits = self.policy.limits();
-            let held = found.map_or(0, |slot| self.accounts.table[slot].held as usize);
-            let at_ceiling = held >= limits.per_tenant_limit;
-            Refusal::WouldWait {
-                limit: if at_ceiling {
-                    limits.per_tenant_limit
-                } else {
-                    limits.permits
-                },
-            }
-        })
+        self.try_enter(tenant, clock)
+            .map_err(|refusal| refusal.naming(tenant))
     }
 
     /// Takes a permit back, and assigns it to the next waiter.
@@ -188,7 +136,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
             .is_some_and(|account| account.held > 0)
         {
             self.tick(clock);
-            self.take_back(grant.tenant.slot, grant.since);
+            self.take_back(grant.tenant.slot(), grant.since);
             self.dispatch();
         }
     }
@@ -206,6 +154,12 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
     /// Collects a waiter's answer and its payload, or gives `None` if it has none yet.
     #[inline]
     pub fn claim(&mut self, ticket: Ticket) -> Option<(Answer<P::Key>, W)> {
+        self.claim_as(ticket)
+    }
+
+    /// [`Scheduler::claim`] with any type of key, since no refusal of a waiter names its tenant.
+    #[inline]
+    pub(super) fn claim_as<K>(&mut self, ticket: Ticket) -> Option<(Answer<K>, W)> {
         let answer = match self.queue.waiters.get_mut(ticket.0)?.state {
             State::Queued { .. } => return None,
             State::Granted { tenant, since } => Ok(Grant {
@@ -217,12 +171,12 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
             }),
             State::Closed => Err(Refusal::Closed),
         };
-        Some((answer, self.queue.collect(ticket.0.slot)))
+        Some((answer, self.queue.collect(ticket.0.slot())))
     }
 
     /// Withdraws a waiter in O(1). A permit already assigned to it is passed on.
     pub fn cancel(&mut self, ticket: Ticket, clock: &impl Clock) -> Option<W> {
-        let (waiter, state) = (ticket.0.slot, self.queue.waiters.get_mut(ticket.0)?.state);
+        let (waiter, state) = (ticket.0.slot(), self.queue.waiters.get_mut(ticket.0)?.state);
         self.tick(clock);
         match state {
             State::Queued { tenant } => self.refuse(tenant, waiter, State::Closed),

@@ -62,7 +62,7 @@ impl<Q: Storage, W> Queue<Q, W> {
         })?;
         accounts[tenant]
             .queue
-            .push_back(&mut self.waiters, waiter.slot);
+            .push_back(&mut self.waiters, waiter.slot());
         self.longest
             .set(accounts, tenant, accounts[tenant].queued + 1);
         self.len += 1;

@@ -1,7 +1,7 @@
 //! Futures are polled by hand, so that no executor's cost dilutes either side.
 
 use std::hint::black_box;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Context, Wake, Waker};
@@ -54,24 +54,25 @@ impl Wake for Woken {
     }
 }
 
+/// Each wait is made, parked, woken, finished and dropped, in memory that stands for its task's.
 fn park_wake_finish<F: Future>(wait: impl Fn() -> F, signal: impl FnOnce()) -> Round {
     let woken = Arc::new(Woken(AtomicUsize::new(0)));
     let waker = Waker::from(woken.clone());
     let cx = &mut Context::from_waker(&waker);
-    let mut waiters: Vec<_> = (0..WAITERS).map(|_| Box::pin(wait())).collect();
+    let mut tasks: Vec<_> = (0..WAITERS).map(|_| Box::pin(None)).collect();
+    let mut poll =
+        |task: Pin<&mut Option<F>>| task.as_pin_mut().map(|wait| wait.poll(cx).is_ready());
     timed(|| {
-        assert!(
-            waiters
-                .iter_mut()
-                .all(|waiter| waiter.as_mut().poll(cx).is_pending())
-        );
+        for task in &mut tasks {
+            task.set(Some(wait()));
+            assert_eq!(poll(task.as_mut()), Some(false));
+        }
         signal();
         assert_eq!(woken.0.load(Ordering::Relaxed), WAITERS);
-        assert!(
-            waiters
-                .iter_mut()
-                .all(|waiter| waiter.as_mut().poll(cx).is_ready())
-        );
+        for task in &mut tasks {
+            assert_eq!(poll(task.as_mut()), Some(true));
+            task.set(None);
+        }
         Ok(())
     })
 }
