@@ -34,9 +34,8 @@ impl SettingError {
     }
 
     /// The same error under the name that a config file uses for the setting.
-    #[must_use]
-    #[doc(hidden)]
-    pub const fn renamed(self, setting: &'static str) -> Self {
+    #[cfg(feature = "serde")]
+    pub(crate) const fn renamed(self, setting: &'static str) -> Self {
         Self { setting, ..self }
     }
 

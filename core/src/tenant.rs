@@ -125,6 +125,14 @@ impl TryFrom<&str> for Tenant {
     }
 }
 
+impl TryFrom<alloc::string::String> for Tenant {
+    type Error = InvalidTenant;
+
+    fn try_from(name: alloc::string::String) -> Result<Self, InvalidTenant> {
+        Self::new(&name)
+    }
+}
+
 impl AsRef<str> for Tenant {
     fn as_ref(&self) -> &str {
         self.as_str()

@@ -87,8 +87,8 @@ impl Rig {
     }
 }
 
-fn needs(service: impl AsRef<str>) -> ServiceOptions {
-    ServiceOptions::new().needs(service)
+fn needs(service: &str) -> ServiceOptions {
+    ServiceOptions::new().needs_named(service)
 }
 
 fn at_once(max_restarts: u32) -> ServiceOptions {
@@ -109,7 +109,7 @@ async fn stuck(instance: Instance<u64>) -> Result<(), BoxError> {
 #[test]
 fn services_start_after_their_needs_and_stop_before_them() {
     let (rig, mut supervisor) = Rig::new();
-    supervisor.supervise_with("api", needs("db").needs("cache"), rig.steady("api"));
+    supervisor.supervise_with("api", needs("db").needs_named("cache"), rig.steady("api"));
     supervisor.supervise("db", rig.steady("db"));
     supervisor.supervise("cache", rig.steady("cache"));
     let running = supervisor.start().unwrap();
@@ -130,7 +130,7 @@ fn a_service_receives_the_values_of_its_needs() {
     let (rig, mut supervisor) = Rig::new();
     let db = supervisor.supervise("db", rig.steady("db"));
     let other = supervisor.supervise("other", rig.steady("other"));
-    let api = supervisor.supervise_with("api", needs(&db), move |instance| {
+    let api = supervisor.supervise_with("api", ServiceOptions::new().needs(&db), move |instance| {
         let seen = (
             *instance.need(&db).unwrap(),
             instance.need(&other).unwrap_err().to_string(),
@@ -166,28 +166,18 @@ fn a_bad_graph_is_refused_before_anything_starts() {
         error
     };
     let plain = ServiceOptions::new;
-    assert_eq!(
-        refusal(&[("fine", plain())]),
-        StartError::Duplicate {
-            name: "fine".into()
-        }
+    assert!(
+        matches!(refusal(&[("fine", plain())]), StartError::Duplicate { name, .. } if name == "fine")
     );
-    assert_eq!(
-        refusal(&[("a", needs("b"))]),
-        StartError::Unknown {
-            service: "a".into(),
-            need: "b".into()
-        }
+    assert!(
+        matches!(refusal(&[("a", needs("b"))]), StartError::Unknown { service, need, .. } if service == "a" && need == "b")
     );
-    assert_eq!(
-        refusal(&[("a", needs("a"))]),
-        StartError::Cycle {
-            services: vec!["a".into(), "a".into()]
-        }
+    assert!(
+        matches!(refusal(&[("a", needs("a"))]), StartError::Cycle { services, .. } if services == ["a", "a"])
     );
     let cycle = refusal(&[
         ("a", needs("b")),
-        ("b", needs("c").needs("fine")),
+        ("b", needs("c").needs_named("fine")),
         ("c", needs("a")),
     ]);
     assert_eq!(
@@ -232,7 +222,7 @@ fn every_kind_of_failure_restarts_at_the_next_generation() {
     assert_eq!(ready.generation().get(), 7);
 
     let reason = |kind| {
-        if let EventKind::Failed { reason } = kind {
+        if let EventKind::Failed { reason, .. } = kind {
             Some(reason)
         } else {
             None
@@ -277,17 +267,17 @@ fn restarts_back_off_and_the_window_forgives() {
     );
     let _running = supervisor.start().unwrap();
     rig.pass(SECOND);
-    let mut pause_after_a_crash = || {
-        let crashed = rig.runtime.now();
-        crash(&db);
-        rig.runtime.block_on(db.until_ready()).unwrap();
-        let pause = rig.runtime.now() - crashed;
-        assert!(
-            rig.kinds(&mut events)
-                .contains(&EventKind::Restarting { after: pause })
-        );
-        pause
-    };
+    let mut pause_after_a_crash =
+        || {
+            let crashed = rig.runtime.now();
+            crash(&db);
+            rig.runtime.block_on(db.until_ready()).unwrap();
+            let pause = rig.runtime.now() - crashed;
+            assert!(rig.kinds(&mut events).iter().any(
+                |kind| matches!(kind, EventKind::Restarting { after, .. } if *after == pause)
+            ));
+            pause
+        };
     for most in [2, 4, 8, 8] {
         assert!((SECOND * most / 2..=SECOND * most).contains(&pause_after_a_crash()));
     }
@@ -361,7 +351,7 @@ fn a_spent_budget_is_an_error_naming_the_service_for_all_that_need_it() {
     let (rig, mut supervisor) = Rig::new();
     let db: Supervised =
         supervisor.supervise_with("db", at_once(2), |_| async { Err("no route".into()) });
-    let api = supervisor.supervise_with("api", needs(&db), rig.steady("api"));
+    let api = supervisor.supervise_with("api", ServiceOptions::new().needs(&db), rig.steady("api"));
     supervisor.supervise("cache", rig.steady("cache"));
     let running = supervisor.start().unwrap();
 
@@ -406,7 +396,7 @@ fn one_that_will_not_stop_is_named_and_the_rest_get_their_turn() {
     let held = Arc::new(());
     let db = supervisor.supervise("db", rig.steady("db"));
     let inside = held.clone();
-    let api = supervisor.supervise_with("api", needs(&db), move |instance| {
+    let api = supervisor.supervise_with("api", ServiceOptions::new().needs(&db), move |instance| {
         let held = inside.clone();
         async move { (stuck(instance).await, held).0 }
     });
@@ -446,7 +436,7 @@ fn a_stop_during_a_backoff_or_a_wait_starts_nothing() {
     let slow = ServiceOptions::new()
         .restart(Restart::default().backoff(Backoff::new(LONG, LONG).unwrap()));
     let db = supervisor.supervise_with("db", slow, rig.steady("db"));
-    supervisor.supervise_with("api", needs(&db), rig.steady("api"));
+    supervisor.supervise_with("api", ServiceOptions::new().needs(&db), rig.steady("api"));
     let running = supervisor.start().unwrap();
     rig.pass(SECOND / 2);
     crash(&db);
@@ -611,7 +601,7 @@ fn on_real_threads_a_chain_survives_every_crash_of_its_root() {
     for link in 1..8 {
         supervisor.supervise_with(
             &link.to_string(),
-            at_once(0).needs((link - 1).to_string()),
+            at_once(0).needs_named(&(link - 1).to_string()),
             run,
         );
     }
@@ -627,11 +617,15 @@ fn a_restarted_dependant_receives_the_new_value() {
     let (rig, mut supervisor) = Rig::new();
     let db = supervisor.supervise("db", rig.steady("db"));
     let need = db.clone();
-    let api = supervisor.supervise_with("api", needs(&db), async move |instance| {
-        instance.ready(*instance.need(&need)? * 10)?;
-        instance.stopping().await;
-        Ok(())
-    });
+    let api = supervisor.supervise_with(
+        "api",
+        ServiceOptions::new().needs(&db),
+        async move |instance| {
+            instance.ready(*instance.need(&need)? * 10)?;
+            instance.stopping().await;
+            Ok(())
+        },
+    );
     let _running = supervisor.start().unwrap();
     for value in [10, 20] {
         rig.pass(SECOND * 10);
@@ -703,7 +697,7 @@ fn dropping_it_tells_every_service_to_stop_at_once() {
 fn a_name_and_a_reason_stay_text_in_every_event() {
     let (rig, mut supervisor) = Rig::new();
     let db = supervisor.supervise_with("d\nb", at_once(1), rig.steady("db"));
-    supervisor.supervise_with("api", needs(&db), rig.steady("api"));
+    supervisor.supervise_with("api", ServiceOptions::new().needs(&db), rig.steady("api"));
     let mut events = supervisor.events();
     let running = supervisor.start().unwrap();
     for _ in 0..2 {

@@ -1,3 +1,4 @@
+use std::convert::Infallible;
 use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -17,7 +18,7 @@ pin_project_lite::pin_project! {
     /// answer.
     ///
     /// It keeps the request's guard or permit until it ends or is dropped.
-    pub struct ResponseBody<B> {
+    pub struct ResponseBody<B = NoBody> {
         // Before `hold`, so that the user's body is dropped while the request is still in flight.
         #[pin]
         inner: Option<B>,
@@ -34,6 +35,22 @@ pin_project_lite::pin_project! {
 #[error("the response was abandoned at the shutdown deadline")]
 #[non_exhaustive]
 pub struct Abandoned;
+
+/// Stands for the inner body of a [`ResponseBody`] that tidegate made itself. It has no values.
+#[derive(Debug)]
+pub enum NoBody {}
+
+impl Body for NoBody {
+    type Data = Bytes;
+    type Error = Infallible;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+        match *self {}
+    }
+}
 
 /// What a body keeps for its request.
 pub(crate) enum Hold {

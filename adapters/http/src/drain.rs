@@ -144,10 +144,7 @@ where
         };
         let (Some(call), Some(ticket)) = (this.call.as_mut().as_pin_mut(), &mut *this.ticket)
         else {
-            return last(Problem::unavailable(
-                "closed",
-                "the server is shutting down",
-            ));
+            return last(Problem::closed());
         };
 
         let mut ended = None;

@@ -39,7 +39,7 @@ use crate::{InFlight, ResponseBody, Usage};
 /// let fair = Admission::new(Policy::builder(16).build()?);
 /// let app = Router::new()
 ///     .route("/", get(work))
-///     .layer(FairLayer::by_header(fair, "x-tenant"));
+///     .layer(FairLayer::by_header(fair, "x-tenant")?);
 ///
 /// let request = Request::get("/").header("x-tenant", "acme").body(Body::empty())?;
 /// assert_eq!(block_on(app.oneshot(request))?.status(), 200);
@@ -47,6 +47,11 @@ use crate::{InFlight, ResponseBody, Usage};
 /// ```
 #[derive(Clone)]
 pub struct FairLayer(Arc<Shared>);
+
+/// The text given to [`FairLayer::by_header`] cannot name a header.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the tenant header is set to {0:?}, which is no header name")]
+pub struct InvalidHeaderName(String);
 
 #[derive(Clone)]
 struct Shared {
@@ -62,20 +67,15 @@ type OnEnd = dyn Fn(&Parts) -> Callback + Send + Sync;
 
 impl FairLayer {
     /// Takes the tenant from the header `name`, which must appear exactly once.
-    ///
-    /// If `name` cannot be a header's, every request is answered 500 saying so.
-    pub fn by_header(admission: Admission, name: impl AsRef<str>) -> Self {
+    pub fn by_header(
+        admission: Admission,
+        name: impl AsRef<str>,
+    ) -> Result<Self, InvalidHeaderName> {
         let name = name.as_ref();
-        let name = HeaderName::try_from(name)
-            .map_err(|_| format!("the tenant header is set to {name:?}, which is no header name"));
-        Self::new(admission, move |request| match &name {
-            Ok(name) => from_header(&request.headers, name),
-            Err(why) => Err(Problem::new(
-                StatusCode::INTERNAL_SERVER_ERROR,
-                "internal",
-                why,
-            )),
-        })
+        let name = HeaderName::try_from(name).map_err(|_| InvalidHeaderName(name.into()))?;
+        Ok(Self::new(admission, move |request| {
+            from_header(&request.headers, &name)
+        }))
     }
 
     /// Takes the tenant from anything in the request's head, such as what an authentication layer
@@ -110,10 +110,11 @@ impl FairLayer {
     /// # use tidegate_core::admission::{Admission, Policy};
     /// # use tidegate_http::FairLayer;
     /// # let fair = Admission::new(Policy::builder(16).build().unwrap());
-    /// let layer = FairLayer::by_header(fair, "x-tenant").on_end(
+    /// let layer = FairLayer::by_header(fair, "x-tenant")?.on_end(
     ///     |request| request.headers.get("x-request-id").cloned(),
     ///     |id, usage| println!("{id:?} of {}: {}", usage.tenant(), usage.outcome()),
     /// );
+    /// # Ok::<(), tidegate_core::BoxError>(())
     /// ```
     #[must_use]
     pub fn on_end<T: Send + 'static>(
@@ -374,7 +375,7 @@ fn bad_tenant(why: impl fmt::Display) -> Problem {
     Problem::new(StatusCode::BAD_REQUEST, "bad_tenant", why)
 }
 
-fn explain(refusal: &Refusal<Tenant>) -> Problem {
+pub(crate) fn explain(refusal: &Refusal<Tenant>) -> Problem {
     let problem = Problem::unavailable(refusal.label(), refusal);
     match *refusal {
         Refusal::TenantAtCapacity { limit, .. } => {

@@ -5,6 +5,7 @@
 //! |---|---|
 //! | serve a tower service, with probes and a bounded drain | [`Http`] on a [`Listener`] |
 //! | share capacity between tenants | [`FairLayer`] |
+//! | answer a handler's error | [`error_response`] |
 //! | drain and probe under another server | [`DrainLayer`], [`ProbeLayer`] |
 //! | hold a connection open until the close | [`events`], [`websocket`] |
 //!
@@ -29,20 +30,24 @@ pub mod websocket;
 mod body;
 mod call;
 mod drain;
+mod errors;
 mod fair;
 mod in_flight;
 mod listener;
 mod probes;
 mod problem;
+mod request_body;
 mod server;
 mod usage;
 
-pub use body::{Abandoned, ResponseBody};
+pub use body::{Abandoned, NoBody, ResponseBody};
 pub use drain::{Drain, DrainFuture, DrainLayer};
-pub use fair::{Fair, FairFuture, FairLayer};
+pub use errors::error_response;
+pub use fair::{Fair, FairFuture, FairLayer, InvalidHeaderName};
 pub use in_flight::InFlight;
 pub use listener::{BindError, Listener, Network, Socket};
 pub use probes::{ProbeFuture, ProbeLayer, Probes};
+pub use request_body::RequestBody;
 pub use server::{Http, Limits, LimitsBuilder};
 pub use usage::{Outcome, Usage};
 

@@ -71,13 +71,17 @@ impl ProbeLayer {
         Self(Arc::new(Shared { health, paths }))
     }
 
-    /// Answers on these paths in place of `/healthz` and `/readyz`.
+    /// Answers the liveness probe on `path`, in place of `/healthz`.
     #[must_use]
-    pub fn paths(mut self, live: impl Into<String>, ready: impl Into<String>) -> Self {
-        Arc::make_mut(&mut self.0).paths = Paths {
-            live: live.into(),
-            ready: ready.into(),
-        };
+    pub fn live_path(mut self, path: impl Into<String>) -> Self {
+        Arc::make_mut(&mut self.0).paths.live = path.into();
+        self
+    }
+
+    /// Answers the readiness probe on `path`, in place of `/readyz`.
+    #[must_use]
+    pub fn ready_path(mut self, path: impl Into<String>) -> Self {
+        Arc::make_mut(&mut self.0).paths.ready = path.into();
         self
     }
 

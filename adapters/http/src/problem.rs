@@ -9,7 +9,7 @@ use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
 use crate::ResponseBody;
 
 /// What a layer must remember of a request to answer it.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Asked {
     pub(crate) head: bool,
     http1: bool,
@@ -56,6 +56,10 @@ impl Problem {
 
     pub(crate) fn unavailable(label: &'static str, message: impl Display) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, label, message)
+    }
+
+    pub(crate) fn closed() -> Self {
+        Self::unavailable("closed", "the server is shutting down")
     }
 
     /// The details belong in the log, not with the client.

@@ -102,10 +102,8 @@ impl StatementError {
     pub fn message(&self) -> &str {
         &self.message
     }
-}
 
-impl From<&DbError> for StatementError {
-    fn from(error: &DbError) -> Self {
+    pub(crate) fn of(error: &DbError) -> Self {
         Self {
             code: error.code().code().into(),
             message: error.message().into(),
@@ -212,7 +210,7 @@ impl Fault {
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self, self.reply()) {
-            (_, Some(reply)) => StatementError::from(reply).fmt(f),
+            (_, Some(reply)) => StatementError::of(reply).fmt(f),
             (Self::Client(error), _) => {
                 write!(f, "{error}")?;
                 iter::successors(error.source(), |&cause| cause.source())

@@ -292,7 +292,7 @@ fn superseded(fault: &Fault, token: Token) -> Option<Fenced> {
 
 fn failure(shared: &Shared, fault: Fault) -> Error {
     match fault.refusal() {
-        Some(refusal) => Error::Statement(refusal.into()),
+        Some(refusal) => Error::Statement(crate::StatementError::of(refusal)),
         None => shared.report(fault).into(),
     }
 }

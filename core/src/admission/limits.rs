@@ -15,7 +15,7 @@ pub trait Key: Clone + Eq + Hash + 'static {}
 impl<K: Clone + Eq + Hash + 'static> Key for K {}
 
 /// A policy that a [`Scheduler`](super::Scheduler) can follow. This trait is sealed.
-pub trait Rules {
+pub trait Rules: Sealed {
     /// What tells tenants apart.
     type Key: Key;
 
@@ -30,8 +30,10 @@ pub trait Rules {
     fn tariff(&self) -> Option<&'static Tariff<Self::Key>>;
 }
 
+pub trait Sealed {}
+
 /// What a tenant pays for a permit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[cfg_attr(
     feature = "serde",
@@ -41,13 +43,14 @@ pub trait Rules {
 #[non_exhaustive]
 pub enum Charge {
     /// One turn, however long it is held. The order is exact, and no clock is needed.
+    #[default]
     Count,
     /// The time it is held, so that long jobs buy no more capacity than short ones.
     Time,
 }
 
 /// What happens to an arrival when the total queue is full.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[cfg_attr(
     feature = "serde",
@@ -57,6 +60,7 @@ pub enum Charge {
 #[non_exhaustive]
 pub enum Overflow {
     /// If its tenant's queue is shorter than the longest, it displaces that queue's newest waiter.
+    #[default]
     Displace,
     /// It is refused, so loud tenants can lock a quiet one out.
     Refuse,

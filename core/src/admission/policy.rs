@@ -4,7 +4,7 @@ use hashbrown::HashMap;
 
 use super::limits::Limits;
 use super::scheduler::Tariff;
-use super::{Charge, Key, Rules, Tenant};
+use super::{Charge, Key, Overflow, Rules, Tenant};
 use crate::SettingError;
 
 /// How a pool of permits is shared.
@@ -46,6 +46,46 @@ impl<K: Key> Policy<K> {
     /// The size of the pool.
     pub fn permits(&self) -> usize {
         self.limits.permits
+    }
+
+    /// The most permits that one tenant may hold.
+    pub fn per_tenant_limit(&self) -> usize {
+        self.limits.per_tenant_limit.min(self.limits.permits)
+    }
+
+    /// The permits kept for tenants below their share.
+    pub fn reserve(&self) -> usize {
+        self.limits.reserve
+    }
+
+    /// The most waiters that one tenant may have.
+    pub fn queue_per_tenant(&self) -> usize {
+        self.limits.queue_per_tenant
+    }
+
+    /// The most waiters in all.
+    pub fn queue_total(&self) -> usize {
+        self.limits.queue_total
+    }
+
+    /// What happens when the total queue is full.
+    pub fn overflow(&self) -> Overflow {
+        self.limits.overflow
+    }
+
+    /// What a tenant pays for a permit.
+    pub fn charge(&self) -> Charge {
+        self.limits.charge
+    }
+
+    /// The most permit-time that a tenant can owe.
+    pub fn max_debt(&self) -> Duration {
+        self.limits.max_debt
+    }
+
+    /// How long a waiter may queue, which is `Duration::MAX` if there is no limit.
+    pub fn max_wait(&self) -> Duration {
+        self.max_wait
     }
 
     /// The tenants that were given a weight, in no order.
@@ -123,6 +163,8 @@ impl<K: Key> PartialEq for Policy<K> {
 }
 
 impl<K: Key> Eq for Policy<K> {}
+
+impl<K> super::limits::Sealed for Policy<K> {}
 
 impl<K: Key> Rules for Policy<K> {
     type Key = K;

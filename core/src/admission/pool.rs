@@ -2,12 +2,14 @@ use core::pin::Pin;
 use core::task::{Context, Poll, Waker};
 
 use super::{Admission, Refusal, Tenant};
+use crate::lifecycle::{Closed, Lifecycle, OwnedGuard};
 use crate::runtime::{Handle, Runtime, Task, TaskError, block_on};
 use crate::scope::{Scope, StepError};
 
 /// Spawns work for tenants under an [`Admission`]'s permits. Clones are the same pool.
 ///
-/// It keeps nothing of a task that has finished.
+/// A shutdown waits only for tasks that hold a guard: see [`TaskPool::guarded_by`] and
+/// [`TaskPool::spawn_under`]. The pool keeps nothing of a task that has finished.
 ///
 /// ```
 /// # use tidegate_core::admission::{Admission, Policy, TaskPool, Tenant};
@@ -23,6 +25,7 @@ pub struct TaskPool {
     runtime: Handle,
     scope: Scope,
     admission: Admission,
+    lifecycle: Option<Lifecycle>,
 }
 
 /// Why a pool's task has no value.
@@ -32,6 +35,9 @@ pub enum PoolError {
     /// It got no permit, and never started.
     #[error(transparent)]
     Refused(Refusal<Tenant>),
+    /// The pool's lifecycle has closed, and it never started.
+    #[error(transparent)]
+    Closed(Closed),
     /// The pool's scope was cancelled or timed out first, and it never started.
     #[error(transparent)]
     Stopped(StepError),
@@ -56,7 +62,18 @@ impl TaskPool {
             runtime: Handle::new(runtime),
             scope: parent.child("pool")?,
             admission,
+            lifecycle: None,
         })
+    }
+
+    /// Makes [`TaskPool::spawn`] take a guard for each task, so that a shutdown waits for queued
+    /// and running tasks, and refuses new ones after the close.
+    #[must_use]
+    pub fn guarded_by(self, lifecycle: &Lifecycle) -> Self {
+        Self {
+            lifecycle: Some(lifecycle.clone()),
+            ..self
+        }
     }
 
     /// Queues `work` for `tenant` now, and runs it in a child scope once it has a permit.
@@ -64,6 +81,39 @@ impl TaskPool {
     /// An arrival that is refused spawns nothing, so the policy's queue bounds the tasks too.
     pub fn spawn<F>(
         &self,
+        tenant: Tenant,
+        work: impl FnOnce(Scope) -> F + Send + 'static,
+    ) -> Result<PoolTask<F::Output>, PoolError>
+    where
+        F: Future<Output: Send + 'static> + Send + 'static,
+    {
+        let guard = self.lifecycle.as_ref().map(Lifecycle::admit_owned);
+        self.start(guard.transpose().map_err(PoolError::Closed)?, tenant, work)
+    }
+
+    /// [`TaskPool::spawn`] for work that has been admitted already, and so is not refused at the
+    /// close. `guard` is held until the task ends.
+    pub fn spawn_under<F>(
+        &self,
+        guard: OwnedGuard,
+        tenant: Tenant,
+        work: impl FnOnce(Scope) -> F + Send + 'static,
+    ) -> Result<PoolTask<F::Output>, PoolError>
+    where
+        F: Future<Output: Send + 'static> + Send + 'static,
+    {
+        self.start(Some(guard), tenant, work)
+    }
+
+    /// Refuses new and queued work, and cancels the scopes of running tasks, which decide for
+    /// themselves how to end. Other users of the [`Admission`] are not affected.
+    pub fn cancel(&self) {
+        self.scope.cancel();
+    }
+
+    fn start<F>(
+        &self,
+        guard: Option<OwnedGuard>,
         tenant: Tenant,
         work: impl FnOnce(Scope) -> F + Send + 'static,
     ) -> Result<PoolTask<F::Output>, PoolError>
@@ -81,6 +131,7 @@ impl TaskPool {
             Poll::Pending => None,
         };
         Ok(PoolTask(self.runtime.spawn(async move {
+            let _guard = guard;
             let answer = match at_once {
                 Some(permit) => Ok(permit),
                 None => scope.run(acquire).await.map_err(PoolError::Stopped)?,
@@ -89,12 +140,6 @@ impl TaskPool {
             let _permit = answer.map_err(PoolError::Refused)?;
             Ok(work(scope).await)
         })))
-    }
-
-    /// Refuses new and queued work, and cancels the scopes of running tasks, which decide for
-    /// themselves how to end. Other users of the [`Admission`] are not affected.
-    pub fn cancel(&self) {
-        self.scope.cancel();
     }
 }
 

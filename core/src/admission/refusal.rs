@@ -62,6 +62,17 @@ impl<K> Refusal<K> {
     }
 }
 
+/// Transient, unless the pool has closed.
+#[cfg(feature = "std")]
+impl<K: core::fmt::Debug + Send + Sync + 'static> From<Refusal<K>> for crate::scope::StepError {
+    fn from(refusal: Refusal<K>) -> Self {
+        match refusal {
+            Refusal::Closed => Self::failed(refusal),
+            _ => Self::transient(refusal),
+        }
+    }
+}
+
 /// A [`Refusal`] that has yet to name its tenant. Having nothing to drop, it stays in registers on
 /// the way out of the lock.
 pub(super) type Unnamed = Refusal<()>;

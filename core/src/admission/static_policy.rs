@@ -74,6 +74,8 @@ impl<K> Clone for StaticPolicy<K> {
 
 impl<K> Copy for StaticPolicy<K> {}
 
+impl<K> super::limits::Sealed for StaticPolicy<K> {}
+
 impl<K: Key> Rules for StaticPolicy<K> {
     type Key = K;
 

@@ -33,6 +33,7 @@ impl Authority {
 /// What a journal says about one environment, for [`Broker::adopt`] and [`Broker::claim`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
 pub enum History {
     /// The journal could not be read. This is never taken for an empty one.
     Unreadable,

@@ -141,6 +141,11 @@ impl Dispatched {
         !matches!(self, Self::NotApplied(_))
     }
 
+    /// The receipt of the attempt that decided the matter.
+    pub fn receipt(&self) -> &[u8] {
+        self.settlement().receipt()
+    }
+
     /// The attempt that decided the matter.
     pub fn settlement(&self) -> &Settlement {
         match self {

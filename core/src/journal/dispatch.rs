@@ -1,6 +1,7 @@
 //! Dispatch: authorize, prepare durably, revalidate, run, record.
 
 use alloc::boxed::Box;
+use alloc::string::String;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
@@ -9,7 +10,7 @@ use super::engine::Engine;
 use super::fold::fetch;
 use super::queue::{Shared, Wait, block_on};
 use super::request::{Answer, Done, Request};
-use super::rules::{Fingerprint, View, check_len};
+use super::rules::{Fingerprint, TextField, View, check_len};
 use super::{
     Action, DispatchError, Dispatched, Event, Handoff, JournalError, MAX_TEXT_LEN, Outcome, Owner,
     Refusal, Settlement, Stage, Verdict, Witness,
@@ -58,7 +59,8 @@ impl Owner {
     where
         F: Future<Output = Result<Outcome, BoxError>>,
     {
-        counted(self.run(scope, action, effect, Wait::Async).await)
+        let name = action.name.clone();
+        reported(name, self.run(scope, action, effect, Wait::Async).await)
     }
 
     /// [`dispatch`](Self::dispatch) for a plain thread. While this thread is itself committing, the scope cannot end
@@ -69,12 +71,15 @@ impl Owner {
         action: Action,
         effect: impl FnOnce(Handoff) -> Result<Outcome, BoxError>,
     ) -> Result<Dispatched, DispatchError> {
-        counted(block_on(self.run(
-            scope,
-            action,
-            |handoff| core::future::ready(effect(handoff)),
-            Wait::Blocking,
-        )))
+        reported(
+            action.name.clone(),
+            block_on(self.run(
+                scope,
+                action,
+                |handoff| core::future::ready(effect(handoff)),
+                Wait::Blocking,
+            )),
+        )
     }
 
     async fn run<F>(
@@ -114,6 +119,7 @@ impl Owner {
                 // A successor has established that nothing happened.
                 (Ok(Some(Verdict::NotApplied)), Err(fenced)) => Err(fenced.into()),
                 _ => Err(DispatchError::Unknown {
+                    name: String::new(),
                     attempt: key.attempt(),
                     cause: Some(cause),
                 }),
@@ -161,12 +167,14 @@ impl Owner {
             self.authorize()?;
         }
         recorded.map_err(|cause| DispatchError::Unrecorded {
+            name: String::new(),
             attempt,
             verdict,
             cause: Box::new(cause),
         })?;
         if len > MAX_TEXT_LEN {
             return Err(DispatchError::ReceiptTooLong {
+                name: String::new(),
                 attempt,
                 verdict,
                 len,
@@ -184,7 +192,10 @@ impl Owner {
     }
 }
 
-fn counted(result: Result<Dispatched, DispatchError>) -> Result<Dispatched, DispatchError> {
+fn reported(
+    name: String,
+    result: Result<Dispatched, DispatchError>,
+) -> Result<Dispatched, DispatchError> {
     #[cfg(feature = "metrics")]
     {
         let label = match &result {
@@ -198,7 +209,7 @@ fn counted(result: Result<Dispatched, DispatchError>) -> Result<Dispatched, Disp
         };
         metrics::counter!("tidegate_journal_dispatches_total", "result" => label).increment(1);
     }
-    result
+    result.map_err(|error| error.of_action(name))
 }
 
 /// Admits and prepares the next attempt at an action, in one batch.
@@ -222,8 +233,8 @@ enum Begun {
 
 impl Begin {
     fn new(token: Token, action: Action) -> Result<Self, JournalError> {
-        check_len("name", action.name.len())?;
-        check_len("note", action.note.len())?;
+        check_len(TextField::Name, action.name.len())?;
+        check_len(TextField::Note, action.note.len())?;
         Ok(Self { token, action })
     }
 }

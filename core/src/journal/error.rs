@@ -1,6 +1,8 @@
 //! Why a call on a journal failed.
 
 use alloc::boxed::Box;
+use alloc::string::String;
+use core::fmt;
 
 use super::{MAX_TEXT_LEN, Position, Refusal, StoreError, Verdict};
 use crate::fencing::{ActionKey, AttemptKey, ClaimError, Fenced};
@@ -19,6 +21,7 @@ pub enum JournalError {
     Claim(#[from] ClaimError),
     /// An append expected a different tail.
     #[error("the journal's tail is at event {}, and is not the expected one at event {}", actual.sequence(), expected.sequence())]
+    #[non_exhaustive]
     TailMoved {
         /// The tail that the caller expected.
         expected: Position,
@@ -27,12 +30,14 @@ pub enum JournalError {
     },
     /// The attempt is being run or examined in this process right now.
     #[error("{attempt} is in progress")]
+    #[non_exhaustive]
     InProgress {
         /// The attempt named.
         attempt: AttemptKey,
     },
     /// Too many calls are waiting for the store.
     #[error("the journal already has {limit} requests waiting (limit {limit})")]
+    #[non_exhaustive]
     QueueFull {
         /// The limit.
         limit: usize,
@@ -71,31 +76,50 @@ pub enum DispatchError {
     #[error(transparent)]
     Stopped(#[from] StepError),
     /// Another dispatch of the action, or its reconciler, is running now.
-    #[error("{attempt} is in progress")]
+    #[error("{}{attempt} is in progress", Prefix(name))]
+    #[non_exhaustive]
     InProgress {
+        /// The action's name, which is empty if it was made from ids.
+        name: String,
         /// That other attempt.
         attempt: AttemptKey,
     },
     /// An attempt may have been applied. Nothing more is run until a reconciler or an operator settles it.
     #[error(
-        "{attempt} may or may not have been applied, and must be settled first{}",
+        "{}{attempt} may or may not have been applied, and must be settled first{}",
+        Prefix(name),
         because(cause)
     )]
+    #[non_exhaustive]
     Unknown {
+        /// The action's name, which is empty if it was made from ids.
+        name: String,
         /// The attempt in question.
         attempt: AttemptKey,
         /// The error or panic of this call's effect, or `None` if the attempt was an earlier call's.
         cause: Option<BoxError>,
     },
     /// The action was dispatched before with another payload.
-    #[error("{action} was dispatched before with a different payload")]
+    #[error(
+        "{}{action} was dispatched before with a different payload",
+        Prefix(name)
+    )]
+    #[non_exhaustive]
     Conflict {
+        /// The action's name, which is empty if it was made from ids.
+        name: String,
         /// The action.
         action: ActionKey,
     },
     /// The effect gave an outcome, which the journal refused or could not write.
-    #[error("{attempt} ended as {verdict}, but that could not be recorded: {cause}")]
+    #[error(
+        "{}{attempt} ended as {verdict}, but that could not be recorded: {cause}",
+        Prefix(name)
+    )]
+    #[non_exhaustive]
     Unrecorded {
+        /// The action's name, which is empty if it was made from ids.
+        name: String,
         /// The attempt.
         attempt: AttemptKey,
         /// What the effect said.
@@ -105,9 +129,13 @@ pub enum DispatchError {
     },
     /// The outcome is recorded, but with an empty receipt.
     #[error(
-        "{attempt} is recorded as {verdict} without its receipt, which is {len} bytes long (limit {MAX_TEXT_LEN})"
+        "{}{attempt} is recorded as {verdict} without its receipt, which is {len} bytes long (limit {MAX_TEXT_LEN})",
+        Prefix(name)
     )]
+    #[non_exhaustive]
     ReceiptTooLong {
+        /// The action's name, which is empty if it was made from ids.
+        name: String,
         /// The attempt.
         attempt: AttemptKey,
         /// What is recorded.
@@ -122,22 +150,61 @@ pub enum DispatchError {
 
 impl From<JournalError> for DispatchError {
     fn from(error: JournalError) -> Self {
+        let name = String::new();
         match error {
             JournalError::Refused(Refusal::Fenced(fenced)) => Self::Fenced(fenced),
-            JournalError::Refused(Refusal::Conflict { action }) => Self::Conflict { action },
+            JournalError::Refused(Refusal::Conflict { action }) => Self::Conflict { name, action },
             JournalError::Refused(Refusal::OutOfOrder { attempt, stage }) if stage.is_unknown() => {
                 Self::Unknown {
+                    name,
                     attempt,
                     cause: None,
                 }
             }
-            JournalError::InProgress { attempt } => Self::InProgress { attempt },
+            JournalError::InProgress { attempt } => Self::InProgress { name, attempt },
             error => Self::Journal(error),
         }
     }
 }
 
-fn because(cause: &Option<BoxError>) -> alloc::string::String {
+/// A stop keeps its kind. Anything else is a failure, so that [`retry`](crate::scope::Scope::retry)
+/// does not repeat it.
+impl From<DispatchError> for StepError {
+    fn from(error: DispatchError) -> Self {
+        match error {
+            DispatchError::Stopped(stopped) => stopped,
+            error => Self::failed(error),
+        }
+    }
+}
+
+impl DispatchError {
+    pub(super) fn of_action(mut self, action: String) -> Self {
+        if let Self::InProgress { name, .. }
+        | Self::Unknown { name, .. }
+        | Self::Conflict { name, .. }
+        | Self::Unrecorded { name, .. }
+        | Self::ReceiptTooLong { name, .. } = &mut self
+        {
+            *name = action;
+        }
+        self
+    }
+}
+
+/// An action's name, if it has one, at the start of a message.
+struct Prefix<'a>(&'a str);
+
+impl fmt::Display for Prefix<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            "" => Ok(()),
+            name => write!(f, "{name:?}: "),
+        }
+    }
+}
+
+fn because(cause: &Option<BoxError>) -> String {
     cause
         .as_ref()
         .map(|cause| alloc::format!(": {cause}"))

@@ -33,7 +33,7 @@ mod rules;
 pub use batch::{Batch, Damage, Position};
 pub use event::{Event, MAX_TEXT_LEN, Record, Verdict, Witness};
 pub use ladder::{DEFAULT_RETENTION, Ladder};
-pub use rules::{Refusal, Stage};
+pub use rules::{Refusal, Stage, TextField};
 
 #[cfg(feature = "std")]
 mod action;

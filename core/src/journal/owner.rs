@@ -7,7 +7,7 @@ use core::fmt;
 use super::draft::Draft;
 use super::queue::{Shared, Wait, block_on};
 use super::request::{Done, Request};
-use super::rules::{View, check_len};
+use super::rules::{TextField, View, check_len};
 use super::{Event, Journal, JournalError};
 use crate::fencing::{Authority, Claim, ClaimError, EnvironmentId, Epoch, Fenced, Tenure, Token};
 use crate::sync::Lock;
@@ -32,6 +32,12 @@ impl From<String> for Environment {
 impl From<&str> for Environment {
     fn from(name: &str) -> Self {
         String::from(name).into()
+    }
+}
+
+impl From<&String> for Environment {
+    fn from(name: &String) -> Self {
+        name.clone().into()
     }
 }
 
@@ -169,7 +175,7 @@ impl Owner {
         environment: Environment,
         wait: Wait,
     ) -> Result<Self, JournalError> {
-        check_len("name", environment.name.len())?;
+        check_len(TextField::Name, environment.name.len())?;
         let shared = journal.shared();
         let hold = shared
             .call(

@@ -7,7 +7,7 @@ use super::dispatch::{Ending, Running};
 use super::draft::Draft;
 use super::queue::{Wait, block_on};
 use super::request::{Done, Request};
-use super::rules::{View, check_len};
+use super::rules::{TextField, View, check_len};
 use super::{
     Ack, Event, JournalError, Outcome, Owner, ReconcileError, Refusal, Stage, Unknown, Verdict,
     Witness,
@@ -219,7 +219,7 @@ fn conclude(
         .map_err(Unresolved::Panicked)?
         .map_err(Unresolved::CannotTell)?
     {
-        Finding::Certain(outcome) => match check_len("receipt", outcome.receipt.len()) {
+        Finding::Certain(outcome) => match check_len(TextField::Receipt, outcome.receipt.len()) {
             Ok(()) => Ok(outcome),
             Err(refusal) => Err(Unresolved::CannotTell(Box::new(refusal))),
         },
@@ -390,7 +390,7 @@ pub(super) struct Resolve {
 
 impl Resolve {
     pub(super) fn new(attempt: AttemptKey, outcome: Outcome) -> Result<Self, JournalError> {
-        check_len("receipt", outcome.receipt.len())?;
+        check_len(TextField::Receipt, outcome.receipt.len())?;
         Ok(Self { attempt, outcome })
     }
 }

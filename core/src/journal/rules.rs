@@ -119,8 +119,8 @@ pub enum Refusal {
     /// A name, a note or a receipt is too long.
     #[error("the {field} is {len} bytes long (limit {MAX_TEXT_LEN})")]
     TooLong {
-        /// Which it is: `name`, `note` or `receipt`.
-        field: &'static str,
+        /// Which it is.
+        field: TextField,
         /// Its length.
         len: usize,
     },
@@ -130,6 +130,29 @@ pub enum Refusal {
         /// How many of each it holds.
         capacity: usize,
     },
+}
+
+/// A part of an event that holds up to [`MAX_TEXT_LEN`] bytes of the user's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub enum TextField {
+    /// The name of an action or an environment.
+    Name,
+    /// An intent's note.
+    Note,
+    /// An outcome's receipt.
+    Receipt,
+}
+
+impl fmt::Display for TextField {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Name => "name",
+            Self::Note => "note",
+            Self::Receipt => "receipt",
+        })
+    }
 }
 
 /// Where an action stands.
@@ -281,17 +304,17 @@ pub(super) fn judge(
 #[inline]
 pub(super) fn check_lengths(event: &Event<'_>) -> Result<(), Refusal> {
     match event {
-        Event::Claimed { name, .. } => check_len("name", name.len()),
+        Event::Claimed { name, .. } => check_len(TextField::Name, name.len()),
         Event::Admitted { name, note, .. } => {
-            check_len("name", name.len()).and(check_len("note", note.len()))
+            check_len(TextField::Name, name.len()).and(check_len(TextField::Note, note.len()))
         }
-        Event::Observed { receipt, .. } => check_len("receipt", receipt.len()),
+        Event::Observed { receipt, .. } => check_len(TextField::Receipt, receipt.len()),
         _ => Ok(()),
     }
 }
 
 #[inline]
-pub(super) fn check_len(field: &'static str, len: usize) -> Result<(), Refusal> {
+pub(super) fn check_len(field: TextField, len: usize) -> Result<(), Refusal> {
     if len > MAX_TEXT_LEN {
         Err(Refusal::TooLong { field, len })
     } else {

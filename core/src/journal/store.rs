@@ -136,11 +136,12 @@ pub enum Access {
 #[non_exhaustive]
 pub enum Durability {
     /// Nothing: it is gone with the process.
-    Memory,
+    // Spaced, so that a new level changes no cast.
+    Memory = 10,
     /// A crash of the process, but not of the machine.
-    ProcessCrash,
+    ProcessCrash = 20,
     /// A loss of power.
-    PowerLoss,
+    PowerLoss = 30,
 }
 
 /// Why a write was not acknowledged.

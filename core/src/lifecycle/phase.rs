@@ -40,3 +40,11 @@ impl fmt::Display for Phase {
 #[error("shutting down: no new work is admitted")]
 #[non_exhaustive]
 pub struct Closed;
+
+/// A failure, since a gate never opens again.
+#[cfg(feature = "std")]
+impl From<Closed> for crate::scope::StepError {
+    fn from(closed: Closed) -> Self {
+        Self::failed(closed)
+    }
+}

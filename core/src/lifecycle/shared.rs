@@ -1,5 +1,8 @@
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::future::poll_fn;
+use core::pin::{Pin, pin};
+use core::task::Poll;
 use core::time::Duration;
 use core::{array, fmt, mem};
 
@@ -62,6 +65,33 @@ impl Lifecycle {
     #[inline]
     pub fn admit_owned(&self) -> Result<OwnedGuard, Closed> {
         self.enter().map(|shard| OwnedGuard(shard.clone()))
+    }
+
+    /// Admits one piece of work, and then waits for `next` to supply it, until the gate closes.
+    ///
+    /// It is how a worker takes a job from a queue: none is taken and then refused, and an idle
+    /// worker does not hold up the shutdown. The wait counts as in flight. At the close `next` is
+    /// dropped, as it is when this future is.
+    ///
+    /// ```
+    /// # use std::future::ready;
+    /// # use tidegate_core::{lifecycle::Lifecycle, runtime::block_on};
+    /// let lifecycle = Lifecycle::new();
+    /// let (_guard, job) = block_on(lifecycle.admit_next(ready("a job")))?;
+    /// assert_eq!((job, lifecycle.in_flight()), ("a job", 1));
+    /// # Ok::<(), tidegate_core::lifecycle::Closed>(())
+    /// ```
+    pub async fn admit_next<F: IntoFuture>(
+        &self,
+        next: F,
+    ) -> Result<(OwnedGuard, F::Output), Closed> {
+        let guard = self.admit_owned()?;
+        let (mut next, mut closed) = (pin!(next.into_future()), self.closed());
+        let job = poll_fn(|cx| match next.as_mut().poll(cx) {
+            Poll::Ready(job) => Poll::Ready(Ok(job)),
+            Poll::Pending => Pin::new(&mut closed).poll(cx).map(|()| Err(Closed)),
+        });
+        Ok((guard, job.await?))
     }
 
     /// A root scope on `timer` that is cancelled with [`Cause::Abandoned`] when work is abandoned.
@@ -144,6 +174,7 @@ impl Lifecycle {
     }
 
     /// [`Lifecycle::idle`] for a plain thread.
+    #[must_use = "it is how many are left"]
     pub fn idle_blocking(&self, limit: Duration) -> usize {
         self.left_after(block_on_timeout(limit, self.emptied()))
     }

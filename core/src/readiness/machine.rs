@@ -34,6 +34,7 @@ pub enum Status {
 /// What an instance can say about itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
 pub enum Signal {
     /// It is up.
     Ready,

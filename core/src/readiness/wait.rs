@@ -70,6 +70,15 @@ impl<T> Readiness<T> {
         block_on_timeout(limit, self.until_lost())
     }
 
+    /// [`Readiness::until_ready`], with a proof that belongs to no scope.
+    pub(crate) async fn proof(&self) -> Result<Ready<T>, Lost> {
+        self.until_ready().await?;
+        Ok(Ready {
+            readiness: self.clone(),
+            scope: None,
+        })
+    }
+
     pub(crate) async fn join(
         &self,
         scope: &Scope,
@@ -106,7 +115,7 @@ impl<T> Readiness<T> {
         }
         let ready = Ready {
             readiness: self.clone(),
-            scope: scope.downgrade(),
+            scope: Some(scope.downgrade()),
         };
         match scope.attach(Arc::<Mutex<State>>::downgrade(&self.0.state)) {
             Ok(()) => Ok(ready),
@@ -241,7 +250,7 @@ impl fmt::Debug for UntilLost<'_> {
     }
 }
 
-/// Proof that an instance was ready, and its value. Only [`Readiness::wait`] can make one.
+/// Proof that an instance was ready, and its value. Only a wait can make one.
 ///
 /// Dropping it changes nothing: the scope stays a dependant.
 ///
@@ -251,7 +260,7 @@ impl fmt::Debug for UntilLost<'_> {
 /// ```
 pub struct Ready<T = ()> {
     readiness: Readiness<T>,
-    scope: WeakScope,
+    scope: Option<WeakScope>,
 }
 
 impl<T> Ready<T> {
@@ -262,10 +271,12 @@ impl<T> Ready<T> {
 
     /// Frees the scope's slot, so that losing the instance no longer cancels the scope.
     pub fn detach(self) {
-        self.readiness
-            .0
-            .state
-            .with(|state| state.dependants.detach(self.scope.id()));
+        if let Some(scope) = self.scope {
+            self.readiness
+                .0
+                .state
+                .with(|state| state.dependants.detach(scope.id()));
+        }
     }
 }
 
@@ -294,5 +305,11 @@ impl<T: fmt::Debug> fmt::Debug for Ready<T> {
             .field("generation", &self.generation())
             .field("value", &**self)
             .finish()
+    }
+}
+
+impl<T: fmt::Display> fmt::Display for Ready<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        T::fmt(self, f)
     }
 }

@@ -50,7 +50,7 @@ pub struct Handle {
     executor: Arc<dyn Executor>,
 }
 
-trait Executor: Spawner + BlockingPool + Send + Sync {}
+trait Executor: Any + Spawner + BlockingPool + Send + Sync {}
 
 impl<R: Runtime> Executor for R {}
 
@@ -74,6 +74,11 @@ impl Handle {
             timer: TimerHandle::new(timer),
             ..self
         }
+    }
+
+    /// The runtime that was erased, if it is an `R`.
+    pub fn downcast_ref<R: Runtime>(&self) -> Option<&R> {
+        (&*self.executor as &dyn Any).downcast_ref()
     }
 
     /// The timer alone.

@@ -21,11 +21,18 @@ mod threads;
 pub use manual::ManualRuntime;
 #[cfg(feature = "std")]
 pub use {
-    block::{block_on, block_on_timeout},
+    block::block_on,
     handle::{Handle, Runtime},
-    panic::{CatchPanic, Panic, catch_panic},
+    panic::Panic,
     task::{Task, TaskError},
     threads::{ThreadSleep, Threads},
+};
+// For the other tidegate crates.
+#[cfg(feature = "std")]
+#[doc(hidden)]
+pub use {
+    block::block_on_timeout,
+    panic::{CatchPanic, catch_panic},
 };
 
 use alloc::boxed::Box;

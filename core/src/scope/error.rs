@@ -6,6 +6,7 @@ use core::fmt;
 
 use super::{Cause, Scope};
 use crate::BoxError;
+use crate::time::Elapsed;
 
 /// How a step ended without a result, and where.
 ///
@@ -95,6 +96,23 @@ impl From<Cause> for StepError {
 impl From<std::io::Error> for StepError {
     fn from(error: std::io::Error) -> Self {
         Self::failed(error)
+    }
+}
+
+/// A boxed [`StepError`] keeps its kind, as does a [`Cause`]. Anything else is a failure.
+impl From<BoxError> for StepError {
+    fn from(error: BoxError) -> Self {
+        match error.downcast::<Self>() {
+            Ok(step) => *step,
+            Err(cause) if cause.is::<Cause>() => Self::new(ErrorKind::Cancelled, Some(cause)),
+            Err(error) => Self::failed(error),
+        }
+    }
+}
+
+impl From<Elapsed> for StepError {
+    fn from(elapsed: Elapsed) -> Self {
+        Self::new(ErrorKind::TimedOut, Some(Box::new(elapsed)))
     }
 }
 

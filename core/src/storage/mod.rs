@@ -14,7 +14,15 @@ use core::ops::DerefMut;
 const WARM: usize = 16_384;
 
 /// Chooses between `Growable` and [`Fixed`] tables. This trait is sealed.
-pub trait Storage: 'static {
+///
+/// ```compile_fail,E0277
+/// struct Mine;
+/// impl tidegate_core::storage::Storage for Mine {
+///     type Slots<T> = Vec<T>;
+///     type Hasher = std::hash::RandomState;
+/// }
+/// ```
+pub trait Storage: sealed::Sealed + 'static {
     #[doc(hidden)]
     type Slots<T>: sealed::Slots<T>;
     #[doc(hidden)]
@@ -44,6 +52,12 @@ pub(crate) use sealed::Slots;
 
 #[allow(unreachable_pub, reason = "they are reached through `Storage`")]
 mod sealed {
+    pub trait Sealed {}
+
+    #[cfg(feature = "alloc")]
+    impl Sealed for super::Growable {}
+    impl<const N: usize> Sealed for super::Fixed<N> {}
+
     /// The part of `Vec` that both storages offer.
     pub trait Slots<T>: super::DerefMut<Target = [T]> {
         const EMPTY: Self;

@@ -31,6 +31,7 @@ pub enum EventKind {
     /// It is up.
     Ready,
     /// It returned an error, panicked, was failed, or missed its start deadline.
+    #[non_exhaustive]
     Failed {
         /// Which, and with what message.
         reason: Arc<str>,
@@ -38,6 +39,7 @@ pub enum EventKind {
     /// A service that it needs was lost, so it is stopped to start again.
     NeedLost(Lost),
     /// Its successor starts after this pause.
+    #[non_exhaustive]
     Restarting {
         /// The backoff.
         after: Duration,

@@ -14,12 +14,14 @@ use crate::readiness::check_name;
 pub enum StartError {
     /// Two services have one name.
     #[error("two services are named {name:?}")]
+    #[non_exhaustive]
     Duplicate {
         /// The name.
         name: String,
     },
     /// A service needs one that was never declared.
     #[error("service {service:?} needs {need:?}, but there is no such service")]
+    #[non_exhaustive]
     Unknown {
         /// The service in need.
         service: String,
@@ -28,12 +30,14 @@ pub enum StartError {
     },
     /// Services need each other in a circle.
     #[error("services need each other in a cycle: {services:?}")]
+    #[non_exhaustive]
     Cycle {
         /// Each needs the next, and the last is the first again.
         services: Vec<String>,
     },
     /// A name or an option is out of range.
     #[error("service {service:?}: {error}")]
+    #[non_exhaustive]
     Setting {
         /// Whose it is.
         service: String,

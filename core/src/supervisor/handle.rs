@@ -80,14 +80,16 @@ impl<T> Supervised<T> {
         block_on(self.wait(scope, limit))
     }
 
-    /// Waits with no scope for an instance to be ready, and gives its readiness. Dropping the
-    /// future loses nothing.
-    pub async fn until_ready(&self) -> Result<Readiness<T>, Halt> {
+    /// Waits with no scope for an instance to be ready. Nothing is cancelled if that instance is
+    /// lost later. Dropping the future loses nothing.
+    pub async fn until_ready(&self) -> Result<Ready<T>, Halt> {
         let mut instance = self.current();
-        while instance.until_ready().await.is_err() {
-            instance = self.successor(instance.generation()).await?;
+        loop {
+            match instance.proof().await {
+                Ok(ready) => return Ok(ready),
+                Err(lost) => instance = self.successor(lost.generation()).await?,
+            }
         }
-        Ok(instance)
     }
 
     /// The service's name.
@@ -160,13 +162,6 @@ impl<T> Clone for Supervised<T> {
             name: self.name.clone(),
             state: self.state.clone(),
         }
-    }
-}
-
-/// The name, so that a handle can stand wherever a service is named.
-impl<T> AsRef<str> for Supervised<T> {
-    fn as_ref(&self) -> &str {
-        &self.name
     }
 }
 

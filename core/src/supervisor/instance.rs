@@ -1,12 +1,15 @@
+use alloc::boxed::Box;
 use alloc::format;
 use alloc::sync::Arc;
 use core::fmt;
+use core::pin::Pin;
 
 use super::Supervised;
 use super::handle::Joined;
-use crate::Generation;
 use crate::readiness::{Readiness, Ready, SignalError};
-use crate::scope::{Cancelled, Scope, StepError};
+use crate::runtime::{Runtime, Threads, block_on};
+use crate::scope::{Cancelled, Cause, Scope, StepError};
+use crate::{BoxError, Generation};
 
 /// What one instance of a service is given to run with.
 pub struct Instance<T = ()> {
@@ -30,6 +33,11 @@ impl<T> Instance<T> {
     /// Waits until this instance should end: it was told to stop, it was failed, or it lost a need.
     pub fn stopping(&self) -> Cancelled {
         self.scope.cancelled()
+    }
+
+    /// [`Instance::stopping`] for a service that runs [`on_thread`].
+    pub fn stopping_blocking(&self) -> Cause {
+        block_on(self.stopping())
     }
 
     /// A scope that is cancelled when this instance should end.
@@ -77,4 +85,29 @@ impl<T> fmt::Debug for Instance<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Instance").field(&self.readiness).finish()
     }
+}
+
+type Run = Pin<Box<dyn Future<Output = Result<(), BoxError>> + Send>>;
+
+/// Makes a service of a function that blocks. Each instance gets a thread of its own.
+///
+/// A thread cannot be dropped: one that does not end when it should is left behind.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use tidegate_core::{runtime::Threads, scope::Scope, supervisor::{Supervisor, on_thread}};
+/// let mut supervisor = Supervisor::new(Threads);
+/// let printer = supervisor.supervise("printer", on_thread(|instance| {
+///     instance.ready("lp0")?;
+///     instance.stopping_blocking();
+///     Ok(())
+/// }));
+/// let _running = supervisor.start()?;
+/// assert_eq!(*printer.wait_blocking(&Scope::root(Threads), Duration::from_secs(60))?, "lp0");
+/// # Ok::<(), tidegate_core::BoxError>(())
+/// ```
+pub fn on_thread<T: Send + Sync + 'static>(
+    run: impl FnOnce(Instance<T>) -> Result<(), BoxError> + Clone + Send + 'static,
+) -> impl FnOnce(Instance<T>) -> Run + Clone + Send + 'static {
+    |instance| Box::pin(async { Threads.unblock(|| run(instance)).await? })
 }

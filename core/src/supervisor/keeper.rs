@@ -14,6 +14,7 @@ use super::handle::{AnyService, join_all};
 use super::options::Budget;
 use super::{EventKind, Halt, Instance, ServiceOptions, Supervised};
 use crate::BoxError;
+use crate::admission::PoolError;
 use crate::lifecycle::Closed;
 use crate::readiness::{Readiness, SignalError};
 use crate::runtime::{Handle, Panic, Runtime, Task, TaskError};
@@ -167,7 +168,7 @@ impl<T: Send + Sync + 'static> Keeper<T> {
                 Ok(Ok(())) if readiness.value().is_some() => End::Finished,
                 Ok(Ok(())) => End::Failed("ended before it was ready".into()),
                 // A closed gate never opens again, so a restart could only fail in the same way.
-                Ok(Err(error)) if error.is::<Closed>() => End::Finished,
+                Ok(Err(error)) if met_a_closed_gate(&error) => End::Finished,
                 Ok(Err(error)) => End::Failed(error.to_string()),
                 Err(error) => End::Failed(error.to_string()),
             }
@@ -304,7 +305,7 @@ fn failure_on_the_way_out(outcome: Result<Result<(), BoxError>, TaskError>) -> O
         .downcast_ref::<StepError>()
         .is_some_and(|error| error.cause().is_some());
     let expected =
-        cancelled || error.is::<Cause>() || error.is::<SignalError>() || error.is::<Closed>();
+        cancelled || error.is::<Cause>() || error.is::<SignalError>() || met_a_closed_gate(&error);
     (!expected).then(|| error.to_string())
 }
 
@@ -316,4 +317,13 @@ async fn first<V>(a: impl Future<Output = V>, b: impl Future<Output = V>) -> V {
         ready => ready,
     })
     .await
+}
+
+fn met_a_closed_gate(error: &BoxError) -> bool {
+    let in_a_step = error
+        .downcast_ref()
+        .and_then(StepError::downcast_ref::<Closed>);
+    error.is::<Closed>()
+        || in_a_step.is_some()
+        || matches!(error.downcast_ref(), Some(PoolError::Closed(_)))
 }

@@ -31,6 +31,6 @@ pub use builder::Supervisor;
 pub use event::{Event, EventKind, Events};
 pub use graph::StartError;
 pub use handle::{Halt, Supervised};
-pub use instance::Instance;
+pub use instance::{Instance, on_thread};
 pub use options::{Restart, ServiceOptions};
 pub use running::{Running, Stopped};

@@ -3,6 +3,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::time::Duration;
 
+use super::Supervised;
 use crate::SettingError;
 use crate::scope::Backoff;
 use crate::time::Instant;
@@ -28,10 +29,14 @@ impl ServiceOptions {
         }
     }
 
-    /// Starts the service only once `service` is ready, and again whenever that restarts. Give a
-    /// [`Supervised`](super::Supervised) handle, or the name of a service declared anywhere.
-    pub fn needs(mut self, service: impl AsRef<str>) -> Self {
-        self.needs.push(service.as_ref().into());
+    /// Starts the service only once `service` is ready, and again whenever that restarts.
+    pub fn needs<T>(self, service: &Supervised<T>) -> Self {
+        self.needs_named(service.name())
+    }
+
+    /// [`ServiceOptions::needs`] by name, for a service that may be declared later.
+    pub fn needs_named(mut self, name: &str) -> Self {
+        self.needs.push(name.into());
         self
     }
 

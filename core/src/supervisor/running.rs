@@ -26,6 +26,7 @@ pub struct Running {
 /// What went wrong while services were stopping, if anything.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
+#[must_use = "it names the services that did not stop"]
 pub struct Stopped {
     /// The services that did not stop in time, and were dropped.
     pub abandoned: Vec<String>,
@@ -68,6 +69,7 @@ impl Running {
     }
 
     /// Tells the services that nothing needs to stop, apart from those in `keep`, without waiting.
+    #[doc(hidden)]
     pub fn begin_stop_except(&self, keep: &[&str]) {
         let unneeded = self.levels(keep).remove(&0).unwrap_or_default();
         self.order(&unneeded, Order::Stop);
@@ -76,6 +78,7 @@ impl Running {
     /// [`Running::stop`] on `timer`, sparing the services in `keep` and all that they need.
     ///
     /// Dropping the future leaves the later levels running.
+    #[doc(hidden)]
     pub async fn stop_except(&self, keep: &[&str], timer: &impl Timer, limit: Duration) -> Stopped {
         let end = timer.now() + limit;
         let mut abandoned = Vec::new();

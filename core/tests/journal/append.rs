@@ -32,7 +32,7 @@ fn an_append_compares_the_tail() {
         .unwrap()
         .position();
     let stale = journal.append_at_blocking(first, &[prepared("a", 1)]);
-    assert_is!(stale, Err(JournalError::TailMoved { expected, actual }) if (expected, actual) == (first, second));
+    assert_is!(stale, Err(JournalError::TailMoved { expected, actual, .. }) if (expected, actual) == (first, second));
     let forged = Position::new(second.sequence(), first.head());
     assert_is!(
         journal.append_at_blocking(forged, &[prepared("a", 1)]),
@@ -154,7 +154,7 @@ fn a_full_queue_refuses_new_work_but_never_an_outcome() {
     let _queued = start(journal.append(&[Event::Barrier]));
     assert_is!(
         block_on(journal.append(&[Event::Barrier])),
-        Err(JournalError::QueueFull { limit: 1 })
+        Err(JournalError::QueueFull { limit: 1, .. })
     );
     finish.send(()).unwrap();
     drop(start(dispatch.as_mut()));

@@ -170,6 +170,7 @@ fn a_compacted_journal_answers_like_one_that_never_was() {
                 if let Err(DispatchError::Unknown {
                     attempt,
                     cause: None,
+                    ..
                 }) = result
                 {
                     owner

@@ -145,7 +145,10 @@ fn a_fenced_or_stopped_dispatch_never_reaches_the_journal() {
     assert_is!(
         long,
         Err(DispatchError::Journal(JournalError::Refused(
-            Refusal::TooLong { field: "note", .. }
+            Refusal::TooLong {
+                field: TextField::Note,
+                ..
+            }
         )))
     );
     assert_eq!(rig.appends(), before);

@@ -175,7 +175,7 @@ fn texts_have_a_limit<S: Storage>() {
             name: &long,
             note: b""
         }),
-        too_long("name")
+        too_long(TextField::Name)
     );
     assert_eq!(
         ladder.apply(&Event::Admitted {
@@ -183,7 +183,7 @@ fn texts_have_a_limit<S: Storage>() {
             name: "",
             note: long.as_bytes()
         }),
-        too_long("note")
+        too_long(TextField::Note)
     );
     assert_eq!(
         ladder.apply(&Event::Admitted {
@@ -203,7 +203,7 @@ fn a_receipt_has_a_limit<S: Storage>() {
         witness: Witness::Effect,
         receipt,
     };
-    let (field, len) = ("receipt", 1025);
+    let (field, len) = (TextField::Receipt, 1025);
     assert_eq!(
         ladder.apply(&outcome(&[7; 1025])),
         Err(Refusal::TooLong { field, len })

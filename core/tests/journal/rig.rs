@@ -232,6 +232,7 @@ pub(crate) fn lose(owner: &Owner, name: &str) -> AttemptKey {
         Err(DispatchError::Unknown {
             attempt,
             cause: Some(_),
+            ..
         }) => attempt,
         other => panic!("{other:?}"),
     }

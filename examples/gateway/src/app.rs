@@ -63,7 +63,7 @@ pub(crate) async fn run(
         });
     }
     let plan = config.clone();
-    service.shutdown_with(move || plan.get().plan);
+    service.set_plan_with(move || plan.get().plan);
 
     let charges = Charges::open(&mut service, &args).await?;
     let usage = UsageLog::open(&args.state.join("usage.jsonl"))?;
@@ -74,7 +74,7 @@ pub(crate) async fn run(
     });
 
     let begun = usage.clone();
-    let fair = FairLayer::by_header(fair, "x-tenant").on_end(
+    let fair = FairLayer::by_header(fair, "x-tenant")?.on_end(
         move |request| begun.begin(request),
         move |entry, ended| usage.end(entry, ended.outcome()),
     );
@@ -88,8 +88,10 @@ pub(crate) async fn run(
         },
         fair,
     );
-    let server = charges.while_owner(Http::new(listener, app));
-    service.serve(server).needs(&backend);
+    service
+        .serve(Http::new(listener, app))
+        .needs(&backend)
+        .probe(charges.ownership());
     service.on_ready(move || say(format_args!("listening on {address}")));
     service.on_exit(|report| say(serde_json::json!(report)));
     service.on_exit(|_| log::flush());

@@ -25,7 +25,7 @@ fn service(runtime: &Handle, flush_timeout: Duration) -> Service {
         .flush_timeout(flush_timeout);
     let service = Service::new(runtime.clone())
         .embedded()
-        .shutdown(plan.build().unwrap());
+        .with_plan(plan.build().unwrap());
     service.lifecycle().drain();
     service
 }

@@ -8,6 +8,8 @@ mod open;
 mod place;
 mod store;
 
+// For the simulation of a faulty disk.
 #[cfg(feature = "test-util")]
+#[doc(hidden)]
 pub use disk::{Disk, DiskFile, OpenMode};
 pub use store::FileStore;

@@ -56,6 +56,7 @@ impl FileStore {
 
     /// The journal at `path` on a simulated disk.
     #[cfg(feature = "test-util")]
+    #[doc(hidden)]
     pub fn on_disk(disk: impl Disk, path: impl Into<PathBuf>) -> Self {
         Self::at(Box::new(disk), path.into())
     }

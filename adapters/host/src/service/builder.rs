@@ -28,9 +28,7 @@ use super::{Flush, Health, Hook, Report, Server, ServerContext, Serving, Stage, 
 /// service.supervise("worker", async move |instance| {
 ///     instance.ready(())?;
 ///     loop {
-///         // The shutdown waits for the guard, so no job is taken and then refused.
-///         let _guard = lifecycle.admit()?;
-///         let job = instance.scope().run(next_job()).await?;
+///         let (_guard, job) = lifecycle.admit_next(next_job()).await?;
 ///         handle(job).await;
 ///     }
 /// });
@@ -73,8 +71,8 @@ impl Service {
     }
 
     /// Sets the shutdown plan.
-    pub fn shutdown(mut self, plan: Plan) -> Self {
-        self.shutdown_with(move || plan);
+    pub fn with_plan(mut self, plan: Plan) -> Self {
+        self.set_plan_with(move || plan);
         self
     }
 
@@ -89,7 +87,7 @@ impl Service {
 
     /// Takes the plan from `plan` when the first signal or call arrives, so that a reloaded one
     /// applies. A shutdown with any other trigger follows the plan that it gave at boot.
-    pub fn shutdown_with(&mut self, plan: impl Fn() -> Plan + Send + 'static) {
+    pub fn set_plan_with(&mut self, plan: impl Fn() -> Plan + Send + 'static) {
         self.plan = Box::new(plan);
     }
 

@@ -85,13 +85,13 @@ async fn run_stage(hooks: Vec<Hook>, runtime: &Handle, share: Duration) -> Vec<H
             Ok(Ok((Ok(()), ended))) => (HookOutcome::Done, ended),
             Ok(Ok((Err(error), ended))) => (
                 HookOutcome::Failed {
-                    error: error.to_string(),
+                    reason: error.to_string(),
                 },
                 ended,
             ),
             Ok(Err(error)) => (
                 HookOutcome::Failed {
-                    error: error.to_string(),
+                    reason: error.to_string(),
                 },
                 runtime.now(),
             ),

@@ -5,6 +5,8 @@ use tidegate_core::lifecycle::{Lifecycle, Phase};
 use tidegate_core::readiness::Readiness;
 use tidegate_core::supervisor::Supervised;
 
+use super::Need;
+
 /// Whether the process should be sent traffic: the answer behind `/readyz`. Cheap to clone.
 ///
 /// ```
@@ -55,10 +57,16 @@ impl Health {
 
     /// Ready only while `service` is too.
     #[must_use]
-    pub fn needs(self, service: &(impl Probe + Clone)) -> Self {
-        let service: Arc<dyn Probe> = Arc::new(service.clone());
+    pub fn needs(self, service: &impl Need) -> Self {
+        self.probe(service.clone())
+    }
+
+    /// Ready only while `probe` is too.
+    #[must_use]
+    pub fn probe(self, probe: impl Probe) -> Self {
+        let probe: Arc<dyn Probe> = Arc::new(probe);
         Self {
-            needs: self.needs.iter().cloned().chain([service]).collect(),
+            needs: self.needs.iter().cloned().chain([probe]).collect(),
             ..self
         }
     }

@@ -8,7 +8,7 @@ use tidegate_core::scope::Scope;
 use tidegate_core::supervisor::Supervised;
 
 /// When a flush hook runs. Stages run in this order, and the hooks of one stage run together.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[cfg_attr(
     feature = "serde",
     derive(serde::Serialize),
@@ -17,11 +17,13 @@ use tidegate_core::supervisor::Supervised;
 #[non_exhaustive]
 pub enum Stage {
     /// Buffered records that must not be lost. The default.
-    Sinks,
+    // Spaced, so that a new stage changes no cast.
+    #[default]
+    Sinks = 10,
     /// Logs, traces and metrics, which can then include what the sinks did.
-    Telemetry,
+    Telemetry = 20,
     /// What must stay open to the very end. Journals close here.
-    Close,
+    Close = 30,
 }
 
 /// A flush hook that has been given to a [`Service`](super::Service).

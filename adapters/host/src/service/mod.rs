@@ -1,6 +1,7 @@
 //! One builder that ties signals, services, servers and flush hooks into a process that stops on
 //! time.
 
+mod blocking;
 mod builder;
 mod drive;
 mod exit;

@@ -40,9 +40,10 @@ pub enum Outcome {
         count: usize,
     },
     /// The boot, a server, a service or a hook failed.
+    #[non_exhaustive]
     Failed {
         /// The first failure.
-        cause: String,
+        reason: String,
     },
 }
 
@@ -114,9 +115,10 @@ pub enum HookOutcome {
     /// It returned `Ok`.
     Done,
     /// It returned an error or panicked.
+    #[non_exhaustive]
     Failed {
         /// The message.
-        error: String,
+        reason: String,
     },
     /// It was still running, or blocking its thread, when its time was up.
     TimedOut,
@@ -139,8 +141,8 @@ impl Report {
     /// Failed if anything failed, else abandoned if anything ran out of time, else completed.
     pub fn outcome(&self) -> Outcome {
         let failed_hook = self.hooks.iter().find_map(|hook| match &hook.outcome {
-            HookOutcome::Failed { error } => {
-                Some(format!("flush hook {:?} failed: {error}", hook.name))
+            HookOutcome::Failed { reason } => {
+                Some(format!("flush hook {:?} failed: {reason}", hook.name))
             }
             HookOutcome::Done if hook.unwritten > 0 => {
                 Some(format!("flush hook {:?} left records unwritten", hook.name))
@@ -148,7 +150,7 @@ impl Report {
             _ => None,
         });
         match (self.failure.clone().or(failed_hook), self.given_up()) {
-            (Some(cause), _) => Outcome::Failed { cause },
+            (Some(reason), _) => Outcome::Failed { reason },
             (None, 0) if !self.forced => Outcome::Completed,
             (None, count) => Outcome::Abandoned { count },
         }
@@ -199,6 +201,12 @@ impl Outcome {
     }
 }
 
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.label())
+    }
+}
+
 impl HookReport {
     pub(super) fn announce(&self) {
         #[cfg(feature = "metrics")]
@@ -231,8 +239,8 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let outcome = self.outcome();
         write!(f, "{} after {}", outcome.label(), self.trigger)?;
-        if let Outcome::Failed { cause } = outcome {
-            // The cause holds users' text, which must not break the line.
+        if let Outcome::Failed { reason } = outcome {
+            // The reason holds users' text, which must not break the line.
             let printable = |c: char| {
                 if c.is_control() {
                     c.escape_debug().to_string()
@@ -240,7 +248,7 @@ impl fmt::Display for Report {
                     c.into()
                 }
             };
-            write!(f, ": {}", cause.chars().map(printable).collect::<String>())?;
+            write!(f, ": {}", reason.chars().map(printable).collect::<String>())?;
         }
         if self.forced {
             f.write_str("; the shutdown overran its bound, so the exit was forced")?;
@@ -291,8 +299,8 @@ mod flat {
             out.serialize_field("abandoned", &self.given_up())?;
             out.serialize_field("exit_code", &self.exit_code())?;
             out.serialize_field("trigger", &self.trigger.to_string())?;
-            let error = if let Outcome::Failed { cause } = outcome {
-                Some(cause)
+            let error = if let Outcome::Failed { reason } = outcome {
+                Some(reason)
             } else {
                 None
             };
@@ -317,7 +325,7 @@ mod flat {
         fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
             let (outcome, error) = match &self.outcome {
                 HookOutcome::Done => ("done", None),
-                HookOutcome::Failed { error } => ("failed", Some(error)),
+                HookOutcome::Failed { reason } => ("failed", Some(reason)),
                 HookOutcome::TimedOut => ("timed_out", None),
             };
             let mut out = serializer.serialize_struct("HookReport", 6)?;

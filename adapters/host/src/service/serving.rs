@@ -9,7 +9,7 @@ use futures_lite::future::Boxed;
 use tidegate_core::BoxError;
 use tidegate_core::runtime::{Runtime, Task};
 
-use super::{Health, Need, Server, ServerContext};
+use super::{Health, Need, Probe, Server, ServerContext};
 
 /// A server that has been given to a [`Service`](super::Service).
 pub struct Serving {
@@ -39,6 +39,13 @@ impl Serving {
         self.health = self.health.clone().needs(service);
         self.needs.push(service.name().into());
         self.ready.push(Box::pin(service.clone().becomes_ready()));
+        self
+    }
+
+    /// Makes the server ready only while `probe` is. Unlike a need, it does not delay
+    /// [`Service::on_ready`](super::Service::on_ready), and has no part in the shutdown.
+    pub fn probe(&mut self, probe: impl Probe) -> &mut Self {
+        self.health = self.health.clone().probe(probe);
         self
     }
 

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use tidegate_core::admission::{Admission, TaskPool};
 use tidegate_core::journal::{Journal, JournalError};
 
 use super::{Service, Stage};
@@ -27,6 +28,13 @@ impl Service {
     {
         let runtime = self.runtime().clone();
         async move { crate::stable::watch(&runtime, path, parse).await }
+    }
+
+    /// A pool on this service's runtime and scope, whose tasks the shutdown waits for.
+    pub fn task_pool(&self, admission: Admission) -> TaskPool {
+        TaskPool::new(self.runtime().clone(), self.scope(), admission)
+            .expect("a root scope has room for a child")
+            .guarded_by(self.lifecycle())
     }
 
     /// Opens the file journal at `path`, creating it if need be, and [closes it last](Self::close_last).

@@ -51,7 +51,7 @@ impl Rig {
         let rig = Self::default();
         let service = Service::new(rig.runtime.clone())
             .embedded()
-            .shutdown(plan(10, 100, 80));
+            .with_plan(plan(10, 100, 80));
         (rig, service)
     }
 
@@ -295,7 +295,7 @@ fn a_hook_that_fails_or_panics_fails_the_report_and_the_others_run() {
         r#"failed after a call: flush hook "first" failed: disk\nfull"#
     );
     assert!(
-        matches!(&report.hooks[1].outcome, HookOutcome::Failed { error } if error.contains("boom"))
+        matches!(&report.hooks[1].outcome, HookOutcome::Failed { reason, .. } if reason.contains("boom"))
     );
     assert_eq!(rig.diary(), ["10s third flushes"]);
 }
@@ -306,7 +306,7 @@ fn services_stop_around_requests_and_hooks_and_the_close_stage_is_last() {
     service.supervise("queue", rig.steady("queue"));
     service.supervise_with(
         "worker",
-        ServiceOptions::new().needs("queue"),
+        ServiceOptions::new().needs_named("queue"),
         rig.steady("worker"),
     );
     let db = service.supervise("db", rig.steady("db"));
@@ -372,7 +372,7 @@ fn a_spent_restart_budget_drains_and_fails() {
     service.serve(until_closed()).needs(&db);
     let report = rig.run(service);
     assert!(
-        matches!(report.outcome(), Outcome::Failed { cause } if cause.contains("\"db\"")),
+        matches!(report.outcome(), Outcome::Failed { reason, .. } if reason.contains("\"db\"")),
         "{report}"
     );
     assert_eq!(
@@ -411,7 +411,11 @@ fn a_worker_with_no_server_finishes_its_job_and_takes_no_more() {
 #[test]
 fn a_bad_graph_fails_the_boot_and_starts_nothing() {
     let (rig, mut service) = Rig::new();
-    service.supervise_with("api", ServiceOptions::new().needs("db"), rig.steady("api"));
+    service.supervise_with(
+        "api",
+        ServiceOptions::new().needs_named("db"),
+        rig.steady("api"),
+    );
     service.serve(server(async |_| unreachable!()));
     let report = rig.run(service);
     assert_eq!(
@@ -426,7 +430,7 @@ fn the_plan_is_read_at_the_signal_and_otherwise_the_boot_plan_stands() {
         let (rig, mut service) = Rig::new();
         let deadline = Arc::new(AtomicU64::new(11));
         let (read, reload, too_late) = (deadline.clone(), deadline.clone(), deadline);
-        service.shutdown_with(move || plan(2, read.load(Ordering::Relaxed), 1));
+        service.set_plan_with(move || plan(2, read.load(Ordering::Relaxed), 1));
         rig.at(1, move || reload.store(22, Ordering::Relaxed));
         rig.at(6, move || too_late.store(33, Ordering::Relaxed));
         rig.work_until(1000, &service);
@@ -447,7 +451,7 @@ fn a_plan_of_never_waits_as_long_as_it_takes() {
         .drain_grace(Duration::MAX)
         .deadline(Duration::MAX)
         .flush_timeout(Duration::MAX);
-    let mut service = service.shutdown(never.build().unwrap());
+    let mut service = service.with_plan(never.build().unwrap());
     service.supervise("db", rig.steady("db"));
     service.on_flush("usage", rig.hook("usage", secs(1_000_000)));
     rig.work_until(2_000_000, &service);
@@ -591,7 +595,7 @@ fn the_journal_is_open_to_every_hook_and_closed_at_the_end() {
 #[test]
 fn a_plan_that_panics_fails_the_boot_and_later_leaves_the_boot_plan_standing() {
     let (rig, mut service) = Rig::new();
-    service.shutdown_with(|| panic!("boom"));
+    service.set_plan_with(|| panic!("boom"));
     assert_eq!(
         rig.run(service).to_string(),
         r#"failed after a failed boot: reading the plan panicked: "boom""#
@@ -599,7 +603,7 @@ fn a_plan_that_panics_fails_the_boot_and_later_leaves_the_boot_plan_standing() {
 
     let (rig, mut service) = Rig::new();
     let lifecycle = service.lifecycle().clone();
-    service.shutdown_with(move || {
+    service.set_plan_with(move || {
         assert_eq!(lifecycle.phase(), Phase::Serving);
         plan(7, 1, 1)
     });

@@ -21,7 +21,7 @@ fn brief() -> Plan {
 /// Runs the service that `prepare` sets up to its exit, in a child. Gives the code and stderr.
 fn exit_of(prepare: impl FnOnce(&mut Service)) -> (Option<i32>, String) {
     if child_argument().is_some() {
-        let mut service = Service::new(Threads).shutdown(brief());
+        let mut service = Service::new(Threads).with_plan(brief());
         prepare(&mut service);
         let lifecycle = service.lifecycle().clone();
         service.on_ready(move || lifecycle.drain());
@@ -47,7 +47,7 @@ fn block_for_ever() -> ! {
 fn either_signal_starts_the_drain_and_is_named() {
     alone(|| {
         for (number, signal) in [(SIGINT, Signal::Interrupt), (SIGTERM, Signal::Terminate)] {
-            let mut service = Service::new(Threads).shutdown(brief());
+            let mut service = Service::new(Threads).with_plan(brief());
             service.on_ready(move || signal_hook::low_level::raise(number).unwrap());
             let report = block_on_timeout(PATIENCE, service.run()).unwrap();
             assert_eq!(report.trigger, Trigger::Signal(signal));
@@ -58,7 +58,7 @@ fn either_signal_starts_the_drain_and_is_named() {
 #[test]
 fn handlers_that_cannot_be_installed_fail_the_boot() {
     alone(|| {
-        let mut service = Service::new(Threads).shutdown(brief());
+        let mut service = Service::new(Threads).with_plan(brief());
         let (started, starts) = mpsc::channel();
         service.supervise("db", async move |instance| {
             started.send(())?;
@@ -71,7 +71,7 @@ fn handlers_that_cannot_be_installed_fail_the_boot() {
         setrlimit(Resource::Nofile, usual).unwrap();
 
         assert!(
-            matches!(report.outcome(), Outcome::Failed { cause } if cause.starts_with("cannot handle signals")),
+            matches!(report.outcome(), Outcome::Failed { reason, .. } if reason.starts_with("cannot handle signals")),
             "{report}"
         );
         assert_eq!(
@@ -85,7 +85,7 @@ fn handlers_that_cannot_be_installed_fail_the_boot() {
 fn a_shutdown_that_is_itself_stuck_is_ended_and_says_why() {
     let (code, said) = exit_of(|service| {
         let lifecycle = service.lifecycle().clone();
-        service.shutdown_with(move || match lifecycle.phase() {
+        service.set_plan_with(move || match lifecycle.phase() {
             Phase::Serving => brief(),
             _ => block_for_ever(),
         });
@@ -112,7 +112,7 @@ fn an_exit_callback_that_panics_costs_neither_the_code_nor_the_reason() {
     let (code, said) = exit_of(|service| {
         let patient = Plan::builder().drain_grace(ms(0)).flush_timeout(PATIENCE);
         let patient = patient.build().unwrap();
-        service.shutdown_with(move || patient);
+        service.set_plan_with(move || patient);
         service.on_flush("usage", async |_| Err("disk full".into()));
         // Printing a backtrace could use up the callbacks' time.
         service.on_exit(|_| std::panic::resume_unwind(Box::new("boom")));

@@ -44,7 +44,7 @@ fn a_stream_gives_only_newer_versions_and_skips_to_the_newest() {
     let first = number.watcher.current();
     let mut versions = number.watcher.versions();
     assert!(block_on(poll_once(versions.next())).is_none());
-    assert!(versions.next_blocking(ms(0)).is_none());
+    assert!(versions.next_blocking(ms(0)).is_err());
 
     number.set(20);
     number.set(30);
@@ -75,14 +75,19 @@ fn the_last_clone_stops_the_watcher_and_ends_its_streams() {
     number.set(20);
     drop(number.watcher);
 
-    assert_eq!(*versions.next_blocking(PATIENCE).unwrap(), 20);
+    assert_eq!(*versions.next_blocking(PATIENCE).unwrap().unwrap(), 20);
     assert!(
         block_on_timeout(PATIENCE, versions.next())
             .unwrap()
             .is_none()
     );
     assert!(versions.is_terminated());
-    assert!(versions.next_blocking(std::time::Duration::MAX).is_none());
+    assert!(
+        versions
+            .next_blocking(std::time::Duration::MAX)
+            .unwrap()
+            .is_none()
+    );
 }
 
 #[test]

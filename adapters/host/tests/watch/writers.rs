@@ -386,7 +386,7 @@ fn a_key_and_certificate_replaced_seconds_apart_are_never_a_mixed_pair() {
     assert_eq!(*pair.current(), ("1\n".into(), "1\n".into()));
     writer.proceed();
 
-    let next = versions.next_blocking(PATIENCE).unwrap();
+    let next = versions.next_blocking(PATIENCE).unwrap().unwrap();
     assert_eq!((next.number(), &*next), (2, &("2\n".into(), "2\n".into())));
 }
 

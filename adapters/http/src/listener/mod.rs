@@ -3,6 +3,7 @@
 mod bind;
 #[cfg(any(feature = "smol", feature = "async-std"))]
 mod on_async_io;
+mod on_handle;
 #[cfg(feature = "tokio")]
 mod on_tokio;
 mod socket;
@@ -178,7 +179,7 @@ impl fmt::Debug for Listener {
 }
 
 /// A runtime whose sockets a [`Listener`] can use: `Tokio`, `Smol` or `AsyncStd`, each behind its
-/// feature. It is sealed; on any other runtime, use [`Listener::from_stream`].
+/// feature, or a handle to one, as `Service::runtime` gives. It is sealed; on any other runtime, use [`Listener::from_stream`].
 pub trait Network: sealed::Reactor {}
 
 pub(crate) use sealed::{Accepted, Source};

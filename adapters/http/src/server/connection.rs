@@ -9,7 +9,6 @@ use std::task::Poll;
 
 use http::{Request, Response};
 use http_body::Body;
-use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper_util::rt::TokioIo;
 use tidegate_core::BoxError;
@@ -20,12 +19,13 @@ use super::accept::Seat;
 use super::exchange::{Dispatch, Streams};
 use super::link::{Link, Protocol};
 use super::watchdog::Watchdog;
+use crate::RequestBody;
 use crate::in_flight::Origin;
 use crate::listener::Accepted;
 
 pub(super) async fn serve<S, B>(accepted: Accepted, seat: Seat, server: Arc<Shared>, service: S)
 where
-    S: Service<Request<Incoming>, Response = Response<B>> + Clone + Send + 'static,
+    S: Service<Request<RequestBody>, Response = Response<B>> + Clone + Send + 'static,
     S::Future: Send,
     S::Error: Into<BoxError> + Send,
     B: Body<Error: Into<BoxError>> + Send + 'static,

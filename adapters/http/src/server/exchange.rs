@@ -25,7 +25,7 @@ use super::accept::Seat;
 use super::link::Link;
 use crate::in_flight::Origin;
 use crate::problem::{Asked, Problem};
-use crate::{DrainFuture, ProbeLayer, ResponseBody, lock};
+use crate::{DrainFuture, ProbeLayer, RequestBody, ResponseBody, lock};
 
 /// The service that hyper calls: the probes, then the drain layer, then the user's.
 pub(super) struct Dispatch<S> {
@@ -38,7 +38,7 @@ pub(super) struct Dispatch<S> {
 
 impl<S, B> hyper::service::Service<Request<Incoming>> for Dispatch<S>
 where
-    S: Service<Request<Incoming>, Response = Response<B>, Error: Into<BoxError>> + Clone,
+    S: Service<Request<RequestBody>, Response = Response<B>, Error: Into<BoxError>> + Clone,
     B: Body,
 {
     type Response = Response<Outgoing<B>>;
@@ -63,7 +63,11 @@ where
         let asked = Asked::of(&request);
         let mut probe = self.probes.as_ref().and_then(|p| p.answer(&request));
         let admitted = match &mut probe {
-            None => Some(DrainFuture::new(&self.origin, &self.service, request)),
+            None => Some(DrainFuture::new(
+                &self.origin,
+                &self.service,
+                request.map(RequestBody),
+            )),
             Some(response) => {
                 if self.origin.lifecycle.phase() != Phase::Serving {
                     asked.end_keep_alive(response);
@@ -81,9 +85,9 @@ where
 }
 
 pin_project_lite::pin_project! {
-    pub(super) struct Answer<S: Service<Request<Incoming>>, B> {
+    pub(super) struct Answer<S: Service<Request<RequestBody>>, B> {
         #[pin]
-        admitted: Option<DrainFuture<S, Incoming>>,
+        admitted: Option<DrainFuture<S, RequestBody>>,
         probe: Option<Box<Response<ResponseBody<B>>>>,
         asked: Asked,
         exchange: Option<Exchange>,
@@ -92,7 +96,7 @@ pin_project_lite::pin_project! {
 
 impl<S, B> Future for Answer<S, B>
 where
-    S: Service<Request<Incoming>, Response = Response<B>, Error: Into<BoxError>>,
+    S: Service<Request<RequestBody>, Response = Response<B>, Error: Into<BoxError>>,
     B: Body,
 {
     type Output = Result<Response<Outgoing<B>>, Infallible>;

@@ -17,7 +17,6 @@ use std::time::Duration;
 use futures_lite::FutureExt;
 use http::{Request, Response};
 use http_body::Body;
-use hyper::body::Incoming;
 use tidegate_core::BoxError;
 use tidegate_core::runtime::{Spawner, catch_panic};
 use tidegate_core::scope::Scope;
@@ -29,7 +28,7 @@ use self::accept::{Acceptor, Census};
 use crate::in_flight::Origin;
 use crate::listener::Handshake;
 use crate::probes::Paths;
-use crate::{Listener, ProbeLayer};
+use crate::{Listener, ProbeLayer, RequestBody};
 
 /// After the deadline: the time for the 503s to go out, and then for the connections to be dropped.
 const LAST_WORDS: Duration = Duration::from_millis(150);
@@ -106,13 +105,17 @@ impl<S> Http<S> {
         self
     }
 
-    /// Answers the probes on these paths in place of `/healthz` and `/readyz`.
+    /// Answers the liveness probe on `path`, in place of `/healthz`.
     #[must_use]
-    pub fn probe_paths(mut self, live: impl Into<String>, ready: impl Into<String>) -> Self {
-        self.probes = Some(Paths {
-            live: live.into(),
-            ready: ready.into(),
-        });
+    pub fn live_path(mut self, path: impl Into<String>) -> Self {
+        self.probes.get_or_insert_default().live = path.into();
+        self
+    }
+
+    /// Answers the readiness probe on `path`, in place of `/readyz`.
+    #[must_use]
+    pub fn ready_path(mut self, path: impl Into<String>) -> Self {
+        self.probes.get_or_insert_default().ready = path.into();
         self
     }
 
@@ -126,7 +129,7 @@ impl<S> Http<S> {
 
 impl<S, B> Server for Http<S>
 where
-    S: Service<Request<Incoming>, Response = Response<B>> + Clone + Send + 'static,
+    S: Service<Request<RequestBody>, Response = Response<B>> + Clone + Send + 'static,
     S::Future: Send,
     S::Error: Into<BoxError> + Send,
     B: Body<Error: Into<BoxError>> + Send + 'static,
@@ -154,7 +157,9 @@ where
             context: context.clone(),
             limits,
             probes: probes.map(|paths| {
-                ProbeLayer::new(context.health().clone()).paths(paths.live, paths.ready)
+                ProbeLayer::new(context.health().clone())
+                    .live_path(paths.live)
+                    .ready_path(paths.ready)
             }),
             handshake: listener.handshake.take(),
         });

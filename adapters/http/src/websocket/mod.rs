@@ -104,7 +104,7 @@ impl Upgrade {
     pub fn accept<F>(
         mut self,
         handler: impl FnOnce(WebSocket) -> F + Send + 'static,
-    ) -> Response<ResponseBody<String>>
+    ) -> Response<ResponseBody>
     where
         F: Future<Output = Result<(), BoxError>> + Send + 'static,
     {

@@ -68,10 +68,12 @@ impl App {
 
     pub(crate) fn fair_layer(&self) -> FairLayer {
         let records = self.records.clone();
-        FairLayer::by_header(self.fair.clone(), "x-tenant").on_end(
-            |request| request.uri.path().to_owned(),
-            move |path, usage| records.lock().unwrap().push((path, usage.outcome())),
-        )
+        FairLayer::by_header(self.fair.clone(), "x-tenant")
+            .unwrap()
+            .on_end(
+                |request| request.uri.path().to_owned(),
+                move |path, usage| records.lock().unwrap().push((path, usage.outcome())),
+            )
     }
 
     pub(crate) fn router(&self) -> Router {

@@ -314,7 +314,7 @@ fn under_a_service_the_flush_sees_every_record(on: On) {
     let address = listener.local_addr().unwrap();
     let plan = Plan::builder().drain_grace(Duration::ZERO).deadline(MOMENT);
     let plan = plan.flush_timeout(GENEROUS).build().unwrap();
-    let mut service = Service::new(executor.handle()).shutdown(plan).embedded();
+    let mut service = Service::new(executor.handle()).with_plan(plan).embedded();
     let lifecycle = service.lifecycle().clone();
     service.serve(Http::new(listener, app.router()));
     let (flushed, seen) = std::sync::mpsc::channel();

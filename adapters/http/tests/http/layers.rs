@@ -187,12 +187,13 @@ fn any_text_in_a_refusal_survives_json_and_grpc() {
 
 #[test]
 fn a_header_name_that_cannot_be_is_reported() {
-    let rig = Rig::with(Policy::builder(1), |app| {
-        Router::new().layer(FairLayer::by_header(app.fair.clone(), "x tenant"))
-    });
-    let (status, _, json) = refusal(rig.call(from("a", "/")));
-    let why = "the tenant header is set to \"x tenant\", which is no header name";
-    assert_eq!((status, &json["message"]), (500, &json!(why)));
+    let fair = Admission::new(Policy::builder(1).build().unwrap());
+    assert_eq!(
+        FairLayer::by_header(fair, "x tenant")
+            .unwrap_err()
+            .to_string(),
+        "the tenant header is set to \"x tenant\", which is no header name"
+    );
 }
 
 #[test]
@@ -257,13 +258,17 @@ fn the_callback_runs_between_the_release_of_the_permit_and_of_the_guard() {
         let rig = Rig::with(Policy::builder(2), |app| {
             let (app, seen, routes) = (app.clone(), seen.clone(), app.router());
             let fair = Admission::new(Policy::builder(1).build().unwrap());
-            routes.layer(FairLayer::by_header(fair.clone(), "x-tenant").on_end(
-                |request| request.uri.path().to_owned(),
-                move |path, usage| {
-                    let held = (fair.load().in_flight, app.lifecycle.in_flight());
-                    seen.lock().unwrap().push((path, usage, held));
-                },
-            ))
+            routes.layer(
+                FairLayer::by_header(fair.clone(), "x-tenant")
+                    .unwrap()
+                    .on_end(
+                        |request| request.uri.path().to_owned(),
+                        move |path, usage| {
+                            let held = (fair.load().in_flight, app.lifecycle.in_flight());
+                            seen.lock().unwrap().push((path, usage, held));
+                        },
+                    ),
+            )
         });
         {
             let mut whole = pin!(async {
@@ -301,10 +306,12 @@ fn the_callback_runs_between_the_release_of_the_permit_and_of_the_guard() {
 fn panics_in_callbacks_and_bodies_are_contained() {
     let rig = Rig::with(Policy::builder(1), |app| {
         let broken = || stream::repeat_with(|| -> Result<Bytes, Infallible> { panic!("body") });
-        let layer = FairLayer::by_header(app.fair.clone(), "x-tenant").on_end(
-            |request| assert_ne!(request.uri.path(), "/take"),
-            |(), _| panic!("report"),
-        );
+        let layer = FairLayer::by_header(app.fair.clone(), "x-tenant")
+            .unwrap()
+            .on_end(
+                |request| assert_ne!(request.uri.path(), "/take"),
+                |(), _| panic!("report"),
+            );
         Router::new()
             .route(
                 "/body",
@@ -455,7 +462,10 @@ fn probes_follow_health_and_wait_for_nothing() {
         Readiness::new("db", Generation::FIRST).unwrap(),
     );
     let layer = ProbeLayer::new(Health::new(lifecycle.clone()).needs(&db));
-    let service = layer.paths("/live", "/ready").layer(NeverReady);
+    let service = layer
+        .live_path("/live")
+        .ready_path("/ready")
+        .layer(NeverReady);
     let probe = |path| {
         let response = block_on(poll_once(service.clone().oneshot(from("", path))))?;
         let (status, _, json) = refusal(response.unwrap().map(Body::new));

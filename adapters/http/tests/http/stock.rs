@@ -177,7 +177,7 @@ fn a_plain_service_is_served_and_its_error_is_a_500() {
         client
     };
 
-    let mut moved = serve(|http| http.probe_paths("/live", "/ready"));
+    let mut moved = serve(|http| http.live_path("/live").ready_path("/ready"));
     assert_eq!(moved.get("/ready").text(), r#"{"status":"ready"}"#);
     assert_eq!(moved.get("/readyz").text(), "/readyz");
     let mut bare = serve(Http::without_probes);

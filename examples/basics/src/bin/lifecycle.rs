@@ -13,7 +13,7 @@ fn main() -> Result<(), BoxError> {
     drop(jobs);
 
     let plan = Plan::builder().drain_grace(Duration::ZERO).build()?;
-    let mut service = Service::new(Smol::global()).shutdown(plan);
+    let mut service = Service::new(Smol::global()).with_plan(plan);
     let lifecycle = service.lifecycle().clone();
     service.supervise("worker", async move |instance| {
         instance.ready(())?;

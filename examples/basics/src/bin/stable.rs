@@ -16,7 +16,7 @@ fn main() -> Result<(), BoxError> {
 
     write_atomic_blocking(&path, "8080")?;
     let next = versions
-        .next_blocking(Duration::from_secs(60))
+        .next_blocking(Duration::from_secs(60))?
         .ok_or("no new version")?;
     println!("and now {}", *next);
     Ok(())

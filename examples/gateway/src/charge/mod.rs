@@ -19,10 +19,10 @@ use tidegate::journal::{
     Action, DispatchError, Dispatched, Finding, Outcome, Owner, ReconcileError,
 };
 use tidegate::scope::Scope;
-use tidegate::service::{Server, Service};
+use tidegate::service::{Probe, Service};
 
 use self::ledger::Ledger;
-use self::ownership::{Ownership, WhileOwner};
+use self::ownership::Ownership;
 use crate::args::Args;
 use crate::routes::{Shared, problem};
 
@@ -83,9 +83,9 @@ impl Charges {
         })
     }
 
-    /// Makes `server` ready only until this gateway is replaced.
-    pub(crate) fn while_owner<S: Server>(&self, server: S) -> impl Server + use<S> {
-        WhileOwner(server, Ownership(self.owner.clone()))
+    /// Ready until this gateway is replaced.
+    pub(crate) fn ownership(&self) -> impl Probe + use<> {
+        Ownership(self.owner.clone())
     }
 
     async fn dispatch(&self, scope: &Scope, charge: Charge) -> Result<Dispatched, DispatchError> {

@@ -4,13 +4,11 @@
 
 use std::time::Duration;
 
-use tidegate::BoxError;
 use tidegate::journal::Owner;
 use tidegate::postgres::{Database, Error};
-use tidegate::service::{Probe, Server, ServerContext, Service};
+use tidegate::service::{Probe, Service};
 
 /// Ready until the owner is known to be replaced.
-#[derive(Clone)]
 pub(super) struct Ownership(pub(super) Owner);
 
 impl Probe for Ownership {
@@ -20,19 +18,6 @@ impl Probe for Ownership {
 
     fn is_ready(&self) -> bool {
         self.0.authorize().is_ok()
-    }
-}
-
-/// A server whose `/readyz` also asks [`Ownership`].
-pub(super) struct WhileOwner<S>(pub(super) S, pub(super) Ownership);
-
-impl<S: Server> Server for WhileOwner<S> {
-    fn serve(
-        self,
-        context: ServerContext,
-    ) -> impl Future<Output = Result<(), BoxError>> + Send + 'static {
-        let health = context.health().clone().needs(&self.1);
-        self.0.serve(context.with_health(health))
     }
 }
 

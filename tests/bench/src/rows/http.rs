@@ -45,7 +45,7 @@ fn serve<S: Server>(server: impl FnOnce(Listener, FairLayer) -> S) -> Measured {
     let fair = FairLayer::by_header(
         Admission::new(Policy::builder(CONNECTIONS).build()?),
         "x-tenant",
-    );
+    )?;
     let listener = Listener::bind(&runtime, "127.0.0.1:0")?;
     let mut ours = connect(listener.local_addr().ok_or("no address")?)?;
     let http = server(listener, fair);

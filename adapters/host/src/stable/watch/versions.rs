@@ -5,11 +5,13 @@ use std::ops::Deref;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use event_listener::{EventListener, Listener};
+use event_listener::EventListener;
 use futures_core::{FusedStream, Stream};
 use tidegate_core::Digest;
+use tidegate_core::runtime::block_on_timeout;
+use tidegate_core::time::Elapsed;
 
 use super::handle::Published;
 
@@ -67,6 +69,12 @@ impl<T: fmt::Debug> fmt::Debug for Version<T> {
     }
 }
 
+impl<T: fmt::Display> fmt::Display for Version<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.value.fmt(f)
+    }
+}
+
 /// The stream of new versions from [`Watcher::versions`](super::Watcher::versions).
 ///
 /// Nothing queues: a consumer that falls behind gets the newest version and skips those between.
@@ -82,7 +90,7 @@ impl<T: fmt::Debug> fmt::Debug for Version<T> {
 /// let port = watch_blocking(&path, str::parse::<u16>)?;
 /// let mut versions = port.versions();
 /// write_atomic_blocking(&path, "443")?;
-/// assert_eq!(*versions.next_blocking(Duration::from_secs(60)).unwrap(), 443);
+/// assert_eq!(*versions.next_blocking(Duration::from_secs(60))?.unwrap(), 443);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[must_use = "streams do nothing unless polled"]
@@ -108,22 +116,9 @@ impl<T> Versions<T> {
         std::future::poll_fn(|cx| Pin::new(&mut *self).poll_next(cx)).await
     }
 
-    /// Blocks until there is a newer version, for at most `limit`.
-    ///
-    /// Returns `None` at the limit, or once the watcher has stopped, which
-    /// [`is_terminated`](FusedStream::is_terminated) tells apart.
-    pub fn next_blocking(&mut self, limit: Duration) -> Option<Version<T>> {
-        let deadline = Instant::now().checked_add(limit);
-        loop {
-            let listener = self.published.changed.listen();
-            if let Poll::Ready(next) = self.check() {
-                return next;
-            }
-            match deadline {
-                Some(deadline) => listener.wait_deadline(deadline)?,
-                None => listener.wait(),
-            }
-        }
+    /// [`next`](Self::next) for a plain thread, for at most `limit`.
+    pub fn next_blocking(&mut self, limit: Duration) -> Result<Option<Version<T>>, Elapsed> {
+        block_on_timeout(limit, self.next())
     }
 
     fn check(&mut self) -> Poll<Option<Version<T>>> {
