@@ -247,7 +247,10 @@ fn a_claim_elsewhere_ends_the_hold<S: Storage>() {
 fn a_full_broker_refuses_and_keeps_what_it_has() {
     let mut broker = Broker::<Fixed<1>>::new();
     broker.register(A).unwrap();
-    assert_eq!(broker.register(B), Err(ClaimError::Full { capacity: 1 }));
+    assert_eq!(
+        broker.register(B),
+        Err(ClaimError::TableFull { capacity: 1 })
+    );
     assert_eq!((broker.epoch(B), broker.replace(A)), (None, Ok(token(2))));
 }
 
@@ -316,7 +319,10 @@ fn the_static_handles_run_the_same_machines() {
         Err(ClaimError::NothingToAdopt)
     );
     let old = BROKER.authorize(BROKER.register(A).unwrap()).unwrap();
-    assert_eq!(BROKER.register(B), Err(ClaimError::Full { capacity: 1 }));
+    assert_eq!(
+        BROKER.register(B),
+        Err(ClaimError::TableFull { capacity: 1 })
+    );
     assert_eq!(SPEED.apply(old.token(), |speed| *speed = 100), Ok(()));
 
     thread::spawn(|| SPEED.raise(BROKER.replace(A).unwrap()))

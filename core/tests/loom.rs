@@ -13,7 +13,7 @@ use loom::future::block_on;
 use loom::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use loom::thread::{self, JoinHandle};
 use tidegate_core::Generation;
-use tidegate_core::scope::{Cause, ErrorKind, Scope};
+use tidegate_core::scope::{Cause, Scope, StepErrorKind};
 use tidegate_core::time::ManualClock;
 
 const NEVER: Duration = Duration::MAX;
@@ -278,8 +278,8 @@ mod readiness {
             let joined = block_on(db.wait(&scope, NEVER));
             service.join().unwrap().unwrap();
             match joined.map_err(|error| error.kind()) {
-                Ok(_) | Err(ErrorKind::Cancelled) => assert!(scope.is_cancelled()),
-                Err(kind) => assert!(kind == ErrorKind::Transient && !scope.is_cancelled()),
+                Ok(_) | Err(StepErrorKind::Cancelled) => assert!(scope.is_cancelled()),
+                Err(kind) => assert!(kind == StepErrorKind::Transient && !scope.is_cancelled()),
             }
             assert_eq!(db.dependants(), Dependants::default());
         });

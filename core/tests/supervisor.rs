@@ -9,9 +9,10 @@ use std::time::Duration;
 use futures_lite::future::{Boxed, poll_once};
 use tidegate_core::readiness::{SignalError, Status};
 use tidegate_core::runtime::{ManualRuntime, Runtime};
-use tidegate_core::scope::{Backoff, Cause, ErrorKind, Scope};
+use tidegate_core::scope::{Backoff, Cause, Scope, StepErrorKind};
 use tidegate_core::supervisor::{
-    EventKind, Events, Halt, Instance, Restart, ServiceOptions, StartError, Supervised, Supervisor,
+    EventKind, Events, Halt, Instance, Restart, StartError, StopReport, SuperviseOptions,
+    Supervised, Supervisor,
 };
 use tidegate_core::time::{Clock, Instant, Timer};
 use tidegate_core::{BoxError, Generation};
@@ -87,13 +88,13 @@ impl Rig {
     }
 }
 
-fn needs(service: &str) -> ServiceOptions {
-    ServiceOptions::new().needs_named(service)
+fn needs(service: &str) -> SuperviseOptions {
+    SuperviseOptions::new().needs_named(service)
 }
 
-fn at_once(max_restarts: u32) -> ServiceOptions {
+fn at_once(max_restarts: u32) -> SuperviseOptions {
     let no_pause = Backoff::new(Duration::ZERO, Duration::ZERO).unwrap();
-    ServiceOptions::new().restart(Restart::new(max_restarts, LONG).unwrap().backoff(no_pause))
+    SuperviseOptions::new().restart(Restart::new(max_restarts, LONG).unwrap().backoff(no_pause))
 }
 
 fn crash<T>(service: &Supervised<T>) {
@@ -130,17 +131,18 @@ fn a_service_receives_the_values_of_its_needs() {
     let (rig, mut supervisor) = Rig::new();
     let db = supervisor.supervise("db", rig.steady("db"));
     let other = supervisor.supervise("other", rig.steady("other"));
-    let api = supervisor.supervise_with("api", ServiceOptions::new().needs(&db), move |instance| {
-        let seen = (
-            *instance.need(&db).unwrap(),
-            instance.need(&other).unwrap_err().to_string(),
-            instance.need_named::<bool>("db").unwrap_err().to_string(),
-        );
-        async move {
-            instance.ready(seen)?;
-            pending().await
-        }
-    });
+    let api =
+        supervisor.supervise_with("api", SuperviseOptions::new().needs(&db), move |instance| {
+            let seen = (
+                *instance.need(&db).unwrap(),
+                instance.need(&other).unwrap_err().to_string(),
+                instance.need_named::<bool>("db").unwrap_err().to_string(),
+            );
+            async move {
+                instance.ready(seen)?;
+                pending().await
+            }
+        });
     let _running = supervisor.start().unwrap();
     let seen = rig.runtime.block_on(api.wait(&rig.scope(), LONG)).unwrap();
     assert_eq!(seen.0, 1);
@@ -150,7 +152,7 @@ fn a_service_receives_the_values_of_its_needs() {
 
 #[test]
 fn a_bad_graph_is_refused_before_anything_starts() {
-    let refusal = |declared: &[(&str, ServiceOptions)]| {
+    let refusal = |declared: &[(&str, SuperviseOptions)]| {
         let (rig, mut supervisor) = Rig::new();
         let fine = supervisor.supervise("fine", rig.steady("fine"));
         for (name, options) in declared {
@@ -165,7 +167,7 @@ fn a_bad_graph_is_refused_before_anything_starts() {
         ));
         error
     };
-    let plain = ServiceOptions::new;
+    let plain = SuperviseOptions::new;
     assert!(
         matches!(refusal(&[("fine", plain())]), StartError::Duplicate { name, .. } if name == "fine")
     );
@@ -260,7 +262,7 @@ fn restarts_back_off_and_the_window_forgives() {
         .backoff(Backoff::new(SECOND * 2, SECOND * 8).unwrap());
     let db = supervisor.supervise_with(
         "db",
-        ServiceOptions::new()
+        SuperviseOptions::new()
             .restart(restart)
             .stop_timeout(Duration::ZERO),
         stuck,
@@ -342,7 +344,7 @@ fn a_wait_keeps_its_limit_across_restarts() {
         .unwrap_err();
     assert_eq!(
         (error.kind(), rig.runtime.now()),
-        (ErrorKind::TimedOut, Instant::ZERO + SECOND * 10)
+        (StepErrorKind::TimedOut, Instant::ZERO + SECOND * 10)
     );
 }
 
@@ -351,7 +353,8 @@ fn a_spent_budget_is_an_error_naming_the_service_for_all_that_need_it() {
     let (rig, mut supervisor) = Rig::new();
     let db: Supervised =
         supervisor.supervise_with("db", at_once(2), |_| async { Err("no route".into()) });
-    let api = supervisor.supervise_with("api", ServiceOptions::new().needs(&db), rig.steady("api"));
+    let api =
+        supervisor.supervise_with("api", SuperviseOptions::new().needs(&db), rig.steady("api"));
     supervisor.supervise("cache", rig.steady("cache"));
     let running = supervisor.start().unwrap();
 
@@ -366,12 +369,15 @@ fn a_spent_budget_is_an_error_naming_the_service_for_all_that_need_it() {
         .unwrap_err();
     assert_eq!(
         (error.kind(), error.downcast_ref()),
-        (ErrorKind::Failed, Some(&halt))
+        (StepErrorKind::Failed, Some(&halt))
     );
     assert_eq!(rig.runtime.block_on(running.until_ready()), Err(halt));
 
     rig.pass(SECOND);
-    rig.runtime.block_on(running.stop(LONG));
+    assert_eq!(
+        rig.runtime.block_on(running.stop(LONG)),
+        StopReport::default()
+    );
     assert_eq!(rig.diary(), ["0s cache1 starts", "2s cache1 ends"]);
 }
 
@@ -396,10 +402,11 @@ fn one_that_will_not_stop_is_named_and_the_rest_get_their_turn() {
     let held = Arc::new(());
     let db = supervisor.supervise("db", rig.steady("db"));
     let inside = held.clone();
-    let api = supervisor.supervise_with("api", ServiceOptions::new().needs(&db), move |instance| {
-        let held = inside.clone();
-        async move { (stuck(instance).await, held).0 }
-    });
+    let api =
+        supervisor.supervise_with("api", SuperviseOptions::new().needs(&db), move |instance| {
+            let held = inside.clone();
+            async move { (stuck(instance).await, held).0 }
+        });
     let running = supervisor.start().unwrap();
     rig.runtime.block_on(api.until_ready()).unwrap();
 
@@ -433,10 +440,10 @@ fn a_failure_on_the_way_out_is_reported_but_a_cancellation_is_not() {
 #[test]
 fn a_stop_during_a_backoff_or_a_wait_starts_nothing() {
     let (rig, mut supervisor) = Rig::new();
-    let slow = ServiceOptions::new()
+    let slow = SuperviseOptions::new()
         .restart(Restart::default().backoff(Backoff::new(LONG, LONG).unwrap()));
     let db = supervisor.supervise_with("db", slow, rig.steady("db"));
-    supervisor.supervise_with("api", ServiceOptions::new().needs(&db), rig.steady("api"));
+    supervisor.supervise_with("api", SuperviseOptions::new().needs(&db), rig.steady("api"));
     let running = supervisor.start().unwrap();
     rig.pass(SECOND / 2);
     crash(&db);
@@ -452,7 +459,7 @@ fn a_stop_during_a_backoff_or_a_wait_starts_nothing() {
             .block_on(db.wait(&rig.scope(), LONG))
             .unwrap_err()
             .kind(),
-        ErrorKind::Cancelled
+        StepErrorKind::Cancelled
     );
 }
 
@@ -479,10 +486,16 @@ fn kept_services_and_their_needs_outlive_the_others() {
     running.begin_stop_except(&["db"]);
     rig.pass(SECOND * 10);
     assert_eq!(rig.diary(), ["11s worker1 ends"]);
-    rig.runtime
-        .block_on(running.stop_except(&["db"], &rig.runtime, LONG));
+    assert_eq!(
+        rig.runtime
+            .block_on(running.stop_except(&["db"], &rig.runtime, LONG)),
+        StopReport::default()
+    );
     assert_eq!(rig.diary(), ["21s cache1 ends"]);
-    rig.runtime.block_on(running.stop(Duration::MAX));
+    assert_eq!(
+        rig.runtime.block_on(running.stop(Duration::MAX)),
+        StopReport::default()
+    );
     assert_eq!(rig.diary(), ["22s db1 ends", "23s disk1 ends"]);
 }
 
@@ -506,7 +519,10 @@ fn events_tell_the_story_in_order_and_then_end() {
     rig.pass(SECOND * 2);
     crash(&db);
     rig.pass(SECOND * 10);
-    rig.runtime.block_on(running.stop(LONG));
+    assert_eq!(
+        rig.runtime.block_on(running.stop(LONG)),
+        StopReport::default()
+    );
     let expected = [
         "(1) is starting",
         "(1) is ready",
@@ -619,7 +635,7 @@ fn a_restarted_dependant_receives_the_new_value() {
     let need = db.clone();
     let api = supervisor.supervise_with(
         "api",
-        ServiceOptions::new().needs(&db),
+        SuperviseOptions::new().needs(&db),
         async move |instance| {
             instance.ready(*instance.need(&need)? * 10)?;
             instance.stopping().await;
@@ -644,7 +660,7 @@ fn a_window_of_zero_is_refused_and_limits_of_never_work() {
 
     let (rig, mut supervisor) = Rig::new();
     let once = Restart::new(1, NEVER).unwrap();
-    let patient = ServiceOptions::new()
+    let patient = SuperviseOptions::new()
         .start_deadline(NEVER)
         .stop_timeout(NEVER);
     let db = supervisor.supervise_with("db", patient.clone().restart(once), rig.steady("db"));
@@ -697,7 +713,7 @@ fn dropping_it_tells_every_service_to_stop_at_once() {
 fn a_name_and_a_reason_stay_text_in_every_event() {
     let (rig, mut supervisor) = Rig::new();
     let db = supervisor.supervise_with("d\nb", at_once(1), rig.steady("db"));
-    supervisor.supervise_with("api", ServiceOptions::new().needs(&db), rig.steady("api"));
+    supervisor.supervise_with("api", SuperviseOptions::new().needs(&db), rig.steady("api"));
     let mut events = supervisor.events();
     let running = supervisor.start().unwrap();
     for _ in 0..2 {

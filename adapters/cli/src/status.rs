@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use tidegate::journal::{
-    Inspector, JournalError, Position, Recovery, Stage, StoreErrorKind, Verified,
+    AttemptStage, Inspector, JournalError, Position, Recovery, StoreErrorKind, Verified,
 };
 
 use crate::Failure;
@@ -10,13 +10,13 @@ use crate::output::{Output, printable, size, table};
 use crate::target::Target;
 
 /// To a reader, a prepared attempt with no outcome is unknown.
-const STATES: [(&str, Stage); 6] = [
-    ("admitted", Stage::Admitted),
-    ("unknown", Stage::Prepared),
-    ("parked", Stage::Parked),
-    ("applied", Stage::Applied),
-    ("not-applied", Stage::NotApplied),
-    ("withdrawn", Stage::Withdrawn),
+const STATES: [(&str, AttemptStage); 6] = [
+    ("admitted", AttemptStage::Admitted),
+    ("unknown", AttemptStage::Prepared),
+    ("parked", AttemptStage::Parked),
+    ("applied", AttemptStage::Applied),
+    ("not-applied", AttemptStage::NotApplied),
+    ("withdrawn", AttemptStage::Withdrawn),
 ];
 
 pub(crate) fn status(target: &Target, out: &mut Output) -> Result<(), Failure> {

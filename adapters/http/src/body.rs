@@ -34,7 +34,7 @@ pin_project_lite::pin_project! {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the response was abandoned at the shutdown deadline")]
 #[non_exhaustive]
-pub struct Abandoned;
+pub struct ResponseAbandoned;
 
 /// Stands for the inner body of a [`ResponseBody`] that tidegate made itself. It has no values.
 #[derive(Debug)]
@@ -124,14 +124,14 @@ impl<B: Body<Error: Into<BoxError>>> Body for ResponseBody<B> {
         let polled = Panic::catch(|| inner.as_mut().poll_frame(cx));
         // Checked after the poll: a stream that ends because its scope was abandoned is not whole.
         let next = match polled {
-            _ if this.hold.is_abandoned() => Some(Err(Abandoned.into())),
+            _ if this.hold.is_abandoned() => Some(Err(ResponseAbandoned.into())),
             Ok(Poll::Ready(next)) => next.map(|frame| frame.map_err(Into::into)),
             Ok(Poll::Pending) => {
                 let Hold::Guard(ticket) = this.hold else {
                     return Poll::Pending;
                 };
                 std::task::ready!(ticket.poll_abandoned(cx));
-                Some(Err(Abandoned.into()))
+                Some(Err(ResponseAbandoned.into()))
             }
             Err(panic) => {
                 log!(error, "a response body {panic}");

@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 use http::{Request, Response};
 use http_body::Body;
 use tidegate_core::lifecycle::{Lifecycle, OwnedGuard, Phase, Reached};
-use tidegate_core::runtime::{Handle, Panic, Runtime};
+use tidegate_core::runtime::{Panic, Runtime, RuntimeHandle};
 use tidegate_core::scope::Scope;
 use tower_layer::Layer;
 use tower_service::Service;
@@ -25,7 +25,7 @@ use crate::{InFlight, ResponseBody};
 ///   abandoned, or ends without a whole response.
 /// - From the start of the drain, HTTP/1 responses carry `Connection: close`.
 /// - After the close, new requests are answered 503.
-/// - An abandoned request is answered 503, or its body ends in [`Abandoned`](crate::Abandoned).
+/// - An abandoned request is answered 503, or its body ends in [`ResponseAbandoned`](crate::ResponseAbandoned).
 /// - A handler that panics is answered 500.
 ///
 /// ```
@@ -48,7 +48,7 @@ pub struct DrainLayer(Arc<Origin>);
 impl DrainLayer {
     /// Admits through `lifecycle`. Scopes and WebSockets run on `runtime`.
     pub fn new(runtime: impl Runtime, lifecycle: Lifecycle) -> Self {
-        let runtime = Handle::new(runtime);
+        let runtime = RuntimeHandle::new(runtime);
         Self(Arc::new(Origin {
             scope: lifecycle.scope(runtime.timer().clone()),
             stop: Scope::root(runtime.timer().clone()),

@@ -5,7 +5,7 @@ use tidegate_core::BoxError;
 use tidegate_core::admission::PoolError;
 use tidegate_core::journal::DispatchError;
 use tidegate_core::lifecycle::Closed;
-use tidegate_core::scope::{ErrorKind, StepError};
+use tidegate_core::scope::{StepError, StepErrorKind};
 
 use crate::ResponseBody;
 use crate::fair::explain;
@@ -67,10 +67,12 @@ fn of_step(error: &StepError) -> Option<Problem> {
         .or_else(|| error.downcast_ref().map(of_closed));
     inner.or_else(|| {
         let (label, why) = match error.kind() {
-            ErrorKind::Cancelled => ("cancelled", "the request was cancelled inside the server"),
-            ErrorKind::TimedOut => ("timed_out", "the request ran out of time"),
-            ErrorKind::Transient => ("unavailable", "something that the request needs is down"),
-            ErrorKind::Failed => return None,
+            StepErrorKind::Cancelled => {
+                ("cancelled", "the request was cancelled inside the server")
+            }
+            StepErrorKind::TimedOut => ("timed_out", "the request ran out of time"),
+            StepErrorKind::Transient => ("unavailable", "something that the request needs is down"),
+            StepErrorKind::Failed => return None,
         };
         Some(Problem::unavailable(label, why))
     })

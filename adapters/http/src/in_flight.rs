@@ -3,7 +3,7 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
 
 use tidegate_core::lifecycle::{Lifecycle, OwnedGuard};
-use tidegate_core::runtime::Handle;
+use tidegate_core::runtime::RuntimeHandle;
 use tidegate_core::scope::Scope;
 
 /// A request that the drain layer has admitted. Handlers find it in the request's extensions,
@@ -36,7 +36,7 @@ pub struct InFlight {
 #[derive(Clone)]
 pub(crate) struct Origin {
     pub(crate) lifecycle: Lifecycle,
-    pub(crate) runtime: Handle,
+    pub(crate) runtime: RuntimeHandle,
     /// The parent of each request's scope.
     pub(crate) scope: Scope,
     /// Cancelled when the server drops its connections.
@@ -57,7 +57,7 @@ impl InFlight {
     }
 
     /// The runtime that serves the request.
-    pub fn runtime(&self) -> &Handle {
+    pub fn runtime(&self) -> &RuntimeHandle {
         &self.origin.runtime
     }
 

@@ -40,7 +40,7 @@ mod request_body;
 mod server;
 mod usage;
 
-pub use body::{Abandoned, NoBody, ResponseBody};
+pub use body::{NoBody, ResponseAbandoned, ResponseBody};
 pub use drain::{Drain, DrainFuture, DrainLayer};
 pub use errors::error_response;
 pub use fair::{Fair, FairFuture, FairLayer, InvalidHeaderName};
@@ -49,7 +49,7 @@ pub use listener::{BindError, Listener, Network, Socket};
 pub use probes::{ProbeFuture, ProbeLayer, Probes};
 pub use request_body::RequestBody;
 pub use server::{Http, Limits, LimitsBuilder};
-pub use usage::{Outcome, Usage};
+pub use usage::{RequestOutcome, Usage};
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

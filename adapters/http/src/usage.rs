@@ -14,7 +14,7 @@ use crate::in_flight::Origin;
 /// How a request that got a permit ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum Outcome {
+pub enum RequestOutcome {
     /// Its whole response, of whatever status, was handed to the server.
     Completed,
     /// It was still in flight at the shutdown deadline.
@@ -24,7 +24,7 @@ pub enum Outcome {
     Cancelled,
 }
 
-impl Outcome {
+impl RequestOutcome {
     /// A stable lower-case name: `completed`, `abandoned` or `cancelled`.
     pub const fn label(self) -> &'static str {
         match self {
@@ -35,7 +35,7 @@ impl Outcome {
     }
 }
 
-impl fmt::Display for Outcome {
+impl fmt::Display for RequestOutcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.label())
     }
@@ -45,7 +45,7 @@ impl fmt::Display for Outcome {
 #[derive(Clone, Debug)]
 pub struct Usage {
     tenant: Tenant,
-    outcome: Outcome,
+    outcome: RequestOutcome,
     status: Option<StatusCode>,
     held: Duration,
 }
@@ -57,7 +57,7 @@ impl Usage {
     }
 
     /// How it ended.
-    pub fn outcome(&self) -> Outcome {
+    pub fn outcome(&self) -> RequestOutcome {
         self.outcome
     }
 
@@ -99,9 +99,9 @@ impl Drop for Lease {
             return;
         };
         let outcome = match &report.admitted {
-            Some((origin, _)) if origin.lifecycle.is_abandoned() => Outcome::Abandoned,
-            _ if self.whole => Outcome::Completed,
-            _ => Outcome::Cancelled,
+            Some((origin, _)) if origin.lifecycle.is_abandoned() => RequestOutcome::Abandoned,
+            _ if self.whole => RequestOutcome::Completed,
+            _ => RequestOutcome::Cancelled,
         };
         let usage = Usage {
             tenant: report.tenant,

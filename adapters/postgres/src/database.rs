@@ -23,7 +23,7 @@ use crate::url::Url;
 ///
 /// let database = Database::new("postgres://app:hunter2@db.example.com/shop?journal=billing")?;
 /// assert_eq!(database.to_string(), "postgres://app@db.example.com:5432/shop");
-/// assert_eq!((database.schema(), database.journal()), ("tidegate", "billing"));
+/// assert_eq!((database.schema_name(), database.journal_name()), ("tidegate", "billing"));
 /// # Ok::<(), tidegate_postgres::Error>(())
 /// ```
 #[derive(Clone)]
@@ -51,8 +51,8 @@ pub(crate) struct Limits {
 impl Database {
     /// The database at a `postgres://` URL, with the default settings.
     ///
-    /// Beside libpq's usual parameters, the URL may have [`schema`](Builder::schema) and
-    /// [`journal`](Builder::journal). What it leaves out is taken from `PGPASSWORD`, `PGSSLMODE`, `PGSSLROOTCERT`,
+    /// Beside libpq's usual parameters, the URL may have [`schema`](DatabaseBuilder::schema) and
+    /// [`journal`](DatabaseBuilder::journal). What it leaves out is taken from `PGPASSWORD`, `PGSSLMODE`, `PGSSLROOTCERT`,
     /// `PGSSLCERT` and `PGSSLKEY`.
     ///
     /// # Errors
@@ -63,10 +63,10 @@ impl Database {
     }
 
     /// Settings to change and then build with. Each overrides the URL.
-    pub fn builder(url: &str) -> Builder {
+    pub fn builder(url: &str) -> DatabaseBuilder {
         let url = Url::parse(url, |name| std::env::var(name).ok());
         let connect = url.as_ref().ok().and_then(|url| url.connect_timeout);
-        Builder {
+        DatabaseBuilder {
             url,
             connections: 8,
             limits: Limits {
@@ -84,12 +84,12 @@ impl Database {
     }
 
     /// The schema that holds the tables and the `fence` function.
-    pub fn schema(&self) -> &str {
+    pub fn schema_name(&self) -> &str {
         &self.0.schema
     }
 
     /// The journal's name, which is the first argument of the `fence` function.
-    pub fn journal(&self) -> &str {
+    pub fn journal_name(&self) -> &str {
         &self.0.journal
     }
 }
@@ -141,18 +141,18 @@ impl fmt::Debug for Shared {
 ///     .schema("effects")
 ///     .idle_timeout(Duration::from_secs(1))
 ///     .build()?;
-/// assert_eq!(database.schema(), "effects");
+/// assert_eq!(database.schema_name(), "effects");
 /// # Ok::<(), tidegate_postgres::Error>(())
 /// ```
 #[derive(Clone)]
 #[must_use]
-pub struct Builder {
+pub struct DatabaseBuilder {
     url: Result<Url, ConfigError>,
     limits: Limits,
     connections: usize,
 }
 
-impl Builder {
+impl DatabaseBuilder {
     /// The schema, which is created on first use: at most 63 lower-case letters, digits and underscores. The default
     /// is `tidegate`.
     pub fn schema(self, name: impl Into<String>) -> Self {
@@ -267,9 +267,9 @@ impl Builder {
     }
 }
 
-impl fmt::Debug for Builder {
+impl fmt::Debug for DatabaseBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Builder")
+        f.debug_struct("DatabaseBuilder")
             .field("url", &self.url.as_ref().map(Url::to_string))
             .field("limits", &self.limits)
             .finish_non_exhaustive()

@@ -22,7 +22,7 @@ const SUPERSEDED: &str = "TG001";
 impl Database {
     /// Waits out the transactions that are past the fence, and from then on lets only `owner`'s epoch pass.
     ///
-    /// After the [idle timeout](crate::Builder::idle_timeout) it ends the sessions of those that remain. That takes
+    /// After the [idle timeout](crate::DatabaseBuilder::idle_timeout) it ends the sessions of those that remain. That takes
     /// membership of their role or of `pg_signal_backend`. Without it, the wait goes on until the statement's limit.
     ///
     /// [`take_over`](Self::take_over) does this for you. Call it yourself after a plain claim, or where the tables to
@@ -124,7 +124,7 @@ impl Database {
 
 /// A transaction that has passed the fence. Dropping it rolls it back.
 ///
-/// The server ends it if it sits idle for the [idle timeout](crate::Builder::idle_timeout). Its statements must not
+/// The server ends it if it sits idle for the [idle timeout](crate::DatabaseBuilder::idle_timeout). Its statements must not
 /// end it themselves, since what follows a `COMMIT` is not fenced. For typed rows and values, use your own driver and
 /// call the SQL function `fence`.
 ///

@@ -78,7 +78,7 @@ impl Database {
     /// Waits until `environment` has no living owner, and then [takes it over](Self::take_over).
     ///
     /// An owner is alive while its [`Lease`] is: until it is dropped, its process dies, or the server has not heard
-    /// from it for its [lease timeout](crate::Builder::lease_timeout). One that has closed the environment, or claimed
+    /// from it for its [lease timeout](crate::DatabaseBuilder::lease_timeout). One that has closed the environment, or claimed
     /// it without a lease, is not waited for. Of several standbys, one takes over and the others go on waiting.
     ///
     /// The wait outlasts a server that is down, and ends with `scope`. Dropping the future during the wait loses
@@ -217,7 +217,7 @@ impl Database {
 
     fn key(&self, token: Token) -> i64 {
         let (environment, epoch) = (token.environment(), token.epoch());
-        let (schema, journal) = (self.schema(), self.journal());
+        let (schema, journal) = (self.schema_name(), self.journal_name());
         lock_key(&format!(
             "tidegate lease {schema} {environment} {epoch} {journal}"
         ))

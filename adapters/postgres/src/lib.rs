@@ -40,7 +40,7 @@ mod sweep;
 mod tls;
 mod url;
 
-pub use database::{Builder, Database};
+pub use database::{Database, DatabaseBuilder};
 pub use error::{ConfigError, Error, StatementError};
 pub use fence::Transaction;
 pub use lease::Lease;

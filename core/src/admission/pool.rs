@@ -3,7 +3,7 @@ use core::task::{Context, Poll, Waker};
 
 use super::{Admission, Refusal, Tenant};
 use crate::lifecycle::{Closed, Lifecycle, OwnedGuard};
-use crate::runtime::{Handle, Runtime, Task, TaskError, block_on};
+use crate::runtime::{Runtime, RuntimeHandle, Task, TaskError, block_on};
 use crate::scope::{Scope, StepError};
 
 /// Spawns work for tenants under an [`Admission`]'s permits. Clones are the same pool.
@@ -22,7 +22,7 @@ use crate::scope::{Scope, StepError};
 /// ```
 #[derive(Clone, Debug)]
 pub struct TaskPool {
-    runtime: Handle,
+    runtime: RuntimeHandle,
     scope: Scope,
     admission: Admission,
     lifecycle: Option<Lifecycle>,
@@ -59,7 +59,7 @@ impl TaskPool {
         admission: Admission,
     ) -> Result<Self, StepError> {
         Ok(Self {
-            runtime: Handle::new(runtime),
+            runtime: RuntimeHandle::new(runtime),
             scope: parent.child("pool")?,
             admission,
             lifecycle: None,

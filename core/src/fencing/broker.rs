@@ -254,7 +254,7 @@ impl<S: Storage> Broker<S> {
     ) -> Result<(), ClaimError> {
         self.tenures
             .set(environment, tenure)
-            .map_err(|full| ClaimError::Full {
+            .map_err(|full| ClaimError::TableFull {
                 capacity: full.capacity,
             })
     }

@@ -79,7 +79,7 @@ pub enum ClaimError {
     NotHeld(#[from] Fenced),
     /// A broker of fixed size has no room for another environment.
     #[error("the broker already holds {capacity} environments (limit {capacity})")]
-    Full {
+    TableFull {
         /// How many it can hold.
         capacity: usize,
     },

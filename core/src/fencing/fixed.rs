@@ -30,7 +30,7 @@ impl<const N: usize> Broker<N> {
         Self(CriticalSection::new(super::Broker::new()))
     }
 
-    /// Takes a new environment, at epoch 1. The one after the `N`th is refused with [`ClaimError::Full`].
+    /// Takes a new environment, at epoch 1. The one after the `N`th is refused with [`ClaimError::TableFull`].
     pub fn register(&self, environment: EnvironmentId) -> Result<Token, ClaimError> {
         self.0.with(|broker| broker.register(environment))
     }

@@ -56,7 +56,7 @@ impl Action {
     }
 
     /// Puts the action in `run`. By default each environment has one run of its own, which lasts for ever.
-    pub fn run(mut self, run: RunId) -> Self {
+    pub fn in_run(mut self, run: RunId) -> Self {
         self.run = Some(run);
         self
     }

@@ -7,7 +7,7 @@ use core::fmt;
 use super::codec::Decoder;
 #[cfg(feature = "std")]
 use super::codec::Encoder;
-use super::{Record, Refusal};
+use super::{Record, Violation};
 use crate::Digest;
 
 const VERSION: u8 = 1;
@@ -79,7 +79,7 @@ pub enum Damage {
     BrokenChain,
     /// The events are whole but could not have happened.
     #[error("the history is impossible: {0}")]
-    Impossible(Refusal),
+    Impossible(Violation),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

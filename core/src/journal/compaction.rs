@@ -96,7 +96,7 @@ impl Engine {
             return;
         }
         if let Some(failure) = &self.failure {
-            return self.abandon_compaction(&JournalError::Stopped(failure.error.clone()));
+            return self.abandon_compaction(&JournalError::Poisoned(failure.error.clone()));
         }
         // Reading several times what was written lets it finish under any load.
         let result = self

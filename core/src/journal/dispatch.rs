@@ -12,8 +12,8 @@ use super::queue::{Shared, Wait, block_on};
 use super::request::{Answer, Done, Request};
 use super::rules::{Fingerprint, TextField, View, check_len};
 use super::{
-    Action, DispatchError, Dispatched, Event, Handoff, JournalError, MAX_TEXT_LEN, Outcome, Owner,
-    Refusal, Settlement, Stage, Verdict, Witness,
+    Action, AttemptStage, DispatchError, Dispatched, Event, Handoff, JournalError, MAX_TEXT_LEN,
+    Outcome, Owner, Settlement, Verdict, Violation, Witness,
 };
 use crate::BoxError;
 use crate::fencing::{Attempt, Authority, EffectKey, Tenure, Token};
@@ -256,7 +256,7 @@ impl Request for Begin {
             ..
         } = &self.action;
         let is_current = |token: Token| Tenure::check(draft.tenure(token.environment()), token);
-        is_current(self.token).map_err(Refusal::Fenced)?;
+        is_current(self.token).map_err(Violation::Fenced)?;
         let action = self.action.key(self.token.environment());
         let numbered = |number| {
             EffectKey::new(action.attempt(number), *digest, self.token).with_revision(*revision)
@@ -266,27 +266,29 @@ impl Request for Begin {
             let attempt = action.attempt(now.attempt);
             match now.stage {
                 _ if now.fingerprint != Fingerprint::of(&key) => {
-                    return Err(Refusal::Conflict { action }.into());
+                    return Err(Violation::Conflict { action }.into());
                 }
-                Stage::Applied => return Ok(Plan::Recall([now.admitted_at, now.marked_at])),
-                Stage::Prepared if draft.is_running(attempt) => {
+                AttemptStage::Applied => return Ok(Plan::Recall([now.admitted_at, now.marked_at])),
+                AttemptStage::Prepared if draft.is_running(attempt) => {
                     return Err(JournalError::InProgress { attempt });
                 }
-                Stage::Prepared | Stage::Parked => {
-                    return Err(Refusal::OutOfOrder {
+                AttemptStage::Prepared | AttemptStage::Parked => {
+                    return Err(Violation::OutOfOrder {
                         attempt,
                         stage: now.stage,
                     }
                     .into());
                 }
-                Stage::Admitted if now.token.is_some_and(|token| is_current(token).is_ok()) => {
+                AttemptStage::Admitted
+                    if now.token.is_some_and(|token| is_current(token).is_ok()) =>
+                {
                     return Err(JournalError::InProgress { attempt });
                 }
                 // Its owner is fenced, so it can never be prepared.
-                Stage::Admitted => withdrawal = Some(Event::Withdrawn { attempt }),
-                Stage::NotApplied | Stage::Withdrawn => {}
+                AttemptStage::Admitted => withdrawal = Some(Event::Withdrawn { attempt }),
+                AttemptStage::NotApplied | AttemptStage::Withdrawn => {}
             }
-            key = numbered(now.attempt.next().ok_or(Refusal::StaleAttempt {
+            key = numbered(now.attempt.next().ok_or(Violation::StaleAttempt {
                 attempt,
                 latest: now.attempt,
             })?);
@@ -298,7 +300,7 @@ impl Request for Begin {
             return if seen.key.digest() == key.digest() {
                 Ok(Plan::Disputed(seen.clone()))
             } else {
-                Err(Refusal::Conflict { action }.into())
+                Err(Violation::Conflict { action }.into())
             };
         }
         let climb = [
@@ -471,14 +473,15 @@ impl Request for Finish {
                 && now.token.is_some_and(|token| token != self.key.token())
         }) {
             // The action was settled, forgotten and begun again by another owner, under the same number.
-            return Err(Refusal::NotAdmitted { attempt }.into());
+            return Err(Violation::NotAdmitted { attempt }.into());
         }
         let recorded = now.and_then(|now| now.verdict_of(attempt.number()));
         let (verdict, witness, receipt) = match &self.ending {
             Ending::Observed(outcome, witness) => (outcome.verdict, *witness, &outcome.receipt[..]),
             Ending::NeverStarted => (Verdict::NotApplied, Witness::Dispatcher, &[][..]),
             Ending::Inconclusive
-                if recorded.is_none() && now.is_some_and(|now| now.stage == Stage::Prepared) =>
+                if recorded.is_none()
+                    && now.is_some_and(|now| now.stage == AttemptStage::Prepared) =>
             {
                 return draft
                     .write([Event::Inconclusive { attempt }])
@@ -540,7 +543,7 @@ impl Request for FinishAll {
 
     fn finish(&self, errors: Vec<JournalError>, done: Done<'_>) -> Result<(), JournalError> {
         for error in &errors {
-            if let JournalError::Refused(refusal @ Refusal::Contradiction { .. }) = error {
+            if let JournalError::Refused(refusal @ Violation::Contradiction { .. }) = error {
                 done.engine.contradicted(refusal);
             }
         }

@@ -8,7 +8,7 @@ use hashbrown::HashMap;
 use super::batch::Builder;
 use super::fold::Fold;
 use super::rules::{Change, Source, Standing, View, judge};
-use super::{Event, JournalError, Ladder, Record, Refusal, Settlement, StoreError};
+use super::{Event, JournalError, Ladder, Record, Settlement, StoreError, Violation};
 use crate::fencing::{
     ActionKey, Attempt, AttemptKey, EffectKey, EnvironmentId, History, Tenure, Token,
 };
@@ -84,7 +84,7 @@ impl<'a> Draft<'a> {
         events: impl IntoIterator<Item = Event<'e>> + Clone,
     ) -> Result<(), JournalError> {
         if let Some(error) = self.stopped {
-            return Err(JournalError::Stopped(error.clone()));
+            return Err(JournalError::Poisoned(error.clone()));
         }
         let first = self.fold.tail().sequence() + u64::from(self.scratch.builder.count()) + 1;
         self.scratch.undo.clear();
@@ -133,7 +133,7 @@ impl<'a> Draft<'a> {
         }
     }
 
-    fn try_on(&mut self, sequence: u64, event: &Event<'_>) -> Result<(), Refusal> {
+    fn try_on(&mut self, sequence: u64, event: &Event<'_>) -> Result<(), Violation> {
         const CAPACITY: usize = Ladder::<Growable>::CAPACITY;
         let undo = match judge(self, sequence, event, Source::Log)? {
             Change::Action(action, now) => {
@@ -143,7 +143,7 @@ impl<'a> Draft<'a> {
                 Undo::Environment(id, self.scratch.environments.insert(id, now))
             }
             Change::Retention(actions) if u64::from(actions.get()) > CAPACITY as u64 => {
-                return Err(Refusal::Full { capacity: CAPACITY });
+                return Err(Violation::TableFull { capacity: CAPACITY });
             }
             Change::Retention(_) | Change::Nothing => return Ok(()),
         };

@@ -17,8 +17,8 @@ use super::queue::Shared;
 use super::request::{Done, Job, job};
 use super::rules::View;
 use super::{
-    Ack, Batch, Durability, Event, JournalError, Position, Recovery, Refusal, Store, StoreError,
-    StoreErrorKind, WriteError,
+    Ack, Batch, Durability, Event, JournalError, Position, Recovery, Store, StoreError,
+    StoreErrorKind, Violation, WriteError,
 };
 use crate::fencing::{AttemptKey, EffectKey, Token};
 use crate::runtime::Panic;
@@ -175,7 +175,7 @@ impl Engine {
         });
     }
 
-    pub(super) fn contradicted(&mut self, _refusal: &Refusal) {
+    pub(super) fn contradicted(&mut self, _refusal: &Violation) {
         self.contradictions += 1;
         #[cfg(feature = "tracing")]
         tracing::error!(refusal = %_refusal, "an outcome contradicts the journal");
@@ -224,7 +224,7 @@ impl Engine {
     pub(super) fn close(mut self) -> (Result<(), JournalError>, Box<dyn Store>, Vec<Notice>) {
         self.abandon_compaction(&JournalError::Closed);
         let result = self.guarded(|engine| match &engine.failure {
-            Some(failure) => Err(JournalError::Stopped(failure.error.clone())),
+            Some(failure) => Err(JournalError::Poisoned(failure.error.clone())),
             None => Ok(engine.store.close()?),
         });
         (result, self.store, self.notices)
@@ -237,7 +237,7 @@ impl Engine {
             readable: false,
         }) = &self.failure
         {
-            return Err(JournalError::Stopped(error.clone()));
+            return Err(JournalError::Poisoned(error.clone()));
         }
         let mut locked = false;
         let result = self.race(stage, &mut locked);

@@ -4,7 +4,7 @@ use alloc::boxed::Box;
 use alloc::string::String;
 use core::fmt;
 
-use super::{MAX_TEXT_LEN, Position, Refusal, StoreError, Verdict};
+use super::{MAX_TEXT_LEN, Position, StoreError, Verdict, Violation};
 use crate::fencing::{ActionKey, AttemptKey, ClaimError, Fenced};
 use crate::scope::StepError;
 use crate::{BoxError, SettingError};
@@ -15,7 +15,7 @@ use crate::{BoxError, SettingError};
 pub enum JournalError {
     /// The history does not allow an event.
     #[error(transparent)]
-    Refused(#[from] Refusal),
+    Refused(#[from] Violation),
     /// A claim was refused.
     #[error(transparent)]
     Claim(#[from] ClaimError),
@@ -53,7 +53,7 @@ pub enum JournalError {
     InDoubt(StoreError),
     /// An earlier failure has stopped the journal. Close it and open it again.
     #[error("the journal must be reopened after an earlier failure: {0}")]
-    Stopped(StoreError),
+    Poisoned(StoreError),
     /// The journal is closed.
     #[error("the journal is closed")]
     Closed,
@@ -124,7 +124,7 @@ pub enum DispatchError {
         attempt: AttemptKey,
         /// What the effect said.
         verdict: Verdict,
-        /// Why it is not recorded. [`Refusal::Contradiction`] means that a settlement was wrong.
+        /// Why it is not recorded. [`Violation::Contradiction`] means that a settlement was wrong.
         cause: Box<JournalError>,
     },
     /// The outcome is recorded, but with an empty receipt.
@@ -152,9 +152,13 @@ impl From<JournalError> for DispatchError {
     fn from(error: JournalError) -> Self {
         let name = String::new();
         match error {
-            JournalError::Refused(Refusal::Fenced(fenced)) => Self::Fenced(fenced),
-            JournalError::Refused(Refusal::Conflict { action }) => Self::Conflict { name, action },
-            JournalError::Refused(Refusal::OutOfOrder { attempt, stage }) if stage.is_unknown() => {
+            JournalError::Refused(Violation::Fenced(fenced)) => Self::Fenced(fenced),
+            JournalError::Refused(Violation::Conflict { action }) => {
+                Self::Conflict { name, action }
+            }
+            JournalError::Refused(Violation::OutOfOrder { attempt, stage })
+                if stage.is_unknown() =>
+            {
                 Self::Unknown {
                     name,
                     attempt,
@@ -229,7 +233,7 @@ pub enum ReconcileError {
 impl From<JournalError> for ReconcileError {
     fn from(error: JournalError) -> Self {
         match error {
-            JournalError::Refused(Refusal::Fenced(fenced)) => Self::Fenced(fenced),
+            JournalError::Refused(Violation::Fenced(fenced)) => Self::Fenced(fenced),
             error => Self::Journal(error),
         }
     }

@@ -9,8 +9,8 @@ use hashbrown::{HashMap, HashSet};
 use super::batch::{Chain, Kind};
 use super::rules::{Source, View};
 use super::{
-    Access, Batch, Damage, EnvironmentStatus, Event, JournalError, Ladder, Position, Record,
-    Recovery, Stage, Status, Store, StoreError, Unknown,
+    Access, AttemptStage, Batch, Damage, EnvironmentStatus, Event, JournalError, Ladder, Position,
+    Record, Recovery, Status, Store, StoreError, Unknown,
 };
 use crate::fencing::{AttemptKey, EnvironmentId};
 use crate::storage::Growable;
@@ -167,7 +167,7 @@ impl Fold {
                     parked: self
                         .ladder
                         .standing(key.action())
-                        .is_some_and(|now| now.stage == Stage::Parked),
+                        .is_some_and(|now| now.stage == AttemptStage::Parked),
                 });
             }
         })?;

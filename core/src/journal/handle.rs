@@ -12,8 +12,8 @@ use super::reconcile::{ListUnknowns, Resolve};
 use super::request::{Done, Request};
 use super::rules::check_lengths;
 use super::{
-    Ack, Environment, Event, JournalError, MemoryStore, Options, Outcome, Owner, Position, Record,
-    Recovery, Status, Store, Unknown,
+    Ack, Environment, Event, JournalError, JournalOptions, MemoryStore, Outcome, Owner, Position,
+    Record, Recovery, Status, Store, Unknown,
 };
 use crate::SettingError;
 use crate::fencing::{AttemptKey, Claim};
@@ -51,10 +51,10 @@ impl Journal {
 
     /// An empty journal that lasts as long as the process. It starts no thread.
     pub fn memory() -> Self {
-        Options::default().start_empty(MemoryStore::new())
+        JournalOptions::default().start_empty(MemoryStore::new())
     }
 
-    /// Opens the journal in `store` with the default [`Options`], creating it if there is none.
+    /// Opens the journal in `store` with the default [`JournalOptions`], creating it if there is none.
     ///
     /// Dropping the future lets the opening finish, and then closes the journal.
     ///
@@ -71,8 +71,8 @@ impl Journal {
     }
 
     /// The default settings, to change and then open with.
-    pub fn options() -> Options {
-        Options::default()
+    pub fn options() -> JournalOptions {
+        JournalOptions::default()
     }
 
     /// What was found at opening: whether the last close was unclean, and any torn tail that was set aside.

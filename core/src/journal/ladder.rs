@@ -3,7 +3,7 @@
 use core::fmt;
 
 use super::rules::{Change, Fingerprint, Source, Standing, View, judge};
-use super::{Event, Refusal, Stage};
+use super::{AttemptStage, Event, Violation};
 use crate::fencing::{ActionKey, Attempt, AttemptKey, EnvironmentId, History, Map, Tenure};
 use crate::storage::{Linked, Links, List, Slot, Storage, TableFull};
 
@@ -17,7 +17,7 @@ pub const DEFAULT_RETENTION: u32 = 1_000_000;
 /// room for `N` of each.
 ///
 /// ```
-/// use tidegate_core::journal::{Event, Ladder, Refusal, Stage};
+/// use tidegate_core::journal::{Event, Ladder, Violation, AttemptStage};
 /// use tidegate_core::{Digest, fencing::*, storage::Fixed};
 ///
 /// let token = Token::new(EnvironmentId::from_name("valve"), Epoch::FIRST);
@@ -30,8 +30,8 @@ pub const DEFAULT_RETENTION: u32 = 1_000_000;
 /// ladder.apply(&Event::Prepared { attempt })?;
 ///
 /// let again = ladder.apply(&Event::Prepared { attempt });
-/// assert_eq!(again, Err(Refusal::OutOfOrder { attempt, stage: Stage::Prepared }));
-/// # Ok::<(), Refusal>(())
+/// assert_eq!(again, Err(Violation::OutOfOrder { attempt, stage: AttemptStage::Prepared }));
+/// # Ok::<(), Violation>(())
 /// ```
 pub struct Ladder<S: Storage> {
     pub(super) environments: Map<EnvironmentId, Tenure, S>,
@@ -50,7 +50,7 @@ pub(super) struct Settled {
     pub(super) admitted_at: u64,
     settled_at: u64,
     attempt: Attempt,
-    stage: Stage,
+    stage: AttemptStage,
     links: Links,
 }
 
@@ -85,25 +85,25 @@ impl<S: Storage> Ladder<S> {
     /// # Errors
     ///
     /// If the history does not allow it. The ladder is unchanged.
-    pub fn apply(&mut self, event: &Event<'_>) -> Result<(), Refusal> {
+    pub fn apply(&mut self, event: &Event<'_>) -> Result<(), Violation> {
         self.apply_at(0, event, Source::Log)
     }
 
     /// An action's latest attempt and its stage, unless it was never admitted or has been forgotten.
-    pub fn latest(&self, action: ActionKey) -> Option<(Attempt, Stage)> {
+    pub fn latest(&self, action: ActionKey) -> Option<(Attempt, AttemptStage)> {
         self.standing(action)
             .map(|standing| (standing.attempt, standing.stage))
     }
 
     /// The attempts that have not settled, in no particular order.
-    pub fn unsettled(&self) -> impl Iterator<Item = (AttemptKey, Stage)> {
+    pub fn unsettled(&self) -> impl Iterator<Item = (AttemptKey, AttemptStage)> {
         self.unsettled
             .iter()
             .map(|(action, standing)| (action.attempt(standing.attempt), standing.stage))
     }
 
     /// How many remembered actions have their latest attempt at `stage`.
-    pub fn count(&self, stage: Stage) -> usize {
+    pub fn count(&self, stage: AttemptStage) -> usize {
         self.counts[stage as usize]
     }
 
@@ -127,8 +127,8 @@ impl<S: Storage> Ladder<S> {
         sequence: u64,
         event: &Event<'_>,
         source: Source,
-    ) -> Result<(), Refusal> {
-        let full = |full: TableFull| Refusal::Full {
+    ) -> Result<(), Violation> {
+        let full = |full: TableFull| Violation::TableFull {
             capacity: full.capacity,
         };
         match judge(self, sequence, event, source)? {
@@ -144,7 +144,7 @@ impl<S: Storage> Ladder<S> {
                 let fits = usize::try_from(actions.get())
                     .ok()
                     .filter(|actions| *actions <= Self::CAPACITY);
-                self.retention = fits.ok_or(Refusal::Full {
+                self.retention = fits.ok_or(Violation::TableFull {
                     capacity: Self::CAPACITY,
                 })?;
                 self.forget_down_to(self.retention);

@@ -33,7 +33,7 @@ mod rules;
 pub use batch::{Batch, Damage, Position};
 pub use event::{Event, MAX_TEXT_LEN, Record, Verdict, Witness};
 pub use ladder::{DEFAULT_RETENTION, Ladder};
-pub use rules::{Refusal, Stage, TextField};
+pub use rules::{AttemptStage, TextField, Violation};
 
 #[cfg(feature = "std")]
 mod action;
@@ -81,7 +81,7 @@ pub use {
     handle::Journal,
     inspect::{Inspector, Summary, Verified},
     memory::MemoryStore,
-    options::Options,
+    options::JournalOptions,
     owner::{Environment, Owner},
     reconcile::{Finding, Reconciled, Unresolved},
     status::{Ack, EnvironmentStatus, Status},

@@ -24,7 +24,7 @@ use crate::runtime::Panic;
 /// ```
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Options {
+pub struct JournalOptions {
     retention: Option<u32>,
     queue_limit: usize,
     compact_after: u64,
@@ -32,7 +32,7 @@ pub struct Options {
     access: Access,
 }
 
-impl Options {
+impl JournalOptions {
     /// How many settled actions to remember, from 1 to 1,000,000,000. An older one is no longer recognised, and would
     /// be run again. The number is stored in the journal, and stands until it is set again. A new journal has
     /// [`DEFAULT_RETENTION`](super::DEFAULT_RETENTION).
@@ -156,7 +156,7 @@ impl Options {
     }
 }
 
-impl Default for Options {
+impl Default for JournalOptions {
     fn default() -> Self {
         Self {
             retention: None,

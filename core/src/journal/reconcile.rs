@@ -9,8 +9,8 @@ use super::queue::{Wait, block_on};
 use super::request::{Done, Request};
 use super::rules::{TextField, View, check_len};
 use super::{
-    Ack, Event, JournalError, Outcome, Owner, ReconcileError, Refusal, Stage, Unknown, Verdict,
-    Witness,
+    Ack, AttemptStage, Event, JournalError, Outcome, Owner, ReconcileError, Unknown, Verdict,
+    Violation, Witness,
 };
 use crate::BoxError;
 use crate::fencing::{AttemptKey, EffectKey, Tenure, Token};
@@ -105,7 +105,7 @@ impl Owner {
     /// Shows `reconciler` each unknown attempt in this environment, oldest first, and records what it finds.
     ///
     /// Each examination is recorded before it starts, so an attempt that keeps crashing the reconciler, or the whole
-    /// process, is [parked](super::Options::park_after) and the others get their turn. Intents that earlier owners
+    /// process, is [parked](super::JournalOptions::park_after) and the others get their turn. Intents that earlier owners
     /// never prepared are withdrawn.
     ///
     /// Up to 64 attempts share one commit before they are examined and one after, and are in progress in between.
@@ -269,7 +269,7 @@ impl Request for Survey {
 
     fn stage(&self, draft: &mut Draft<'_>) -> Result<(), JournalError> {
         let environment = self.0.environment();
-        Tenure::check(draft.tenure(environment), self.0).map_err(Refusal::Fenced)?;
+        Tenure::check(draft.tenure(environment), self.0).map_err(Violation::Fenced)?;
         let is_earlier =
             |token: Token| token.environment() == environment && token.epoch() < self.0.epoch();
         let stale = draft
@@ -280,7 +280,7 @@ impl Request for Survey {
             .filter_map(|(action, _)| {
                 let now = draft.standing(*action)?;
                 let attempt = action.attempt(now.attempt);
-                (now.stage == Stage::Admitted && now.token.is_some_and(is_earlier))
+                (now.stage == AttemptStage::Admitted && now.token.is_some_and(is_earlier))
                     .then_some(Event::Withdrawn { attempt })
             });
         let stale: Vec<_> = stale.take(Self::WITHDRAWALS).collect();
@@ -332,7 +332,7 @@ impl Request for Examine {
 
     fn stage(&self, draft: &mut Draft<'_>) -> Result<Self::Staged, JournalError> {
         Tenure::check(draft.tenure(self.owner.environment()), self.owner)
-            .map_err(Refusal::Fenced)?;
+            .map_err(Violation::Fenced)?;
         let (mut group, mut events, mut any_open) = (Vec::new(), Vec::new(), false);
         for key in &self.keys {
             let attempt = key.attempt();
@@ -341,7 +341,7 @@ impl Request for Examine {
                 .filter(|now| now.attempt == attempt.number() && now.token == Some(key.token()));
             match same.filter(|now| now.stage.is_unknown() && !draft.is_running(attempt)) {
                 None => group.push(Examination::Needless),
-                Some(now) if now.stage == Stage::Parked => group.push(Examination::Parked),
+                Some(now) if now.stage == AttemptStage::Parked => group.push(Examination::Parked),
                 Some(now) if now.strikes >= self.park_after => {
                     events.push(Event::Parked { attempt });
                     group.push(Examination::Parked);

@@ -8,7 +8,7 @@ use core::task::{Context, Poll, Waker};
 use super::draft::Draft;
 use super::engine::Engine;
 use super::queue::Shared;
-use super::{Ack, JournalError, Refusal};
+use super::{Ack, JournalError, Violation};
 use crate::sync::{Lock, Mutex, keep_waker};
 
 /// Work for the engine, in two halves either side of a commit.
@@ -98,7 +98,7 @@ impl<R: Request> Job for Pending<R> {
                 actual: done.ack.position,
             }),
             Err(error) => {
-                if let JournalError::Refused(refusal @ Refusal::Contradiction { .. }) = &error {
+                if let JournalError::Refused(refusal @ Violation::Contradiction { .. }) = &error {
                     done.engine.contradicted(refusal);
                 }
                 Err(error)

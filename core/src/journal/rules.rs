@@ -12,7 +12,7 @@ use crate::fencing::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
-pub enum Stage {
+pub enum AttemptStage {
     /// The intent is recorded, and nothing has been done.
     Admitted,
     /// The effect may have happened. Unless it is running now, it is *unknown*.
@@ -27,7 +27,7 @@ pub enum Stage {
     Withdrawn,
 }
 
-impl Stage {
+impl AttemptStage {
     /// Whether the attempt has ended.
     pub const fn is_settled(self) -> bool {
         matches!(self, Self::Applied | Self::NotApplied | Self::Withdrawn)
@@ -50,7 +50,7 @@ impl Stage {
     }
 }
 
-impl fmt::Display for Stage {
+impl fmt::Display for AttemptStage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.label())
     }
@@ -60,7 +60,7 @@ impl fmt::Display for Stage {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
-pub enum Refusal {
+pub enum Violation {
     /// The event acts under an epoch that is not the current one of an open environment.
     #[error(transparent)]
     Fenced(#[from] Fenced),
@@ -84,7 +84,7 @@ pub enum Refusal {
         /// The action's latest attempt.
         attempt: AttemptKey,
         /// Where it stands.
-        stage: Stage,
+        stage: AttemptStage,
     },
     /// The event names an attempt that has already been used.
     #[error("{attempt} is over: the latest attempt is {latest}")]
@@ -126,7 +126,7 @@ pub enum Refusal {
     },
     /// A ladder has no room for another environment, unsettled attempt or settled action.
     #[error("the ladder has no room (capacity {capacity})")]
-    Full {
+    TableFull {
         /// How many of each it holds.
         capacity: usize,
     },
@@ -159,7 +159,7 @@ impl fmt::Display for TextField {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Standing {
     pub(super) attempt: Attempt,
-    pub(super) stage: Stage,
+    pub(super) stage: AttemptStage,
     pub(super) fingerprint: Fingerprint,
     /// The owner that admitted the attempt. It is dropped when the attempt settles.
     pub(super) token: Option<Token>,
@@ -213,7 +213,7 @@ pub(super) fn judge(
     sequence: u64,
     event: &Event<'_>,
     source: Source,
-) -> Result<Change, Refusal> {
+) -> Result<Change, Violation> {
     check_lengths(event)?;
     let may_act = |token: Token| match source {
         Source::Log => Tenure::check(view.tenure(token.environment()), token),
@@ -223,7 +223,7 @@ pub(super) fn judge(
     match *event {
         Event::Claimed { token, .. } => match view.tenure(token.environment()) {
             Some(Tenure { epoch: highest, .. }) if highest >= token.epoch() => {
-                Err(Refusal::EpochIssued { token, highest })
+                Err(Violation::EpochIssued { token, highest })
             }
             _ => Ok(Change::Environment(
                 token.environment(),
@@ -251,22 +251,22 @@ pub(super) fn judge(
             attempt, verdict, ..
         } => observe(view.standing(attempt.action()), sequence, attempt, verdict),
         Event::Withdrawn { attempt } => {
-            let now = at(view, attempt, Stage::Admitted)?;
-            Ok(settle(attempt, now, Stage::Withdrawn, sequence))
+            let now = at(view, attempt, AttemptStage::Admitted)?;
+            Ok(settle(attempt, now, AttemptStage::Withdrawn, sequence))
         }
         Event::Prepared { attempt } => {
-            let now = at(view, attempt, Stage::Admitted)?;
+            let now = at(view, attempt, AttemptStage::Admitted)?;
             now.token.map_or(Ok(()), may_act)?;
             Ok(Change::Action(
                 attempt.action(),
                 Standing {
-                    stage: Stage::Prepared,
+                    stage: AttemptStage::Prepared,
                     ..now
                 },
             ))
         }
         Event::Examining { attempt } => {
-            let now = at(view, attempt, Stage::Prepared)?;
+            let now = at(view, attempt, AttemptStage::Prepared)?;
             Ok(Change::Action(
                 attempt.action(),
                 Standing {
@@ -276,7 +276,7 @@ pub(super) fn judge(
             ))
         }
         Event::Inconclusive { attempt } => {
-            let now = at(view, attempt, Stage::Prepared)?;
+            let now = at(view, attempt, AttemptStage::Prepared)?;
             Ok(Change::Action(
                 attempt.action(),
                 Standing {
@@ -287,11 +287,11 @@ pub(super) fn judge(
             ))
         }
         Event::Parked { attempt } => {
-            let now = at(view, attempt, Stage::Prepared)?;
+            let now = at(view, attempt, AttemptStage::Prepared)?;
             Ok(Change::Action(
                 attempt.action(),
                 Standing {
-                    stage: Stage::Parked,
+                    stage: AttemptStage::Parked,
                     ..now
                 },
             ))
@@ -302,7 +302,7 @@ pub(super) fn judge(
 }
 
 #[inline]
-pub(super) fn check_lengths(event: &Event<'_>) -> Result<(), Refusal> {
+pub(super) fn check_lengths(event: &Event<'_>) -> Result<(), Violation> {
     match event {
         Event::Claimed { name, .. } => check_len(TextField::Name, name.len()),
         Event::Admitted { name, note, .. } => {
@@ -314,29 +314,32 @@ pub(super) fn check_lengths(event: &Event<'_>) -> Result<(), Refusal> {
 }
 
 #[inline]
-pub(super) fn check_len(field: TextField, len: usize) -> Result<(), Refusal> {
+pub(super) fn check_len(field: TextField, len: usize) -> Result<(), Violation> {
     if len > MAX_TEXT_LEN {
-        Err(Refusal::TooLong { field, len })
+        Err(Violation::TooLong { field, len })
     } else {
         Ok(())
     }
 }
 
 #[inline]
-fn admit(before: Option<Standing>, sequence: u64, key: &EffectKey) -> Result<Change, Refusal> {
+fn admit(before: Option<Standing>, sequence: u64, key: &EffectKey) -> Result<Change, Violation> {
     let (action, attempt, fingerprint) = (key.action(), key.attempt(), Fingerprint::of(key));
     if let Some(before) = before {
         if before.fingerprint != fingerprint {
-            return Err(Refusal::Conflict { action });
+            return Err(Violation::Conflict { action });
         }
-        if !matches!(before.stage, Stage::NotApplied | Stage::Withdrawn) {
-            return Err(Refusal::OutOfOrder {
+        if !matches!(
+            before.stage,
+            AttemptStage::NotApplied | AttemptStage::Withdrawn
+        ) {
+            return Err(Violation::OutOfOrder {
                 attempt: action.attempt(before.attempt),
                 stage: before.stage,
             });
         }
         if attempt.number() <= before.attempt {
-            return Err(Refusal::StaleAttempt {
+            return Err(Violation::StaleAttempt {
                 attempt,
                 latest: before.attempt,
             });
@@ -344,7 +347,7 @@ fn admit(before: Option<Standing>, sequence: u64, key: &EffectKey) -> Result<Cha
     }
     let standing = Standing {
         attempt: attempt.number(),
-        stage: Stage::Admitted,
+        stage: AttemptStage::Admitted,
         fingerprint,
         token: Some(key.token()),
         strikes: 0,
@@ -360,22 +363,22 @@ fn observe(
     sequence: u64,
     attempt: AttemptKey,
     verdict: Verdict,
-) -> Result<Change, Refusal> {
+) -> Result<Change, Violation> {
     let now = now
         .filter(|now| now.attempt >= attempt.number())
-        .ok_or(Refusal::NotAdmitted { attempt })?;
+        .ok_or(Violation::NotAdmitted { attempt })?;
     match now.verdict_of(attempt.number()) {
-        Some(settled) if settled == verdict => Err(Refusal::AlreadySettled { attempt, verdict }),
-        Some(settled) => Err(Refusal::Contradiction { attempt, settled }),
+        Some(settled) if settled == verdict => Err(Violation::AlreadySettled { attempt, verdict }),
+        Some(settled) => Err(Violation::Contradiction { attempt, settled }),
         None if now.stage.is_unknown() => {
             let stage = if verdict == Verdict::Applied {
-                Stage::Applied
+                AttemptStage::Applied
             } else {
-                Stage::NotApplied
+                AttemptStage::NotApplied
             };
             Ok(settle(attempt, now, stage, sequence))
         }
-        None => Err(Refusal::OutOfOrder {
+        None => Err(Violation::OutOfOrder {
             attempt,
             stage: now.stage,
         }),
@@ -388,31 +391,31 @@ impl Standing {
         match self.stage {
             _ if attempt > self.attempt => None,
             _ if attempt < self.attempt => Some(Verdict::NotApplied),
-            Stage::Applied => Some(Verdict::Applied),
-            Stage::NotApplied => Some(Verdict::NotApplied),
+            AttemptStage::Applied => Some(Verdict::Applied),
+            AttemptStage::NotApplied => Some(Verdict::NotApplied),
             _ => None,
         }
     }
 }
 
 #[inline]
-fn at(view: &impl View, attempt: AttemptKey, stage: Stage) -> Result<Standing, Refusal> {
+fn at(view: &impl View, attempt: AttemptKey, stage: AttemptStage) -> Result<Standing, Violation> {
     match view.standing(attempt.action()) {
-        Some(now) if now.attempt > attempt.number() => Err(Refusal::StaleAttempt {
+        Some(now) if now.attempt > attempt.number() => Err(Violation::StaleAttempt {
             attempt,
             latest: now.attempt,
         }),
         Some(now) if now.attempt == attempt.number() && now.stage == stage => Ok(now),
-        Some(now) if now.attempt == attempt.number() => Err(Refusal::OutOfOrder {
+        Some(now) if now.attempt == attempt.number() => Err(Violation::OutOfOrder {
             attempt,
             stage: now.stage,
         }),
-        _ => Err(Refusal::NotAdmitted { attempt }),
+        _ => Err(Violation::NotAdmitted { attempt }),
     }
 }
 
 #[inline]
-fn settle(attempt: AttemptKey, now: Standing, stage: Stage, sequence: u64) -> Change {
+fn settle(attempt: AttemptKey, now: Standing, stage: AttemptStage, sequence: u64) -> Change {
     Change::Action(
         attempt.action(),
         Standing {

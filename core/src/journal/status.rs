@@ -3,7 +3,7 @@
 use alloc::string::String;
 use alloc::vec::Vec;
 
-use super::{Durability, Position, Stage, StoreError};
+use super::{AttemptStage, Durability, Position, StoreError};
 use crate::fencing::{EnvironmentId, Epoch};
 
 /// An append is committed.
@@ -49,7 +49,7 @@ impl Status {
     }
 
     /// How many remembered actions have their latest attempt at `stage`.
-    pub fn count(&self, stage: Stage) -> usize {
+    pub fn count(&self, stage: AttemptStage) -> usize {
         self.counts[stage as usize]
     }
 

@@ -9,8 +9,8 @@ use std::thread;
 
 use super::batch::{Builder, Kind};
 use super::{
-    Access, Action, Batch, DispatchError, Dispatched, Event, Finding, Inspector, Journal,
-    JournalError, MAX_TEXT_LEN, Outcome, Owner, Position, Record, Stage, Store, StoreErrorKind,
+    Access, Action, AttemptStage, Batch, DispatchError, Dispatched, Event, Finding, Inspector,
+    Journal, JournalError, MAX_TEXT_LEN, Outcome, Owner, Position, Record, Store, StoreErrorKind,
     WriteError,
 };
 use crate::fencing::{EnvironmentId, Epoch, Token};
@@ -278,7 +278,7 @@ impl<S: Store, F: FnMut(&str) -> S> StoreSuite<F> {
                 .journal()
                 .status_blocking()
                 .expect("status")
-                .count(Stage::Applied),
+                .count(AttemptStage::Applied),
             2
         );
     }

@@ -45,7 +45,7 @@ impl<R: SharedTimer + Spawner + BlockingPool + Clone> Runtime for R {}
 
 /// Any [`Runtime`] with its type erased. Cheap to clone.
 #[derive(Clone)]
-pub struct Handle {
+pub struct RuntimeHandle {
     timer: TimerHandle,
     executor: Arc<dyn Executor>,
 }
@@ -54,7 +54,7 @@ trait Executor: Any + Spawner + BlockingPool + Send + Sync {}
 
 impl<R: Runtime> Executor for R {}
 
-impl Handle {
+impl RuntimeHandle {
     /// Erases the type of `runtime`.
     pub fn new(runtime: impl Runtime) -> Self {
         let any: &dyn Any = &runtime;
@@ -87,13 +87,13 @@ impl Handle {
     }
 }
 
-impl Clock for Handle {
+impl Clock for RuntimeHandle {
     fn now(&self) -> Instant {
         self.timer.now()
     }
 }
 
-impl Timer for Handle {
+impl Timer for RuntimeHandle {
     type Sleep = Sleep;
 
     fn sleep_until(&self, deadline: Instant) -> Sleep {
@@ -101,7 +101,7 @@ impl Timer for Handle {
     }
 }
 
-impl Spawner for Handle {
+impl Spawner for RuntimeHandle {
     fn spawn_detached(&self, task: BoxTask) {
         self.executor.spawn_detached(task);
     }
@@ -111,14 +111,14 @@ impl Spawner for Handle {
     }
 }
 
-impl BlockingPool for Handle {
+impl BlockingPool for RuntimeHandle {
     fn run_detached(&self, job: BoxJob) {
         self.executor.run_detached(job);
     }
 }
 
-impl fmt::Debug for Handle {
+impl fmt::Debug for RuntimeHandle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Handle").finish_non_exhaustive()
+        f.debug_struct("RuntimeHandle").finish_non_exhaustive()
     }
 }

@@ -22,7 +22,7 @@ pub use manual::ManualRuntime;
 #[cfg(feature = "std")]
 pub use {
     block::block_on,
-    handle::{Handle, Runtime},
+    handle::{Runtime, RuntimeHandle},
     panic::Panic,
     task::{Task, TaskError},
     threads::{ThreadSleep, Threads},

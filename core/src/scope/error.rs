@@ -17,14 +17,14 @@ pub struct StepError(Box<Details>);
 
 #[derive(Debug)]
 struct Details {
-    kind: ErrorKind,
-    path: Option<Path>,
+    kind: StepErrorKind,
+    path: Option<StepPath>,
     error: Option<BoxError>,
 }
 
 /// The four ways a step can end without a result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum ErrorKind {
+pub enum StepErrorKind {
     /// Its scope was cancelled. [`StepError::cause`] tells why.
     Cancelled,
     /// It ran out of time.
@@ -38,19 +38,19 @@ pub enum ErrorKind {
 impl StepError {
     /// A failure that is worth another attempt.
     pub fn transient(error: impl Into<BoxError>) -> Self {
-        Self::new(ErrorKind::Transient, Some(error.into()))
+        Self::new(StepErrorKind::Transient, Some(error.into()))
     }
 
     /// A failure that is not.
     pub fn failed(error: impl Into<BoxError>) -> Self {
-        Self::new(ErrorKind::Failed, Some(error.into()))
+        Self::new(StepErrorKind::Failed, Some(error.into()))
     }
 
     pub(crate) fn timed_out() -> Self {
-        Self::new(ErrorKind::TimedOut, None)
+        Self::new(StepErrorKind::TimedOut, None)
     }
 
-    fn new(kind: ErrorKind, error: Option<BoxError>) -> Self {
+    fn new(kind: StepErrorKind, error: Option<BoxError>) -> Self {
         Self(Box::new(Details {
             kind,
             path: None,
@@ -65,13 +65,13 @@ impl StepError {
     }
 
     /// Which of the four it is.
-    pub fn kind(&self) -> ErrorKind {
+    pub fn kind(&self) -> StepErrorKind {
         self.0.kind
     }
 
     /// The step where it happened. It is empty until the error has left a step.
-    pub fn path(&self) -> &Path {
-        static ROOT: Path = Path(Vec::new());
+    pub fn path(&self) -> &StepPath {
+        static ROOT: StepPath = StepPath(Vec::new());
         self.0.path.as_ref().unwrap_or(&ROOT)
     }
 
@@ -88,11 +88,11 @@ impl StepError {
 
 impl From<Cause> for StepError {
     fn from(cause: Cause) -> Self {
-        Self::new(ErrorKind::Cancelled, Some(Box::new(cause)))
+        Self::new(StepErrorKind::Cancelled, Some(Box::new(cause)))
     }
 }
 
-/// An I/O error is [`ErrorKind::Failed`], since only the caller knows what is safe to repeat.
+/// An I/O error is [`StepErrorKind::Failed`], since only the caller knows what is safe to repeat.
 impl From<std::io::Error> for StepError {
     fn from(error: std::io::Error) -> Self {
         Self::failed(error)
@@ -104,7 +104,7 @@ impl From<BoxError> for StepError {
     fn from(error: BoxError) -> Self {
         match error.downcast::<Self>() {
             Ok(step) => *step,
-            Err(cause) if cause.is::<Cause>() => Self::new(ErrorKind::Cancelled, Some(cause)),
+            Err(cause) if cause.is::<Cause>() => Self::new(StepErrorKind::Cancelled, Some(cause)),
             Err(error) => Self::failed(error),
         }
     }
@@ -112,7 +112,7 @@ impl From<BoxError> for StepError {
 
 impl From<Elapsed> for StepError {
     fn from(elapsed: Elapsed) -> Self {
-        Self::new(ErrorKind::TimedOut, Some(Box::new(elapsed)))
+        Self::new(StepErrorKind::TimedOut, Some(Box::new(elapsed)))
     }
 }
 
@@ -122,7 +122,7 @@ impl fmt::Display for StepError {
             write!(f, "{}: ", self.path())?;
         }
         match (self.0.kind, &self.0.error) {
-            (ErrorKind::Cancelled, Some(cause)) => write!(f, "cancelled: {cause}"),
+            (StepErrorKind::Cancelled, Some(cause)) => write!(f, "cancelled: {cause}"),
             (_, Some(error)) => error.fmt(f),
             (_, None) => f.write_str("timed out"),
         }
@@ -138,9 +138,9 @@ impl Error for StepError {
 /// The names of the steps from the root down to a scope. As text they are joined by `/`, with
 /// control characters escaped.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Path(pub(super) Vec<Cow<'static, str>>);
+pub struct StepPath(pub(super) Vec<Cow<'static, str>>);
 
-impl Path {
+impl StepPath {
     /// The names, outermost first.
     pub fn steps(&self) -> impl Iterator<Item = &str> {
         self.0.iter().map(|step| &**step)
@@ -152,7 +152,7 @@ impl Path {
     }
 }
 
-impl fmt::Display for Path {
+impl fmt::Display for StepPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (index, step) in self.steps().enumerate() {
             let separator = if index == 0 { "" } else { "/" };

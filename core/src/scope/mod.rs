@@ -22,7 +22,7 @@ mod step;
 pub use crate::tenant::{InvalidTenant, Tenant};
 pub use cause::{Cause, Lost};
 pub(crate) use dependencies::Dependency;
-pub use error::{ErrorKind, Path, StepError, TooDeep};
+pub use error::{StepError, StepErrorKind, StepPath, TooDeep};
 pub(crate) use node::WeakScope;
 pub use node::{Cancelled, Scope};
 pub use retry::{Backoff, Retry};

@@ -9,7 +9,7 @@ use core::time::Duration;
 use core::{fmt, iter, mem};
 
 use super::dependencies::{Dependencies, Dependency};
-use super::{Cause, Path, StepError, Tenant, TooDeep};
+use super::{Cause, StepError, StepPath, Tenant, TooDeep};
 use crate::runtime::block_on_timeout;
 use crate::storage::{Growable, Slot, Table, Tagged};
 use crate::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -149,14 +149,14 @@ impl Scope {
     }
 
     /// The names of the steps that lead here.
-    pub fn path(&self) -> Path {
+    pub fn path(&self) -> StepPath {
         let names = self.lineage().filter_map(|node| match &node.place {
             Place::Root(_) => None,
             Place::Child { name, .. } => Some(name.clone()),
         });
         let mut steps: Vec<_> = names.collect();
         steps.reverse();
-        Path(steps)
+        StepPath(steps)
     }
 
     /// The sooner of `limit` from now and this scope's deadline.

@@ -2,7 +2,7 @@ use alloc::borrow::Cow;
 use alloc::format;
 use core::time::Duration;
 
-use super::{ErrorKind, Scope, StepError};
+use super::{Scope, StepError, StepErrorKind};
 use crate::SettingError;
 use crate::setting::require;
 
@@ -137,7 +137,10 @@ impl Scope {
                 Ok(value) => return Ok(value),
                 Err(error) => error,
             };
-            let repeatable = matches!(error.kind(), ErrorKind::Transient | ErrorKind::TimedOut);
+            let repeatable = matches!(
+                error.kind(),
+                StepErrorKind::Transient | StepErrorKind::TimedOut
+            );
             if !repeatable || attempt == retry.attempts {
                 return Err(error);
             }

@@ -6,7 +6,7 @@ use core::pin::{Pin, pin};
 use core::task::Poll;
 use core::time::Duration;
 
-use super::{Cause, ErrorKind, Scope, StepError};
+use super::{Cause, Scope, StepError, StepErrorKind};
 use crate::runtime::block_on;
 use crate::time::{Clock, Instant, Timer};
 
@@ -36,7 +36,7 @@ impl Scope {
                 .and_then(|result| result),
         };
         result.map_err(|error| {
-            if error.kind() == ErrorKind::TimedOut {
+            if error.kind() == StepErrorKind::TimedOut {
                 child.cancel_with(&Cause::TimedOut);
             }
             error.at(&child)

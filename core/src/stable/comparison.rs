@@ -10,12 +10,12 @@ use crate::setting::require;
 /// [`read`](Self::read) and its siblings do so.
 ///
 /// ```
-/// use tidegate_core::stable::{Comparison, Reading, Verdict};
+/// use tidegate_core::stable::{Comparison, Reading, Agreement};
 ///
 /// let mut comparison = Comparison::new();
-/// assert_eq!(comparison.observe(Reading::new("ab").fingerprint()), Verdict::ReadAgain);
-/// assert_eq!(comparison.observe(Reading::new("abc").fingerprint()), Verdict::ReadAgain);
-/// assert_eq!(comparison.observe(Reading::new("abc").fingerprint()), Verdict::Agreed);
+/// assert_eq!(comparison.observe(Reading::new("ab").fingerprint()), Agreement::ReadAgain);
+/// assert_eq!(comparison.observe(Reading::new("abc").fingerprint()), Agreement::ReadAgain);
+/// assert_eq!(comparison.observe(Reading::new("abc").fingerprint()), Agreement::Agreed);
 /// ```
 #[derive(Clone, Debug)]
 pub struct Comparison {
@@ -27,7 +27,7 @@ pub struct Comparison {
 /// What to do after a reading.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
-pub enum Verdict {
+pub enum Agreement {
     /// It agrees with the one before: use it.
     Agreed,
     /// Take another.
@@ -66,17 +66,17 @@ impl Comparison {
 
     /// Takes the next reading into account.
     ///
-    /// Any verdict but [`Verdict::ReadAgain`] ends the comparison, and the next call begins a new
+    /// Any verdict but [`Agreement::ReadAgain`] ends the comparison, and the next call begins a new
     /// one.
-    pub fn observe(&mut self, reading: &Fingerprint) -> Verdict {
+    pub fn observe(&mut self, reading: &Fingerprint) -> Agreement {
         self.reads += 1;
         let Some(previous) = self.previous.replace(*reading) else {
-            return Verdict::ReadAgain;
+            return Agreement::ReadAgain;
         };
         let verdict = match previous.disagreement(reading) {
-            None => Verdict::Agreed,
-            Some(_) if self.reads < self.max_reads => return Verdict::ReadAgain,
-            Some(axis) => Verdict::Unstable(Unstable {
+            None => Agreement::Agreed,
+            Some(_) if self.reads < self.max_reads => return Agreement::ReadAgain,
+            Some(axis) => Agreement::Unstable(Unstable {
                 reads: self.reads,
                 axis,
                 earlier: previous.digest(),

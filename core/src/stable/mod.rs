@@ -21,8 +21,8 @@ mod read;
 mod reading;
 mod settler;
 
-pub use comparison::{Comparison, Verdict};
+pub use comparison::{Agreement, Comparison};
 pub use error::{ReadError, Unstable};
 pub use read::{read, read_async, read_into, read_into_async};
 pub use reading::{Axis, Fingerprint, Reading};
-pub use settler::{Activity, Settlement, Settler};
+pub use settler::{Activity, Quiescence, Settler};

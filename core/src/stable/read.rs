@@ -1,6 +1,6 @@
 //! Drives a [`Comparison`] over a source.
 
-use super::{Comparison, Fingerprint, ReadError, Reading, Verdict};
+use super::{Agreement, Comparison, Fingerprint, ReadError, Reading};
 
 /// Calls `source` until two readings in a row agree, at most 8 times, and returns the later.
 ///
@@ -182,9 +182,9 @@ impl Comparison {
 
     fn agrees<E>(&mut self, reading: &Fingerprint) -> Result<bool, ReadError<E>> {
         match self.observe(reading) {
-            Verdict::Agreed => Ok(true),
-            Verdict::ReadAgain => Ok(false),
-            Verdict::Unstable(unstable) => Err(ReadError::Unstable(unstable)),
+            Agreement::Agreed => Ok(true),
+            Agreement::ReadAgain => Ok(false),
+            Agreement::Unstable(unstable) => Err(ReadError::Unstable(unstable)),
         }
     }
 }

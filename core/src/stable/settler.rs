@@ -16,17 +16,17 @@ use crate::time::Instant;
 ///
 /// ```
 /// use core::time::Duration;
-/// use tidegate_core::stable::{Activity, Settlement, Settler};
+/// use tidegate_core::stable::{Activity, Quiescence, Settler};
 /// use tidegate_core::time::Instant;
 ///
 /// let at = |ms| Instant::ZERO + Duration::from_millis(ms);
 /// let mut file = Settler::<u64>::new(Duration::from_millis(100), Duration::from_secs(10));
 ///
 /// file.record(at(0), Activity::Written);
-/// assert_eq!(file.settlement(at(300)), Settlement::Open { until: at(10_000) });
+/// assert_eq!(file.quiescence(at(300)), Quiescence::Open { until: at(10_000) });
 /// file.record(at(300), Activity::Closed);
-/// assert_eq!(file.settlement(at(300)), Settlement::Recent { until: at(400) });
-/// assert_eq!(file.settlement(at(400)), Settlement::Settled);
+/// assert_eq!(file.quiescence(at(300)), Quiescence::Recent { until: at(400) });
+/// assert_eq!(file.quiescence(at(400)), Quiescence::Settled);
 /// ```
 #[derive(Clone, Debug)]
 pub struct Settler<M> {
@@ -59,7 +59,7 @@ pub enum Activity {
 /// Whether a subject may be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
-pub enum Settlement {
+pub enum Quiescence {
     /// It may.
     Settled,
     /// It changed within the quiet period.
@@ -117,14 +117,14 @@ impl<M: PartialEq> Settler<M> {
     }
 
     /// Whether the subject may be read at `now`.
-    pub fn settlement(&self, now: Instant) -> Settlement {
+    pub fn quiescence(&self, now: Instant) -> Quiescence {
         let until = self.quiet_at.max(self.held_until);
         if now < self.held_until {
-            Settlement::Open { until }
+            Quiescence::Open { until }
         } else if now < self.quiet_at {
-            Settlement::Recent { until }
+            Quiescence::Recent { until }
         } else {
-            Settlement::Settled
+            Quiescence::Settled
         }
     }
 

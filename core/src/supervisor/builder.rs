@@ -8,21 +8,21 @@ use super::board::{Board, Order};
 use super::graph::Graph;
 use super::handle::AnyService;
 use super::keeper::{Keeper, Post};
-use super::{Events, Instance, Running, ServiceOptions, StartError, Supervised};
+use super::{Events, Instance, Running, StartError, SuperviseOptions, Supervised};
 use crate::BoxError;
-use crate::runtime::{Handle, Runtime};
+use crate::runtime::{Runtime, RuntimeHandle};
 use crate::sync::Watched;
 
 /// Services that have been declared and not yet started.
 pub struct Supervisor {
-    runtime: Handle,
+    runtime: RuntimeHandle,
     board: Arc<Watched<Board>>,
     declared: Vec<Declared>,
 }
 
 struct Declared {
     service: Arc<dyn AnyService>,
-    options: ServiceOptions,
+    options: SuperviseOptions,
     start: Box<dyn FnOnce(Post) + Send>,
 }
 
@@ -31,7 +31,7 @@ impl Supervisor {
     pub fn new(runtime: impl Runtime) -> Self {
         let board = Arc::new(Watched::new(Board::default()));
         Self {
-            runtime: Handle::new(runtime),
+            runtime: RuntimeHandle::new(runtime),
             board,
             declared: Vec::new(),
         }
@@ -51,14 +51,14 @@ impl Supervisor {
         T: Send + Sync + 'static,
         F: Future<Output = Result<(), BoxError>> + Send + 'static,
     {
-        self.supervise_with(name, ServiceOptions::new(), run)
+        self.supervise_with(name, SuperviseOptions::new(), run)
     }
 
     /// [`Supervisor::supervise`], with needs or other options.
     pub fn supervise_with<T, F>(
         &mut self,
         name: &str,
-        options: ServiceOptions,
+        options: SuperviseOptions,
         run: impl FnOnce(Instance<T>) -> F + Clone + Send + 'static,
     ) -> Supervised<T>
     where

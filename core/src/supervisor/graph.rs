@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 
 use hashbrown::HashMap;
 
-use super::ServiceOptions;
+use super::SuperviseOptions;
 use crate::SettingError;
 use crate::readiness::check_name;
 
@@ -54,7 +54,7 @@ pub(super) struct Graph {
 }
 
 impl Graph {
-    pub(super) fn new(services: &[(&str, &ServiceOptions)]) -> Result<Self, StartError> {
+    pub(super) fn new(services: &[(&str, &SuperviseOptions)]) -> Result<Self, StartError> {
         let mut by_name = HashMap::new();
         for (index, &(name, options)) in services.iter().enumerate() {
             check_name(name)

@@ -10,7 +10,7 @@ use super::Restart;
 use crate::Generation;
 use crate::readiness::{Cap, Readiness, Ready};
 use crate::runtime::block_on;
-use crate::scope::{Cause, ErrorKind, Lost, Scope, StepError};
+use crate::scope::{Cause, Lost, Scope, StepError, StepErrorKind};
 use crate::sync::Watched;
 use crate::time::{Clock, TimerHandle};
 
@@ -70,7 +70,7 @@ impl<T> Supervised<T> {
     /// becomes a dependant of the first that is ready.
     ///
     /// Once the budget of this service or one that it needs is spent, the error is
-    /// [`ErrorKind::Failed`] and holds a [`Halt`] that names it. Dropping the future loses nothing.
+    /// [`StepErrorKind::Failed`] and holds a [`Halt`] that names it. Dropping the future loses nothing.
     pub async fn wait(&self, scope: &Scope, limit: Duration) -> Result<Ready<T>, StepError> {
         self.follow(scope, limit, Cap::Applies).await
     }
@@ -128,7 +128,7 @@ impl<T> Supervised<T> {
                 Err(error)
                     if instance.lost().is_some()
                         && !scope.is_cancelled()
-                        && error.kind() != ErrorKind::TimedOut => {}
+                        && error.kind() != StepErrorKind::TimedOut => {}
                 ended => return ended.map_err(|error| error.at(scope)),
             }
             instance = match scope

@@ -12,12 +12,12 @@ use core::time::Duration;
 use super::board::{Board, Order};
 use super::handle::{AnyService, join_all};
 use super::options::Budget;
-use super::{EventKind, Halt, Instance, ServiceOptions, Supervised};
+use super::{EventKind, Halt, Instance, SuperviseOptions, Supervised};
 use crate::BoxError;
 use crate::admission::PoolError;
 use crate::lifecycle::Closed;
 use crate::readiness::{Readiness, SignalError};
-use crate::runtime::{Handle, Panic, Runtime, Task, TaskError};
+use crate::runtime::{Panic, Runtime, RuntimeHandle, Task, TaskError};
 use crate::scope::{Cause, Lost, Scope, StepError};
 use crate::sync::Watched;
 use crate::time::{Clock, Timer};
@@ -28,9 +28,9 @@ pub(super) struct Post {
     pub(super) index: usize,
     pub(super) service: Arc<dyn AnyService>,
     pub(super) needs: Vec<Arc<dyn AnyService>>,
-    pub(super) options: ServiceOptions,
+    pub(super) options: SuperviseOptions,
     pub(super) board: Arc<Watched<Board>>,
-    pub(super) runtime: Handle,
+    pub(super) runtime: RuntimeHandle,
 }
 
 impl Drop for Post {

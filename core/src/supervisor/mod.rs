@@ -32,5 +32,5 @@ pub use event::{Event, EventKind, Events};
 pub use graph::StartError;
 pub use handle::{Halt, Supervised};
 pub use instance::{Instance, on_thread};
-pub use options::{Restart, ServiceOptions};
-pub use running::{Running, Stopped};
+pub use options::{Restart, SuperviseOptions};
+pub use running::{Running, StopReport};

@@ -11,14 +11,14 @@ use crate::time::Instant;
 /// What a service needs, and how patient its supervisor is.
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct ServiceOptions {
+pub struct SuperviseOptions {
     pub(super) needs: Vec<String>,
     pub(super) restart: Restart,
     pub(super) start_deadline: Duration,
     pub(super) stop_timeout: Duration,
 }
 
-impl ServiceOptions {
+impl SuperviseOptions {
     /// No needs, the default [`Restart`], 30 s to start and 5 s to make way for a restart.
     pub fn new() -> Self {
         Self {
@@ -34,7 +34,7 @@ impl ServiceOptions {
         self.needs_named(service.name())
     }
 
-    /// [`ServiceOptions::needs`] by name, for a service that may be declared later.
+    /// [`SuperviseOptions::needs`] by name, for a service that may be declared later.
     pub fn needs_named(mut self, name: &str) -> Self {
         self.needs.push(name.into());
         self
@@ -62,7 +62,7 @@ impl ServiceOptions {
     }
 }
 
-impl Default for ServiceOptions {
+impl Default for SuperviseOptions {
     fn default() -> Self {
         Self::new()
     }

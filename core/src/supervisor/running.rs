@@ -9,7 +9,7 @@ use super::board::{Board, Order};
 use super::graph::Graph;
 use super::handle::{AnyService, join_all};
 use super::{Events, Halt};
-use crate::runtime::{Handle, block_on};
+use crate::runtime::{RuntimeHandle, block_on};
 use crate::scope::Lost;
 use crate::sync::Watched;
 use crate::time::Timer;
@@ -17,7 +17,7 @@ use crate::time::Timer;
 /// A supervisor that has started. Dropping it tells every service to stop at once, in no order.
 #[must_use = "dropping it stops the services"]
 pub struct Running {
-    pub(super) runtime: Handle,
+    pub(super) runtime: RuntimeHandle,
     pub(super) board: Arc<Watched<Board>>,
     pub(super) services: Vec<Arc<dyn AnyService>>,
     pub(super) graph: Graph,
@@ -27,7 +27,7 @@ pub struct Running {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 #[must_use = "it names the services that did not stop"]
-pub struct Stopped {
+pub struct StopReport {
     /// The services that did not stop in time, and were dropped.
     pub abandoned: Vec<String>,
     /// The instances that panicked, or returned an error other than their own cancellation.
@@ -59,12 +59,12 @@ impl Running {
     /// Each level gets the time left divided by the levels left, so a service that will not stop
     /// is abandoned and the rest still get their turn. Dropping the future leaves the later
     /// levels running.
-    pub async fn stop(self, limit: Duration) -> Stopped {
+    pub async fn stop(self, limit: Duration) -> StopReport {
         self.stop_except(&[], self.runtime.timer(), limit).await
     }
 
     /// [`Running::stop`] for a plain thread.
-    pub fn stop_blocking(self, limit: Duration) -> Stopped {
+    pub fn stop_blocking(self, limit: Duration) -> StopReport {
         block_on(self.stop(limit))
     }
 
@@ -79,7 +79,12 @@ impl Running {
     ///
     /// Dropping the future leaves the later levels running.
     #[doc(hidden)]
-    pub async fn stop_except(&self, keep: &[&str], timer: &impl Timer, limit: Duration) -> Stopped {
+    pub async fn stop_except(
+        &self,
+        keep: &[&str],
+        timer: &impl Timer,
+        limit: Duration,
+    ) -> StopReport {
         let end = timer.now() + limit;
         let mut abandoned = Vec::new();
         let levels = self.levels(keep);
@@ -96,7 +101,7 @@ impl Running {
                 abandoned.extend(self.order(&level, Order::Abandon));
             }
         }
-        Stopped {
+        StopReport {
             abandoned,
             failed: self
                 .board

@@ -38,8 +38,9 @@ fn handles_guards_and_permits_are_send_sync_and_unpin() {
         lifecycle::Lifecycle, lifecycle::Guard<'_>, lifecycle::OwnedGuard, lifecycle::Plan,
         lifecycle::PlanBuilder, lifecycle::Phase, lifecycle::Reached, lifecycle::Phases,
         readiness::Readiness<String>, readiness::ReadinessBuilder<String>, readiness::Ready<String>,
-        readiness::UntilReady<'_, String>, readiness::Machine, readiness::Dependants, Generation,
-        scope::Scope, scope::Cancelled, scope::Path, scope::Retry, scope::Backoff, scope::Tenant,
+        readiness::UntilReady<'_, String>, readiness::UntilLost<'_>,
+        readiness::Machine, readiness::Dependants, Generation,
+        scope::Scope, scope::Cancelled, scope::StepPath, scope::Retry, scope::Backoff, scope::Tenant,
         admission::Admission, admission::Permit<'_>, admission::OwnedPermit, admission::Policy,
         admission::PolicyBuilder, admission::StaticPolicy<u8>, admission::Snapshot,
         admission::TaskPool, admission::PoolTask<String>, admission::Grant, admission::Ticket,
@@ -47,7 +48,7 @@ fn handles_guards_and_permits_are_send_sync_and_unpin() {
         admission::Scheduler<admission::StaticPolicy<u8>, Fixed<4>>,
         fixed::Lifecycle<4>, fixed::Guard<'_, 4>, fixed::Readiness<u8, 4>,
         fixed::Admission<u8, 4, 4>, fixed::Permit<'_, u8, 4, 4>,
-        runtime::Handle, runtime::Threads, runtime::ThreadSleep, runtime::Task<String>,
+        runtime::RuntimeHandle, runtime::Threads, runtime::ThreadSleep, runtime::Task<String>,
         runtime::ManualRuntime, time::Instant, time::ManualClock, time::ManualSleep, time::TimerHandle,
     );
 }
@@ -55,11 +56,11 @@ fn handles_guards_and_permits_are_send_sync_and_unpin() {
 #[test]
 fn settings_and_answers_are_send_sync_and_unpin() {
     all!(shareable:
-        Digest, Growable, Fixed<4>, scope::ErrorKind, readiness::Status, readiness::Signal,
+        Digest, Growable, Fixed<4>, scope::StepErrorKind, readiness::Status, readiness::Signal,
         admission::Charge, admission::Overflow, admission::Arrival, admission::Load,
         admission::StaticPolicyBuilder<u8>, admission::TenantSnapshot, fixed::Name, fixed::Shutdown<()>,
-        stable::Reading<Vec<u8>>, stable::Fingerprint, stable::Axis, stable::Comparison, stable::Verdict,
-        stable::Settler<u8>, stable::Activity, stable::Settlement,
+        stable::Reading<Vec<u8>>, stable::Fingerprint, stable::Axis, stable::Comparison, stable::Agreement,
+        stable::Settler<u8>, stable::Activity, stable::Quiescence,
     );
 }
 
@@ -67,7 +68,7 @@ fn settings_and_answers_are_send_sync_and_unpin() {
 fn the_supervisors_types_can_cross_threads() {
     use supervisor::*;
     all!(shareable:
-        Running, Stopped, Supervised<String>, Instance<String>, ServiceOptions, Restart, Event,
+        Running, StopReport, Supervised<String>, Instance<String>, SuperviseOptions, Restart, Event,
         EventKind, Events,
     );
     all!(movable: Supervisor);
@@ -76,6 +77,7 @@ fn the_supervisors_types_can_cross_threads() {
     let db = supervisor.supervise("db", async |instance| Ok(instance.ready(())?));
     let running = supervisor.start().unwrap();
     send(db.wait(&root(), NEVER));
+    send(db.until_ready());
     send(running.until_ready());
     send(running.halted());
     send(running.stop(NEVER));
@@ -88,11 +90,11 @@ fn fencing_and_journal_types_are_send_sync_and_unpin() {
         Authority, Broker<Growable>, Broker<Fixed<4>>, History, Fence<String>, Watermark, Token,
         RunId, ActionId, EnvironmentId, Attempt, Epoch, ActionKey, AttemptKey, EffectKey,
         fixed::Broker<4>, fixed::Fence<u8>,
-        Journal, Options, Owner, Environment, Action, Handoff, Outcome, Dispatched, Settlement, Unknown,
+        Journal, JournalOptions, Owner, Environment, Action, Handoff, Outcome, Dispatched, Settlement, Unknown,
         Finding, Unresolved, Reconciled, Ack, Status, EnvironmentStatus, Position, Batch<'_>, Event<'_>,
-        Record<'_>, Verdict, Witness, Stage, Ladder<Growable>, Ladder<Fixed<4>>, MemoryStore, Access,
+        Record<'_>, Verdict, Witness, AttemptStage, Ladder<Growable>, Ladder<Fixed<4>>, MemoryStore, Access,
         Durability, Recovery, TornTail, WriteError, StoreErrorKind, Inspector<MemoryStore>, Verified,
-        Summary, StoreSuite<fn(&str) -> MemoryStore>,
+        TextField, Summary, StoreSuite<fn(&str) -> MemoryStore>,
     );
 }
 
@@ -122,7 +124,7 @@ fn errors_can_be_boxed_and_sent() {
         admission::PoolError, runtime::TaskError, runtime::Panic, ParseDigestError,
         supervisor::StartError, supervisor::Halt, stable::Unstable, stable::ReadError<std::io::Error>,
         fencing::Fenced, fencing::ClaimError, fencing::ParseIdError, journal::JournalError,
-        journal::DispatchError, journal::ReconcileError, journal::StoreError, journal::Refusal,
+        journal::DispatchError, journal::ReconcileError, journal::StoreError, journal::Violation,
         journal::Damage,
     );
 }
@@ -134,6 +136,7 @@ fn async_methods_give_send_futures() {
     send(scope.retry("step", scope::Retry::default(), step));
     send(scope.run(async {}));
     send(scope.sleep(NEVER));
+    send(lifecycle::Lifecycle::new().admit_next(async {}));
     send(lifecycle::Lifecycle::new().idle(&clock, NEVER));
     let db = readiness::Readiness::<String>::new("db", FIRST).unwrap();
     send(db.wait(&scope, NEVER));

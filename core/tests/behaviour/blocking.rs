@@ -7,7 +7,7 @@ use tidegate_core::admission::{Admission, Refusal};
 use tidegate_core::lifecycle::Lifecycle;
 use tidegate_core::readiness::Readiness;
 use tidegate_core::runtime::Threads;
-use tidegate_core::scope::{Cause, ErrorKind, Scope};
+use tidegate_core::scope::{Cause, Scope, StepErrorKind};
 use tidegate_core::time::{Clock, ManualClock};
 
 use crate::support::{AMPLE, FIRST, NEVER, ms};
@@ -92,7 +92,7 @@ fn a_thread_with_a_scope_waits_on_the_scopes_clock() {
         asleep,
         || clock.advance(hour),
     );
-    assert_eq!(waited.unwrap_err().kind(), ErrorKind::TimedOut);
+    assert_eq!(waited.unwrap_err().kind(), StepErrorKind::TimedOut);
     assert!(
         ended_by(
             || scope.sleep_blocking(hour),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tidegate_core::readiness::{DependantsFull, Lost, Readiness};
-use tidegate_core::scope::{Cause, ErrorKind, Scope};
+use tidegate_core::scope::{Cause, Scope, StepErrorKind};
 
 use crate::support::{FIRST, NEVER, clock, ms, root, start};
 
@@ -59,7 +59,7 @@ fn a_failure_before_ready_is_transient_and_cancels_nothing() {
         waiter.done().unwrap_err(),
         start(db.wait(&scope, NEVER)).done().unwrap_err(),
     ] {
-        assert_eq!(error.kind(), ErrorKind::Transient);
+        assert_eq!(error.kind(), StepErrorKind::Transient);
         assert_eq!(
             error.to_string(),
             r#"request: "db" (generation 1) failed: "disk""#
@@ -78,7 +78,10 @@ fn a_shutdown_before_ready_ends_the_wait_as_cancelled() {
     let waiter = start(db.wait(&scope, NEVER));
     db.shutdown(FIRST).unwrap();
     let error = waiter.done().unwrap_err();
-    assert_eq!((error.kind(), scope.cause()), (ErrorKind::Cancelled, None));
+    assert_eq!(
+        (error.kind(), scope.cause()),
+        (StepErrorKind::Cancelled, None)
+    );
     assert_eq!(
         error.to_string(),
         r#"request: cancelled: "db" (generation 1) shut down"#

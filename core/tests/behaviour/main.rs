@@ -17,10 +17,12 @@ macro_rules! on_both_handles {
 mod admission;
 mod auto_traits;
 mod blocking;
+mod conversions;
 mod dependants;
 mod full_tables;
 mod lifecycle;
 mod model;
+mod next_job;
 mod observing;
 mod readiness;
 mod scope;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tidegate_core::runtime::ManualRuntime;
 use tidegate_core::scope::{
-    Backoff, Cause, ErrorKind, InvalidTenant, Retry, Scope, StepError, Tenant, TooDeep,
+    Backoff, Cause, InvalidTenant, Retry, Scope, StepError, StepErrorKind, Tenant, TooDeep,
 };
 use tidegate_core::time::{Clock, Instant, Timer};
 
@@ -87,7 +87,7 @@ fn a_path_is_at_most_64_deep() {
         .unwrap_err();
     assert_eq!(
         (error.kind(), error.path().depth()),
-        (ErrorKind::Failed, 64)
+        (StepErrorKind::Failed, 64)
     );
     assert_eq!(
         error.downcast_ref::<TooDeep>().unwrap().to_string(),
@@ -168,8 +168,8 @@ fn a_step_ends_at_its_budget_or_its_parents_deadline() {
 fn on_a_tie_the_result_wins_then_the_timeout_then_the_cancellation() {
     for (work, budget, expected) in [
         (10, 10, Ok(())),
-        (99, 10, Err(ErrorKind::TimedOut)),
-        (99, 11, Err(ErrorKind::Cancelled)),
+        (99, 10, Err(StepErrorKind::TimedOut)),
+        (99, 11, Err(StepErrorKind::Cancelled)),
     ] {
         let root = root();
         let step = start(root.within("step", ms(budget), |_| async move {
@@ -194,7 +194,7 @@ fn budgets_of_zero_and_never_work() {
     let error = start(root.within("slow", Duration::ZERO, forever))
         .done()
         .unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::TimedOut);
+    assert_eq!(error.kind(), StepErrorKind::TimedOut);
     start(root.sleep(Duration::ZERO)).done().unwrap();
     let (mut step, mut sleep) = (
         start(root.within("slow", NEVER, forever)),
@@ -230,7 +230,7 @@ fn an_error_keeps_the_path_of_the_innermost_step() {
     let error = start(nested).done().unwrap_err();
     assert_eq!(
         (error.kind(), error.to_string()),
-        (ErrorKind::Failed, "outer/inner: disk full".into())
+        (StepErrorKind::Failed, "outer/inner: disk full".into())
     );
     assert!(error.downcast_ref::<std::io::Error>().is_some());
 }
@@ -248,7 +248,7 @@ fn a_sleep_never_outlasts_the_deadline() {
     let (fits, too_long) = (start(scope.sleep(ms(10))), start(scope.sleep(ms(11))));
     clock().advance(ms(20));
     assert!(fits.done().is_ok());
-    assert_eq!(too_long.done().unwrap_err().kind(), ErrorKind::TimedOut);
+    assert_eq!(too_long.done().unwrap_err().kind(), StepErrorKind::TimedOut);
 }
 
 /// Retries a step that always ends in `error`, and gives the path and start of each attempt.
@@ -317,7 +317,7 @@ fn failures_and_cancellations_are_not_retried() {
 
 #[test]
 fn cancellation_or_the_deadline_ends_a_pause_at_once() {
-    for kind in [ErrorKind::Cancelled, ErrorKind::TimedOut] {
+    for kind in [StepErrorKind::Cancelled, StepErrorKind::TimedOut] {
         let (scope, tries) = (
             root().child_within("request", ms(10)).unwrap(),
             Cell::new(0),
@@ -327,7 +327,7 @@ fn cancellation_or_the_deadline_ends_a_pause_at_once() {
             async { Err::<(), _>(StepError::transient("busy")) }
         }));
         match kind {
-            ErrorKind::Cancelled => scope.cancel(),
+            StepErrorKind::Cancelled => scope.cancel(),
             _ => clock().advance(ms(10)),
         }
         assert_eq!((retry.done().unwrap_err().kind(), tries.get()), (kind, 1));

@@ -272,3 +272,35 @@ fn a_resized_policy_is_the_one_that_would_have_been_built() {
     let resized = old.into_builder().permits(64).clear_weights().build();
     assert_eq!(resized, Policy::builder(64).build());
 }
+
+#[test]
+fn a_policy_tells_what_it_was_built_with() {
+    use tidegate_core::admission::{Charge, Overflow, Policy};
+
+    let builder = Policy::<u8>::builder(9);
+    assert_eq!(builder.clone().build().unwrap().per_tenant_limit(), 9);
+    let builder = builder
+        .per_tenant_limit(2)
+        .reserve(3)
+        .queue_per_tenant(4)
+        .queue_total(5);
+    let builder = builder
+        .max_debt(ms(6))
+        .max_wait(ms(7))
+        .overflow(Overflow::Refuse);
+    let policy = builder.charge_by_time().build().unwrap();
+    assert_eq!(
+        [
+            policy.per_tenant_limit(),
+            policy.reserve(),
+            policy.queue_per_tenant(),
+            policy.queue_total()
+        ],
+        [2, 3, 4, 5]
+    );
+    assert_eq!((policy.max_debt(), policy.max_wait()), (ms(6), ms(7)));
+    assert_eq!(
+        (policy.overflow(), policy.charge()),
+        (Overflow::Refuse, Charge::Time)
+    );
+}

@@ -2,6 +2,7 @@ use std::future::pending;
 use std::sync::Arc;
 
 use tidegate_core::admission::{Admission, Policy, PoolError, Refusal, TaskPool};
+use tidegate_core::lifecycle::Lifecycle;
 use tidegate_core::runtime::{ManualRuntime, TaskError};
 use tidegate_core::scope::{Cause, Scope};
 use tidegate_core::time::{Clock, Instant};
@@ -156,4 +157,23 @@ fn a_dropped_handle_detaches_its_task() {
     drop(pool.spawn(tenant("a"), |_| async move { send.send(7) }));
     runtime.run_until_stalled();
     assert_eq!((receive.try_recv(), fair.load().in_flight), (Ok(7), 0));
+}
+
+#[test]
+fn a_guarded_pool_is_waited_for_and_refuses_only_new_work_at_the_close() {
+    let ((runtime, _, _, pool), lifecycle) = (pool(), Lifecycle::new());
+    let pool = pool.guarded_by(&lifecycle);
+    let work = async |scope: Scope| scope.sleep(ms(10)).await.unwrap();
+    let _running_and_queued = [(); 2].map(|()| pool.spawn(tenant("a"), work).unwrap());
+    let admitted = lifecycle.admit_owned().unwrap();
+    lifecycle.close();
+
+    assert!(matches!(
+        pool.spawn(tenant("a"), work),
+        Err(PoolError::Closed(_))
+    ));
+    pool.spawn_under(admitted, tenant("a"), work).unwrap();
+    assert_eq!(lifecycle.in_flight(), 3);
+    assert_eq!(runtime.block_on(lifecycle.idle(&runtime, ms(1000))), 0);
+    assert_eq!(runtime.now(), Instant::ZERO + ms(30));
 }

@@ -13,7 +13,7 @@ fn an_append_is_all_or_nothing() {
     let twice = [admitted("a", 1, 1), prepared("a", 1), prepared("a", 1)];
     assert_is!(
         journal.append_blocking(&twice),
-        Err(JournalError::Refused(Refusal::OutOfOrder { .. }))
+        Err(JournalError::Refused(Violation::OutOfOrder { .. }))
     );
     assert_eq!((status(&owner).tail(), rig.log().len()), (before, 2));
     let ack = journal.append_blocking(&twice[..2]).unwrap();
@@ -75,7 +75,7 @@ fn the_largest_appends_fit_and_larger_ones_are_refused() {
     appends
         .into_iter()
         .for_each(|append| _ = block_on(append).unwrap());
-    assert_eq!(status(&owner).count(Stage::Admitted), 3072);
+    assert_eq!(status(&owner).count(AttemptStage::Admitted), 3072);
 }
 
 #[test]
@@ -221,7 +221,10 @@ fn settings_out_of_range_are_refused_by_name() {
     let huge = owner.journal().append_blocking(&[Event::Retention {
         actions: std::num::NonZeroU32::MAX,
     }]);
-    assert_is!(huge, Err(JournalError::Refused(Refusal::Full { .. })));
+    assert_is!(
+        huge,
+        Err(JournalError::Refused(Violation::TableFull { .. }))
+    );
     assert_is!(apply(&owner, "a"), Ok(_));
 }
 

@@ -52,7 +52,7 @@ fn refusals_are_distinct() {
     );
     assert_is!(
         journal.claim_blocking("x".repeat(1025)),
-        Err(JournalError::Refused(Refusal::TooLong { .. }))
+        Err(JournalError::Refused(Violation::TooLong { .. }))
     );
     drop(owner);
     assert_is!(

@@ -31,15 +31,15 @@ fn the_highest_epoch_and_applied_actions_are_not_forgotten() {
         .append_blocking(&[admitted("a", 2, 4), prepared("a", 2)]);
     assert_is!(
         again,
-        Err(JournalError::Refused(Refusal::OutOfOrder {
-            stage: Stage::Applied,
+        Err(JournalError::Refused(Violation::OutOfOrder {
+            stage: AttemptStage::Applied,
             ..
         }))
     );
     let stale = next.journal().append_blocking(&[admitted("b", 1, 3)]);
     assert_is!(
         stale,
-        Err(JournalError::Refused(Refusal::Fenced(
+        Err(JournalError::Refused(Violation::Fenced(
             Fenced::Superseded { .. }
         )))
     );
@@ -63,7 +63,7 @@ fn the_retention_is_stored_and_an_older_action_runs_again() {
         assert_eq!(
             (
                 status(&next).retention(),
-                status(&next).count(Stage::Applied)
+                status(&next).count(AttemptStage::Applied)
             ),
             (2, 2)
         );
@@ -134,7 +134,7 @@ fn a_failed_compaction_is_reported_and_appends_go_on() {
     rig.fail_snapshots(None);
     owner.journal().compact_blocking().unwrap();
     assert!(status(&owner).compaction_error().is_none());
-    assert_eq!(status(&rig.owner()).count(Stage::Applied), 2);
+    assert_eq!(status(&rig.owner()).count(AttemptStage::Applied), 2);
 }
 
 /// Large notes make each compaction span many commits, which retry, settle and forget the very actions it is copying.

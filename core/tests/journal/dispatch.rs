@@ -8,7 +8,7 @@ use tidegate_core::Digest;
 use tidegate_core::fencing::*;
 use tidegate_core::journal::*;
 use tidegate_core::runtime::{ManualRuntime, block_on};
-use tidegate_core::scope::{ErrorKind, Scope};
+use tidegate_core::scope::{Scope, StepErrorKind};
 
 use crate::rig::*;
 
@@ -19,7 +19,7 @@ fn the_attempt_is_prepared_before_the_effect_and_settled_after() {
     let (run, revision) = (RunId::from_name("run"), Digest::of(b"v2"));
     let done = owner.dispatch_blocking(
         &scope(),
-        action("a").run(run).revision(revision),
+        action("a").in_run(run).revision(revision),
         |handoff| {
             assert_eq!(rig.log()[2..], ["admitted", "prepared"]);
             assert_eq!(handoff.token(), token(1));
@@ -145,7 +145,7 @@ fn a_fenced_or_stopped_dispatch_never_reaches_the_journal() {
     assert_is!(
         long,
         Err(DispatchError::Journal(JournalError::Refused(
-            Refusal::TooLong {
+            Violation::TooLong {
                 field: TextField::Note,
                 ..
             }
@@ -164,7 +164,7 @@ fn a_scope_cancelled_while_preparing_fails_revalidation() {
         owner.dispatch_blocking(&scope, action("a"), |_| unreachable!()),
         Err(DispatchError::Stopped(_))
     );
-    assert_eq!(status(&owner).count(Stage::NotApplied), 1);
+    assert_eq!(status(&owner).count(AttemptStage::NotApplied), 1);
 }
 
 #[test]
@@ -207,13 +207,13 @@ fn a_deadline_ends_the_wait_for_a_stuck_store_and_the_attempt_is_not_applied() {
     let dispatch = start(owner.dispatch(&step, action("a"), async |_| unreachable!()));
     held.reached();
     runtime.clock().advance(Duration::from_secs(5));
-    assert_is!(block_on(dispatch), Err(DispatchError::Stopped(error)) if error.kind() == ErrorKind::TimedOut);
+    assert_is!(block_on(dispatch), Err(DispatchError::Stopped(error)) if error.kind() == StepErrorKind::TimedOut);
     held.release();
     // The first call comes after the abandoned attempt's batch, and the second after its outcome.
     status(&owner);
     assert_eq!(
         (
-            status(&owner).count(Stage::NotApplied),
+            status(&owner).count(AttemptStage::NotApplied),
             unknowns(&owner).len()
         ),
         (1, 0)
@@ -248,7 +248,7 @@ fn an_outcome_that_contradicts_a_settlement_is_refused_and_reported() {
     });
     assert_is!(
         late,
-        Err(DispatchError::Unrecorded { cause, .. }) if matches!(*cause, JournalError::Refused(Refusal::Contradiction { .. }))
+        Err(DispatchError::Unrecorded { cause, .. }) if matches!(*cause, JournalError::Refused(Violation::Contradiction { .. }))
     );
     assert_eq!(status(&owner).contradictions(), 1);
     assert_eq!(

@@ -12,7 +12,7 @@ fn a_refused_write_stops_the_journal_and_leaves_it_readable() {
     _ = apply(&owner, "a").unwrap();
     rig.script([Step::Refuse(Full)]);
     assert_is!(probe(&owner, "b"), Err(DispatchError::Journal(JournalError::Store(error))) if error.kind() == Full);
-    assert_is!(probe(&owner, "b"), Err(DispatchError::Journal(JournalError::Stopped(error))) if error.kind() == Full);
+    assert_is!(probe(&owner, "b"), Err(DispatchError::Journal(JournalError::Poisoned(error))) if error.kind() == Full);
     assert_is!(probe(&owner, "a"), Ok(Dispatched::AlreadyApplied(_)));
     assert_eq!(
         status(&owner).tail(),
@@ -20,11 +20,11 @@ fn a_refused_write_stops_the_journal_and_leaves_it_readable() {
     );
     assert_is!(
         owner.journal().compact_blocking(),
-        Err(JournalError::Stopped(_))
+        Err(JournalError::Poisoned(_))
     );
     assert_is!(
         owner.journal().close_blocking(),
-        Err(JournalError::Stopped(_))
+        Err(JournalError::Poisoned(_))
     );
     assert_is!(apply(&rig.owner(), "b"), Ok(Dispatched::Applied(_)));
 }
@@ -40,7 +40,7 @@ fn a_write_in_doubt_stops_reads_too() {
     );
     assert_is!(
         owner.journal().status_blocking(),
-        Err(JournalError::Stopped(_))
+        Err(JournalError::Poisoned(_))
     );
     assert_eq!(unknowns(&rig.owner()), ["a"]);
 }
@@ -122,6 +122,6 @@ fn a_panic_in_the_store_is_an_error_for_every_caller() {
     assert_is!(probe(&owner, "a"), Err(DispatchError::Journal(JournalError::InDoubt(error))) if error.to_string().contains("boom"));
     assert_is!(
         owner.journal().close_blocking(),
-        Err(JournalError::Stopped(_))
+        Err(JournalError::Poisoned(_))
     );
 }

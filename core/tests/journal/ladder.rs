@@ -95,21 +95,21 @@ fn a_late_outcome_is_not_credited_to_the_next_attempt<S: Storage>() {
     let first = attempt("a", 1);
     assert_eq!(
         ladder.apply(&observed("a", 1, Applied)),
-        Err(Refusal::Contradiction {
+        Err(Violation::Contradiction {
             attempt: first,
             settled: NotApplied
         })
     );
     assert_eq!(
         ladder.apply(&observed("a", 1, NotApplied)),
-        Err(Refusal::AlreadySettled {
+        Err(Violation::AlreadySettled {
             attempt: first,
             verdict: NotApplied
         })
     );
     assert_eq!(
         ladder.unsettled().collect::<Vec<_>>(),
-        [(attempt("a", 2), Stage::Prepared)]
+        [(attempt("a", 2), AttemptStage::Prepared)]
     );
 }
 
@@ -126,24 +126,24 @@ fn an_old_epoch_cannot_prepare_but_can_settle<S: Storage>() {
     ]);
     assert_is!(
         ladder.apply(&prepared("a", 1)),
-        Err(Refusal::Fenced(Fenced::Superseded { .. }))
+        Err(Violation::Fenced(Fenced::Superseded { .. }))
     );
     assert_is!(
         ladder.apply(&admitted("c", 1, 1)),
-        Err(Refusal::Fenced(Fenced::Superseded { .. }))
+        Err(Violation::Fenced(Fenced::Superseded { .. }))
     );
     assert_is!(
         ladder.apply(&admitted("c", 1, 3)),
-        Err(Refusal::Fenced(Fenced::NeverIssued { .. }))
+        Err(Violation::Fenced(Fenced::NeverIssued { .. }))
     );
     assert_is!(
         ladder.apply(&admitted("b", 2, 2)),
-        Err(Refusal::OutOfOrder {
-            stage: Stage::Prepared,
+        Err(Violation::OutOfOrder {
+            stage: AttemptStage::Prepared,
             ..
         })
     );
-    assert_is!(ladder.apply(&takeover), Err(Refusal::EpochIssued { .. }));
+    assert_is!(ladder.apply(&takeover), Err(Violation::EpochIssued { .. }));
     assert_eq!(ladder.apply(&observed("b", 1, Applied)), Ok(()));
 }
 
@@ -158,7 +158,7 @@ fn another_digest_is_a_conflict<S: Storage>() {
     });
     assert_eq!(
         refusal,
-        Err(Refusal::Conflict {
+        Err(Violation::Conflict {
             action: key.action()
         })
     );
@@ -168,7 +168,7 @@ fn texts_have_a_limit<S: Storage>() {
     let mut ladder = ladder::<S>(&[]);
     let key = EffectKey::new(attempt("a", 1), Digest::of(b""), token(1));
     let long = "x".repeat(1025);
-    let too_long = |field| Err(Refusal::TooLong { field, len: 1025 });
+    let too_long = |field| Err(Violation::TooLong { field, len: 1025 });
     assert_eq!(
         ladder.apply(&Event::Admitted {
             key,
@@ -206,7 +206,7 @@ fn a_receipt_has_a_limit<S: Storage>() {
     let (field, len) = (TextField::Receipt, 1025);
     assert_eq!(
         ladder.apply(&outcome(&[7; 1025])),
-        Err(Refusal::TooLong { field, len })
+        Err(Violation::TooLong { field, len })
     );
     assert_eq!(ladder.apply(&outcome(&[7; 1024])), Ok(()));
 }
@@ -229,7 +229,12 @@ fn the_oldest_settled_action_is_forgotten_first<S: Storage>() {
     settle(&mut ladder, "c", 1, Applied);
     assert_eq!(knows(&ladder), [true, false, true, true]);
     assert_eq!(
-        [Stage::Prepared, Stage::Applied, Stage::NotApplied].map(|stage| ladder.count(stage)),
+        [
+            AttemptStage::Prepared,
+            AttemptStage::Applied,
+            AttemptStage::NotApplied
+        ]
+        .map(|stage| ladder.count(stage)),
         [1, 1, 1]
     );
 }
@@ -251,17 +256,17 @@ fn a_full_ladder_refuses_and_keeps_what_it_has() {
     ladder.apply(&admitted("b", 1, 1)).unwrap();
     assert_eq!(
         ladder.apply(&admitted("a", 2, 1)),
-        Err(Refusal::Full { capacity: 1 })
+        Err(Violation::TableFull { capacity: 1 })
     );
     assert_eq!(
         ladder.latest(attempt("a", 1).action()),
-        Some((Attempt::FIRST, Stage::NotApplied))
+        Some((Attempt::FIRST, AttemptStage::NotApplied))
     );
     assert_eq!(
         ladder.apply(&Event::Retention {
             actions: NonZeroU32::MAX
         }),
-        Err(Refusal::Full { capacity: 1 })
+        Err(Violation::TableFull { capacity: 1 })
     );
 }
 

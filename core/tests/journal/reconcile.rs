@@ -46,7 +46,7 @@ fn a_reconciler_sees_what_was_attempted_and_settles_it() {
         (
             round.applied(),
             round.not_applied(),
-            status(&new).count(Stage::Withdrawn)
+            status(&new).count(AttemptStage::Withdrawn)
         ),
         (1, 1, 1)
     );

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_lite::future::{block_on, poll_once, yield_now};
 use proptest::prelude::*;
 use tidegate_core::Digest;
-use tidegate_core::stable::{self, Axis, Comparison, ReadError, Reading, Verdict};
+use tidegate_core::stable::{self, Agreement, Axis, Comparison, ReadError, Reading};
 
 fn reading(bytes: &'static str, length: u64, modified: u64) -> Reading<&'static str> {
     Reading::new(bytes)
@@ -143,11 +143,11 @@ fn fewer_than_two_reads_are_refused() {
 fn a_verdict_starts_a_new_comparison() {
     let mut comparison = Comparison::with_max_reads(2).unwrap();
     let mut observe = |text: &str| comparison.observe(Reading::new(text).fingerprint());
-    assert_eq!(observe("a"), Verdict::ReadAgain);
-    assert_eq!(observe("a"), Verdict::Agreed);
-    assert_eq!(observe("a"), Verdict::ReadAgain);
-    assert!(matches!(observe("b"), Verdict::Unstable(e) if e.reads() == 2));
-    assert_eq!(observe("b"), Verdict::ReadAgain);
+    assert_eq!(observe("a"), Agreement::ReadAgain);
+    assert_eq!(observe("a"), Agreement::Agreed);
+    assert_eq!(observe("a"), Agreement::ReadAgain);
+    assert!(matches!(observe("b"), Agreement::Unstable(e) if e.reads() == 2));
+    assert_eq!(observe("b"), Agreement::ReadAgain);
 }
 
 #[test]

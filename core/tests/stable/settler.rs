@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 use tidegate_core::stable::Activity::{self, Closed, Replaced, Touched, Written};
-use tidegate_core::stable::Settlement::{self, Open, Recent, Settled};
+use tidegate_core::stable::Quiescence::{self, Open, Recent, Settled};
 use tidegate_core::stable::Settler;
 use tidegate_core::time::{Clock, Instant, ManualClock};
 
@@ -47,8 +47,8 @@ impl File {
     }
 
     #[track_caller]
-    fn is(&mut self, expected: Settlement) -> &mut Self {
-        assert_eq!(self.settler.settlement(self.clock.now()), expected);
+    fn is(&mut self, expected: Quiescence) -> &mut Self {
+        assert_eq!(self.settler.quiescence(self.clock.now()), expected);
         self
     }
 }
@@ -151,7 +151,7 @@ fn zero_turns_a_rule_off_and_the_maximum_means_never() {
     let written = |quiet, limit| {
         let mut settler = Settler::<()>::new(quiet, limit);
         settler.record(at(5), Written);
-        settler.settlement(at(5))
+        settler.quiescence(at(5))
     };
     let (zero, max, until) = (Duration::ZERO, Duration::MAX, Instant::NEVER);
     assert_eq!(written(zero, zero), Settled);

@@ -11,7 +11,7 @@ use tidegate::http::{FairLayer, Http, Listener, Network};
 use tidegate::runtime::Runtime;
 use tidegate::service::Service;
 use tidegate::stable::{FileOptions, Watcher};
-use tidegate::supervisor::{Instance, ServiceOptions};
+use tidegate::supervisor::{Instance, SuperviseOptions};
 
 use crate::args::Args;
 use crate::charge::Charges;
@@ -51,7 +51,7 @@ pub(crate) async fn run(
     fair.report_metrics("requests");
     let backend = service.supervise_with(
         "backend",
-        ServiceOptions::new().restart(config.get().restart),
+        SuperviseOptions::new().restart(config.get().restart),
         backend,
     );
     if let Some(watcher) = &watcher {

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use axum::http::request::Parts;
 use serde::Serialize;
-use tidegate::http::Outcome;
+use tidegate::http::RequestOutcome;
 
 /// Records are buffered up to this size, and then handed to the system in one write.
 const BUFFER: usize = 64 * 1024;
@@ -51,7 +51,7 @@ impl UsageLog {
         let header = |name| {
             Some(String::from_utf8_lossy(request.headers.get(name)?.as_bytes()).into_owned())
         };
-        let outcome = Outcome::Abandoned.label();
+        let outcome = RequestOutcome::Abandoned.label();
         let record = Record {
             id: header("x-request-id"),
             tenant: header("x-tenant"),
@@ -64,7 +64,7 @@ impl UsageLog {
         entry
     }
 
-    pub(crate) fn end(&self, entry: Entry, outcome: Outcome) {
+    pub(crate) fn end(&self, entry: Entry, outcome: RequestOutcome) {
         let mut log = self.lock();
         if let Some(record) = log.open.remove(&entry) {
             log.write(&Record {

@@ -5,7 +5,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use tidegate::admission::{Admission, Load, Policy, PoolError, Refusal, TaskPool, Tenant};
-use tidegate::runtime::{Handle, Runtime};
+use tidegate::runtime::{Runtime, RuntimeHandle};
 use tidegate::scope::{Cause, Scope};
 use tidegate::time::{Clock, Timer};
 
@@ -22,16 +22,16 @@ fn tenant(name: &str) -> Tenant {
     Tenant::new(name).unwrap()
 }
 
-fn one_permit(runtime: &Handle) -> Admission {
+fn one_permit(runtime: &RuntimeHandle) -> Admission {
     let policy = Policy::builder(1).weight(tenant("a"), 2).build().unwrap();
     Admission::with_timer(policy, runtime.clone())
 }
 
-fn task_pool(runtime: &Handle, fair: &Admission) -> TaskPool {
+fn task_pool(runtime: &RuntimeHandle, fair: &Admission) -> TaskPool {
     TaskPool::new(runtime.clone(), &Scope::root(runtime.clone()), fair.clone()).unwrap()
 }
 
-async fn tasks_are_served_by_weight(runtime: Handle) {
+async fn tasks_are_served_by_weight(runtime: RuntimeHandle) {
     let fair = one_permit(&runtime);
     let (pool, held) = (task_pool(&runtime, &fair), fair.try_acquire(&tenant("x")));
     let (log, order) = mpsc::channel();
@@ -49,7 +49,7 @@ async fn tasks_are_served_by_weight(runtime: Handle) {
     assert_eq!(order.try_iter().collect::<String>(), "aabaabaab");
 }
 
-async fn a_wait_limit_fires_with_no_other_activity(runtime: Handle) {
+async fn a_wait_limit_fires_with_no_other_activity(runtime: RuntimeHandle) {
     // The second pool keeps its own time, whatever runs its waiters.
     for fair in [
         one_permit(&runtime),
@@ -66,7 +66,7 @@ async fn a_wait_limit_fires_with_no_other_activity(runtime: Handle) {
     }
 }
 
-async fn an_aborted_waiter_and_a_panicking_holder_leak_nothing(runtime: Handle) {
+async fn an_aborted_waiter_and_a_panicking_holder_leak_nothing(runtime: RuntimeHandle) {
     let fair = one_permit(&runtime);
     let held = fair.try_acquire_owned(&tenant("a"));
     let waiter = runtime.spawn(fair.acquire_owned(tenant("b")));
@@ -80,7 +80,7 @@ async fn an_aborted_waiter_and_a_panicking_holder_leak_nothing(runtime: Handle) 
     assert_eq!(fair.load(), Load::default());
 }
 
-async fn cancelling_a_pool_gives_every_task_one_outcome(runtime: Handle) {
+async fn cancelling_a_pool_gives_every_task_one_outcome(runtime: RuntimeHandle) {
     let fair = one_permit(&runtime);
     let (pool, started) = (task_pool(&runtime, &fair), Scope::root(runtime.clone()));
     let signal = started.clone();
@@ -123,9 +123,9 @@ mod together {
     fn one_gate_readiness_and_pool_serve_three_runtimes_and_a_thread() {
         let tokio = multi_thread_tokio();
         let runtimes = [
-            Handle::new(Tokio::from(tokio.handle().clone())),
-            Handle::new(Smol::global()),
-            Handle::new(AsyncStd::global()),
+            RuntimeHandle::new(Tokio::from(tokio.handle().clone())),
+            RuntimeHandle::new(Smol::global()),
+            RuntimeHandle::new(AsyncStd::global()),
         ];
         let (gate, db) = (Lifecycle::new(), Readiness::new("db", FIRST).unwrap());
         let fair = Admission::new(Policy::builder(1).charge_by_time().build().unwrap());
@@ -202,7 +202,7 @@ mod together {
             );
             return;
         }
-        let case = async |runtime: Handle| {
+        let case = async |runtime: RuntimeHandle| {
             a_wait_limit_fires_with_no_other_activity(runtime.clone()).await;
             cancelling_a_pool_gives_every_task_one_outcome(runtime.clone()).await;
             assert_eq!(signs_of_tokio(&runtime).await, [false; 4]);
@@ -219,7 +219,7 @@ mod together {
 
     /// Whether a task, an isolated task and a blocking job are inside tokio, and whether Linux
     /// lists a thread of tokio's.
-    async fn signs_of_tokio(runtime: &Handle) -> [bool; 4] {
+    async fn signs_of_tokio(runtime: &RuntimeHandle) -> [bool; 4] {
         let inside = || tokio::runtime::Handle::try_current().is_ok();
         let threads = || {
             std::fs::read_dir("/proc/self/task")

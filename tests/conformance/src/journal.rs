@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tidegate::fencing::{Fence, Fenced};
 use tidegate::journal::*;
-use tidegate::runtime::{Handle, Runtime};
+use tidegate::runtime::{Runtime, RuntimeHandle};
 use tidegate::scope::Scope;
 use tidegate::time::Timer;
 
@@ -19,11 +19,11 @@ on_every_runtime!(
 
 const SHORT: Duration = Duration::from_millis(1);
 
-async fn concurrent_duplicates_run_once_in_memory(runtime: Handle) {
+async fn concurrent_duplicates_run_once_in_memory(runtime: RuntimeHandle) {
     race_duplicates(runtime, Journal::memory()).await;
 }
 
-async fn concurrent_duplicates_run_once_on_disk(runtime: Handle) {
+async fn concurrent_duplicates_run_once_on_disk(runtime: RuntimeHandle) {
     let dir = tempfile::tempdir().unwrap();
     let journal = Journal::open(FileStore::new(dir.path().join("journal")))
         .await
@@ -31,7 +31,7 @@ async fn concurrent_duplicates_run_once_on_disk(runtime: Handle) {
     race_duplicates(runtime, journal).await;
 }
 
-async fn race_duplicates(runtime: Handle, journal: Journal) {
+async fn race_duplicates(runtime: RuntimeHandle, journal: Journal) {
     let owner = journal.claim("payments").await.unwrap();
     let ledger = Fence::new(owner.token().environment(), Vec::new());
     let charge = |id: u32| {
@@ -62,7 +62,7 @@ async fn race_duplicates(runtime: Handle, journal: Journal) {
     journal.close().await.unwrap();
 }
 
-async fn an_aborted_dispatch_is_reconciled_after_a_restart(runtime: Handle) {
+async fn an_aborted_dispatch_is_reconciled_after_a_restart(runtime: RuntimeHandle) {
     let (dir, scope) = (tempfile::tempdir().unwrap(), Scope::root(runtime.clone()));
     let open = || Journal::open(FileStore::new(dir.path().join("journal")));
     let journal = open().await.unwrap();
@@ -110,7 +110,7 @@ async fn an_aborted_dispatch_is_reconciled_after_a_restart(runtime: Handle) {
     );
 }
 
-async fn a_paused_owner_is_fenced_out(runtime: Handle) {
+async fn a_paused_owner_is_fenced_out(runtime: RuntimeHandle) {
     let (store, scope) = (MemoryStore::new(), Scope::root(runtime.clone()));
     let claim = async || {
         Journal::open(store.clone())

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_lite::StreamExt;
 use tidegate::lifecycle::{Lifecycle, Phase};
-use tidegate::runtime::{Handle, Runtime};
+use tidegate::runtime::{Runtime, RuntimeHandle};
 use tidegate::scope::{Backoff, Cause, Retry, Scope, StepError};
 use tidegate::time::{Clock, Timer};
 
@@ -19,7 +19,7 @@ on_every_runtime!(
 
 const SHORT: Duration = Duration::from_millis(10);
 
-async fn a_drain_waits_for_admitted_work_and_its_follow_ups(runtime: Handle) {
+async fn a_drain_waits_for_admitted_work_and_its_follow_ups(runtime: RuntimeHandle) {
     let gate = Lifecycle::new();
     let (settled, count) = std::sync::mpsc::channel();
     for _ in 0..20 {
@@ -41,7 +41,7 @@ async fn a_drain_waits_for_admitted_work_and_its_follow_ups(runtime: Handle) {
     assert_eq!(count.try_iter().count(), 20);
 }
 
-async fn work_left_at_the_deadline_is_counted_and_abandoned(runtime: Handle) {
+async fn work_left_at_the_deadline_is_counted_and_abandoned(runtime: RuntimeHandle) {
     let gate = Lifecycle::new();
     let (guard, scope) = (gate.admit_owned(), gate.scope(runtime.clone()));
     let task = runtime.spawn(async move {
@@ -60,7 +60,7 @@ async fn work_left_at_the_deadline_is_counted_and_abandoned(runtime: Handle) {
     );
 }
 
-async fn a_task_that_panics_or_is_aborted_releases_its_guard(runtime: Handle) {
+async fn a_task_that_panics_or_is_aborted_releases_its_guard(runtime: RuntimeHandle) {
     let gate = Lifecycle::new();
     let (first, second) = (gate.admit_owned(), gate.admit_owned());
     runtime.spawn(async move { assert!(first.is_err(), "boom") });
@@ -73,7 +73,7 @@ async fn a_task_that_panics_or_is_aborted_releases_its_guard(runtime: Handle) {
     assert_eq!(gate.idle(&runtime, Duration::MAX).await, 0);
 }
 
-async fn a_task_sees_every_phase(runtime: Handle) {
+async fn a_task_sees_every_phase(runtime: RuntimeHandle) {
     let gate = Lifecycle::new();
     let phases = runtime.spawn(gate.phases().collect::<Vec<_>>());
     runtime.sleep(SHORT).await;
@@ -84,7 +84,7 @@ async fn a_task_sees_every_phase(runtime: Handle) {
     );
 }
 
-async fn a_step_that_times_out_is_retried(runtime: Handle) {
+async fn a_step_that_times_out_is_retried(runtime: RuntimeHandle) {
     let backoff = Backoff::new(SHORT, SHORT).unwrap();
     let retry = Retry::default().backoff(backoff).attempt_timeout(SHORT);
     let (root, began) = (Scope::root(runtime.clone()), runtime.now());

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use tidegate::Generation;
 use tidegate::readiness::{Dependants, Readiness};
-use tidegate::runtime::{Handle, Runtime, Task};
-use tidegate::scope::{Cause, ErrorKind, Scope, StepError};
+use tidegate::runtime::{Runtime, RuntimeHandle, Task};
+use tidegate::scope::{Cause, Scope, StepError, StepErrorKind};
 use tidegate::time::{Clock, Timer};
 
 on_every_runtime!(
@@ -20,7 +20,7 @@ const SHORT: Duration = Duration::from_millis(10);
 
 /// A task that waits for the value, and then for its scope to be cancelled.
 fn dependant(
-    runtime: &Handle,
+    runtime: &RuntimeHandle,
     db: &Readiness<u8>,
     root: &Scope,
 ) -> Task<Result<(u8, Cause), StepError>> {
@@ -31,13 +31,13 @@ fn dependant(
     })
 }
 
-async fn until(runtime: &Handle, condition: impl Fn() -> bool) {
+async fn until(runtime: &RuntimeHandle, condition: impl Fn() -> bool) {
     while !condition() {
         runtime.sleep(Duration::from_millis(1)).await;
     }
 }
 
-async fn dependants_are_released_and_then_cancelled_by_a_failure(runtime: Handle) {
+async fn dependants_are_released_and_then_cancelled_by_a_failure(runtime: RuntimeHandle) {
     let (db, root) = (
         Readiness::new("db", FIRST).unwrap(),
         Scope::root(runtime.clone()),
@@ -58,18 +58,18 @@ async fn dependants_are_released_and_then_cancelled_by_a_failure(runtime: Handle
     assert!(!root.is_cancelled());
 }
 
-async fn a_failure_before_ready_is_transient(runtime: Handle) {
+async fn a_failure_before_ready_is_transient(runtime: RuntimeHandle) {
     let db = Readiness::new("db", FIRST).unwrap();
     let task = dependant(&runtime, &db, &Scope::root(runtime.clone()));
     until(&runtime, || db.dependants().waiting == 1).await;
     db.fail(FIRST, "disk").unwrap();
     assert_eq!(
         task.await.unwrap().unwrap_err().kind(),
-        ErrorKind::Transient
+        StepErrorKind::Transient
     );
 }
 
-async fn a_wait_that_times_out_or_is_aborted_frees_its_slot(runtime: Handle) {
+async fn a_wait_that_times_out_or_is_aborted_frees_its_slot(runtime: RuntimeHandle) {
     let db = Readiness::builder("db", FIRST)
         .max_dependants(1)
         .build()
@@ -77,7 +77,7 @@ async fn a_wait_that_times_out_or_is_aborted_frees_its_slot(runtime: Handle) {
     let (root, began) = (Scope::root(runtime.clone()), runtime.now());
     assert_eq!(
         db.wait(&root, SHORT).await.unwrap_err().kind(),
-        ErrorKind::TimedOut
+        StepErrorKind::TimedOut
     );
     assert!(runtime.now() - began >= SHORT);
     let task = dependant(&runtime, &db, &root);
@@ -87,7 +87,7 @@ async fn a_wait_that_times_out_or_is_aborted_frees_its_slot(runtime: Handle) {
     assert_eq!(db.dependants(), Dependants::default());
 }
 
-async fn a_blocking_job_can_signal_and_wait(runtime: Handle) {
+async fn a_blocking_job_can_signal_and_wait(runtime: RuntimeHandle) {
     let db = Readiness::new("db", FIRST).unwrap();
     let service = db.clone();
     let job = runtime.unblock(move || {

@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use futures_lite::future::poll_once;
-use tidegate::runtime::{Handle, Runtime, TaskError};
+use tidegate::runtime::{Runtime, RuntimeHandle, TaskError};
 use tidegate::scope::{Cause, Scope};
 use tidegate::time::{Clock, Instant, Timer};
 
@@ -23,13 +23,13 @@ on_every_runtime!(
 
 const SHORT: Duration = Duration::from_millis(10);
 
-async fn a_sleep_ends_no_earlier_than_its_deadline(runtime: Handle) {
+async fn a_sleep_ends_no_earlier_than_its_deadline(runtime: RuntimeHandle) {
     let deadline = runtime.now() + SHORT;
     runtime.sleep_until(deadline).await;
     assert!(runtime.now() >= deadline);
 }
 
-async fn extreme_deadlines_work(runtime: Handle) {
+async fn extreme_deadlines_work(runtime: RuntimeHandle) {
     runtime.sleep(Duration::ZERO).await;
     runtime.sleep_until(Instant::ZERO).await;
     assert!(
@@ -42,7 +42,7 @@ async fn extreme_deadlines_work(runtime: Handle) {
     assert_eq!(poll_once(runtime.sleep_until(last)).await, None);
 }
 
-async fn a_dropped_task_handle_detaches(runtime: Handle) {
+async fn a_dropped_task_handle_detaches(runtime: RuntimeHandle) {
     let done = Scope::root(runtime.clone());
     let (signal, sleep) = (done.clone(), runtime.sleep(SHORT));
     drop(runtime.spawn(async move {
@@ -52,7 +52,7 @@ async fn a_dropped_task_handle_detaches(runtime: Handle) {
     assert_eq!(done.cancelled().await, Cause::Host);
 }
 
-async fn abort_drops_the_work_before_the_task_ends(runtime: Handle) {
+async fn abort_drops_the_work_before_the_task_ends(runtime: RuntimeHandle) {
     let held = Arc::new(());
     let inside = held.clone();
     let task = runtime.spawn(async move {
@@ -65,7 +65,7 @@ async fn abort_drops_the_work_before_the_task_ends(runtime: Handle) {
     assert_eq!(Arc::strong_count(&held), 1);
 }
 
-async fn a_panic_is_contained_and_releases_what_was_held(runtime: Handle) {
+async fn a_panic_is_contained_and_releases_what_was_held(runtime: RuntimeHandle) {
     let held = Arc::new(());
     let (a, b) = (held.clone(), held.clone());
     let task = runtime.spawn(async move { panic!("boom {a:?}") });
@@ -80,7 +80,7 @@ async fn a_panic_is_contained_and_releases_what_was_held(runtime: Handle) {
     assert_eq!(runtime.spawn(async { 7 }).await, Ok(7));
 }
 
-async fn blocking_work_leaves_the_executor_free(runtime: Handle) {
+async fn blocking_work_leaves_the_executor_free(runtime: RuntimeHandle) {
     let (send, receive) = mpsc::channel();
     let job = runtime.unblock(move || receive.recv());
     runtime
@@ -91,7 +91,7 @@ async fn blocking_work_leaves_the_executor_free(runtime: Handle) {
     assert_eq!(job.await, Ok(Ok(7)));
 }
 
-async fn an_isolated_task_may_block_and_still_use_the_timer(runtime: Handle) {
+async fn an_isolated_task_may_block_and_still_use_the_timer(runtime: RuntimeHandle) {
     let (send, receive) = mpsc::channel();
     let timer = runtime.clone();
     let isolated = runtime.isolate(async move {
@@ -107,7 +107,7 @@ async fn an_isolated_task_may_block_and_still_use_the_timer(runtime: Handle) {
     assert_eq!(isolated.await, Ok(Ok(7)));
 }
 
-async fn a_foreign_thread_can_spawn_and_sleep(runtime: Handle) {
+async fn a_foreign_thread_can_spawn_and_sleep(runtime: RuntimeHandle) {
     let spawn = move || {
         let sleep = runtime.sleep(SHORT);
         runtime.spawn(async {

@@ -4,9 +4,9 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use tidegate::lifecycle::Plan;
-use tidegate::runtime::{Handle, Runtime};
+use tidegate::runtime::{Runtime, RuntimeHandle};
 use tidegate::scope::{Cause, Scope};
-use tidegate::service::{HookOutcome, Outcome, Service, Stage};
+use tidegate::service::{FlushStage, HookOutcome, Service, ShutdownOutcome};
 use tidegate::supervisor::Supervisor;
 use tidegate::time::Timer;
 
@@ -18,7 +18,7 @@ on_every_runtime!(
 
 const SHORT: Duration = Duration::from_millis(10);
 
-fn service(runtime: &Handle, flush_timeout: Duration) -> Service {
+fn service(runtime: &RuntimeHandle, flush_timeout: Duration) -> Service {
     let plan = Plan::builder()
         .drain_grace(SHORT)
         .deadline(SHORT)
@@ -30,7 +30,7 @@ fn service(runtime: &Handle, flush_timeout: Duration) -> Service {
     service
 }
 
-async fn a_service_that_panics_restarts_and_its_handle_follows(runtime: Handle) {
+async fn a_service_that_panics_restarts_and_its_handle_follows(runtime: RuntimeHandle) {
     let mut supervisor = Supervisor::new(runtime.clone());
     let db = supervisor.supervise("db", |instance| async move {
         assert!(instance.generation().get() > 1, "the first instance panics");
@@ -46,7 +46,7 @@ async fn a_service_that_panics_restarts_and_its_handle_follows(runtime: Handle) 
     assert!(request.is_cancelled());
 }
 
-async fn abandoned_work_is_told_and_the_hooks_still_run(runtime: Handle) {
+async fn abandoned_work_is_told_and_the_hooks_still_run(runtime: RuntimeHandle) {
     let mut service = service(&runtime, Duration::MAX);
     let (guard, scope) = (
         service.lifecycle().admit_owned().unwrap(),
@@ -60,19 +60,22 @@ async fn abandoned_work_is_told_and_the_hooks_still_run(runtime: Handle) {
     let report = service.run().await;
     assert_eq!(
         (report.outcome(), work.await),
-        (Outcome::Abandoned { count: 1 }, Ok(Cause::Abandoned))
+        (
+            ShutdownOutcome::Abandoned { count: 1 },
+            Ok(Cause::Abandoned)
+        )
     );
     assert_eq!(report.hooks[0].outcome, HookOutcome::Done);
 }
 
-async fn a_hook_that_blocks_its_thread_starves_no_other(runtime: Handle) {
+async fn a_hook_that_blocks_its_thread_starves_no_other(runtime: RuntimeHandle) {
     let mut service = service(&runtime, Duration::from_secs(4));
     let (_unblocks_when_dropped, blocked) = mpsc::channel::<()>();
     service.on_flush("blocks", async move |_| Ok(blocked.recv()?));
     service.on_flush("beside", async |_| Ok(()));
     service
         .on_flush("after", async |_| Ok(()))
-        .stage(Stage::Telemetry);
+        .stage(FlushStage::Telemetry);
     let outcomes: Vec<_> = service
         .run()
         .await

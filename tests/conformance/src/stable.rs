@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use futures_lite::future::{or, poll_once, zip};
 use tempfile::TempDir;
-use tidegate::runtime::{Handle, Runtime};
+use tidegate::runtime::{Runtime, RuntimeHandle};
 use tidegate::stable::{self, FileErrorKind, FileOptions, Reading};
 use tidegate::time::{Clock, Timer};
 
@@ -39,7 +39,7 @@ fn young(contents: &str) -> (TempDir, PathBuf) {
     (folder, path)
 }
 
-async fn until(runtime: &Handle, holds: impl Fn() -> bool) {
+async fn until(runtime: &RuntimeHandle, holds: impl Fn() -> bool) {
     while !holds() {
         runtime.sleep(SHORT).await;
     }
@@ -47,7 +47,7 @@ async fn until(runtime: &Handle, holds: impl Fn() -> bool) {
 
 /// A closure that blocks its thread until the future, polled on the executor, lets it go.
 fn rendezvous(
-    runtime: &Handle,
+    runtime: &RuntimeHandle,
 ) -> (
     impl Fn() -> Result<(), mpsc::RecvTimeoutError> + Send + Sync + use<>,
     impl Future<Output = ()>,
@@ -66,7 +66,7 @@ fn rendezvous(
     })
 }
 
-async fn a_source_that_waits_is_read_in_a_spawned_task(runtime: Handle) {
+async fn a_source_that_waits_is_read_in_a_spawned_task(runtime: RuntimeHandle) {
     let timer = runtime.clone();
     let task = runtime.spawn(async move {
         let answers = Mutex::new(["a", "ab", "ab"].into_iter());
@@ -88,7 +88,7 @@ async fn a_source_that_waits_is_read_in_a_spawned_task(runtime: Handle) {
     assert_eq!(task.await.unwrap(), b"ab");
 }
 
-async fn a_file_written_atomically_is_read_back(runtime: Handle) {
+async fn a_file_written_atomically_is_read_back(runtime: RuntimeHandle) {
     let (_folder, path) = young("old");
     let inner = runtime.clone();
     let task = runtime.spawn(async move {
@@ -98,7 +98,7 @@ async fn a_file_written_atomically_is_read_back(runtime: Handle) {
     assert_eq!(task.await.unwrap().unwrap().bytes(), b"new");
 }
 
-async fn a_young_file_is_read_after_the_quiet_period(runtime: Handle) {
+async fn a_young_file_is_read_after_the_quiet_period(runtime: RuntimeHandle) {
     let (_folder, path) = young("young");
     let began = runtime.now();
     let reading = stable::read_file(&runtime, path).await.unwrap();
@@ -106,7 +106,7 @@ async fn a_young_file_is_read_after_the_quiet_period(runtime: Handle) {
     assert!(runtime.now() - began >= Duration::from_millis(100));
 }
 
-async fn a_read_leaves_the_executor_free(runtime: Handle) {
+async fn a_read_leaves_the_executor_free(runtime: RuntimeHandle) {
     let (_folder, path) = young("contents");
     let (block, release) = rendezvous(&runtime);
     let options = FileOptions::new().validator(move |_| block());
@@ -114,7 +114,7 @@ async fn a_read_leaves_the_executor_free(runtime: Handle) {
     assert_eq!(reading.unwrap().bytes(), b"contents");
 }
 
-async fn a_read_can_be_dropped_while_it_waits(runtime: Handle) {
+async fn a_read_can_be_dropped_while_it_waits(runtime: RuntimeHandle) {
     let (_folder, path) = young("contents");
     let patient = FileOptions::new().quiet_period(HOUR);
     let read = patient.read(&runtime, &path);
@@ -122,14 +122,14 @@ async fn a_read_can_be_dropped_while_it_waits(runtime: Handle) {
     assert!(stable::read_file(&runtime, &path).await.is_ok());
 }
 
-async fn a_panicking_validator_is_contained(runtime: Handle) {
+async fn a_panicking_validator_is_contained(runtime: RuntimeHandle) {
     let (_folder, path) = young("contents");
     let options = FileOptions::new().validator(|_| -> Result<(), &str> { panic!("boom") });
     let error = options.read(&runtime, path).await.unwrap_err();
     assert!(matches!(error.kind(), FileErrorKind::Panicked(panic) if panic.message() == "boom"));
 }
 
-async fn a_watcher_follows_saves_and_keeps_the_last_good_value(runtime: Handle) {
+async fn a_watcher_follows_saves_and_keeps_the_last_good_value(runtime: RuntimeHandle) {
     let (_folder, path) = young("1");
     let number = stable::watch(&runtime, &path, |text| text.parse::<u8>());
     let number = number.await.unwrap();
@@ -152,14 +152,14 @@ async fn a_watcher_follows_saves_and_keeps_the_last_good_value(runtime: Handle) 
     assert_eq!(consumer.await.unwrap(), [(2, 7)]);
 }
 
-async fn a_first_load_leaves_the_executor_free(runtime: Handle) {
+async fn a_first_load_leaves_the_executor_free(runtime: RuntimeHandle) {
     let (_folder, path) = young("contents");
     let (block, release) = rendezvous(&runtime);
     let (watcher, ()) = zip(stable::watch(&runtime, path, move |_| block()), release).await;
     assert_eq!(watcher.unwrap().current().number(), 1);
 }
 
-async fn a_bad_first_load_is_an_error(runtime: Handle) {
+async fn a_bad_first_load_is_an_error(runtime: RuntimeHandle) {
     let (_folder, path) = young("x");
     let error = stable::watch(&runtime, path, str::parse::<u8>).await;
     assert!(matches!(
@@ -168,7 +168,7 @@ async fn a_bad_first_load_is_an_error(runtime: Handle) {
     ));
 }
 
-async fn a_dropped_first_load_releases_its_parser(runtime: Handle) {
+async fn a_dropped_first_load_releases_its_parser(runtime: RuntimeHandle) {
     let (_folder, path) = young("contents");
     let (block, release) = rendezvous(&runtime);
     let (held, holder) = mpsc::channel::<()>();
@@ -187,7 +187,7 @@ async fn a_dropped_first_load_releases_its_parser(runtime: Handle) {
     assert!(released());
 }
 
-async fn a_set_changes_only_when_it_matches(runtime: Handle) {
+async fn a_set_changes_only_when_it_matches(runtime: RuntimeHandle) {
     let ((_one, key), (_other, cert)) = (young("1"), young("1"));
     let pair = FileOptions::new()
         .watch_set(&runtime, [&key, &cert], |[key, cert]| {

@@ -81,7 +81,7 @@ fn nothing_is_acknowledged_after_a_failed_write_or_sync() {
             let steps = disk.steps();
             assert!(matches!(
                 apply(&owner, "after"),
-                Err(DispatchError::Journal(JournalError::Stopped(_)))
+                Err(DispatchError::Journal(JournalError::Poisoned(_)))
             ));
             assert!(owner.journal().close_blocking().is_err());
             assert_eq!(disk.steps(), steps, "the file was touched again");
@@ -163,7 +163,10 @@ fn a_full_disk_is_a_clear_error_and_leaves_the_journal_readable() {
     let reopened = Journal::open_blocking(store(&disk)).expect("it opens with the disk still full");
     assert_eq!(reopened.recovery().torn_tail(), None);
     assert_eq!(
-        reopened.status_blocking().unwrap().count(Stage::Applied),
+        reopened
+            .status_blocking()
+            .unwrap()
+            .count(AttemptStage::Applied),
         applied.len()
     );
 }

@@ -132,7 +132,7 @@ fn write(lives: &[Life], compact_at: Option<usize>) -> (Vec<u8>, Vec<Event<'_>>)
         match journal.append_blocking(&events) {
             Ok(_) => written.extend(events),
             Err(error) => assert!(
-                matches!(error, JournalError::Refused(Refusal::EpochIssued { .. })),
+                matches!(error, JournalError::Refused(Violation::EpochIssued { .. })),
                 "{error}"
             ),
         }

@@ -4,12 +4,12 @@ use std::sync::{Arc, OnceLock};
 
 use tidegate_core::BoxError;
 use tidegate_core::lifecycle::{Lifecycle, Plan};
-use tidegate_core::runtime::{Handle, Runtime};
+use tidegate_core::runtime::{Runtime, RuntimeHandle};
 use tidegate_core::scope::Scope;
-use tidegate_core::supervisor::{Events, Instance, ServiceOptions, Supervised, Supervisor};
+use tidegate_core::supervisor::{Events, Instance, SuperviseOptions, Supervised, Supervisor};
 
 use super::signals::Listener;
-use super::{Flush, Health, Hook, Report, Server, ServerContext, Serving, Stage, drive, exit};
+use super::{Flush, FlushStage, Health, Hook, Report, Server, ServerContext, Serving, drive, exit};
 
 /// A long-running process: what it runs, and how it stops.
 ///
@@ -92,7 +92,7 @@ impl Service {
     }
 
     /// The runtime.
-    pub fn runtime(&self) -> &Handle {
+    pub fn runtime(&self) -> &RuntimeHandle {
         self.context.runtime()
     }
 
@@ -124,7 +124,7 @@ impl Service {
     pub fn supervise_with<T, F>(
         &mut self,
         name: &str,
-        options: ServiceOptions,
+        options: SuperviseOptions,
         run: impl FnOnce(Instance<T>) -> F + Clone + Send + 'static,
     ) -> Supervised<T>
     where
@@ -159,7 +159,7 @@ impl Service {
             &mut self.hooks,
             Hook {
                 name: name.into(),
-                stage: Stage::Sinks,
+                stage: FlushStage::Sinks,
                 needs: Vec::new(),
                 run,
             },

@@ -8,8 +8,8 @@ use std::time::Duration;
 use futures_lite::FutureExt;
 use futures_lite::future::Boxed;
 use tidegate_core::lifecycle::{Lifecycle, Phase, Plan};
-use tidegate_core::runtime::{Handle, Panic, Runtime, Task};
-use tidegate_core::supervisor::{Halt, Running, Stopped};
+use tidegate_core::runtime::{Panic, Runtime, RuntimeHandle, Task};
+use tidegate_core::supervisor::{Halt, Running, StopReport};
 use tidegate_core::time::{Clock, Instant, Timer};
 
 use super::flush::{self, names};
@@ -19,7 +19,7 @@ use super::systemd::Systemd;
 use super::{Hook, Report, Service, Trigger};
 
 /// `runtime` is the service's own, with the timer that the bounds are to be kept by.
-pub(super) async fn run(service: Service, runtime: Handle) -> Report {
+pub(super) async fn run(service: Service, runtime: RuntimeHandle) -> Report {
     let Service {
         context,
         supervisor,
@@ -113,7 +113,7 @@ pub(super) async fn run(service: Service, runtime: Handle) -> Report {
 }
 
 struct Run {
-    runtime: Handle,
+    runtime: RuntimeHandle,
     lifecycle: Lifecycle,
     services: Arc<Running>,
     servers: Servers,
@@ -185,7 +185,7 @@ impl Run {
             .filter(|halt| matches!(halt, Halt::GaveUp { .. }))
             .map(|halt| halt.to_string());
         self.report.failure = gave_up.or(self.servers.failure.take());
-        for Stopped {
+        for StopReport {
             abandoned, failed, ..
         } in [stopped].into_iter().chain(stopped_later)
         {

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use tidegate_core::runtime::{Handle, Panic, Runtime};
+use tidegate_core::runtime::{Panic, Runtime, RuntimeHandle};
 use tidegate_core::scope::Scope;
-use tidegate_core::supervisor::{Running, Stopped};
+use tidegate_core::supervisor::{Running, StopReport};
 use tidegate_core::time::{Clock, Instant, Timer};
 
 use super::{Flush, Hook, HookOutcome, HookReport};
@@ -19,9 +19,9 @@ enum Step {
 pub(super) async fn flush(
     hooks: Vec<Hook>,
     services: &Running,
-    runtime: &Handle,
+    runtime: &RuntimeHandle,
     end: Instant,
-) -> (Vec<HookReport>, Vec<Stopped>) {
+) -> (Vec<HookReport>, Vec<StopReport>) {
     let (mut reports, mut stops) = (Vec::new(), Vec::new());
     let steps = steps(hooks);
     for (steps_left, step) in (1..=steps.len() as u32).rev().zip(steps) {
@@ -57,7 +57,7 @@ fn steps(mut hooks: Vec<Hook>) -> Vec<Step> {
 }
 
 /// Each hook has a thread of its own, so one that blocks holds up neither the others nor the timer.
-async fn run_stage(hooks: Vec<Hook>, runtime: &Handle, share: Duration) -> Vec<HookReport> {
+async fn run_stage(hooks: Vec<Hook>, runtime: &RuntimeHandle, share: Duration) -> Vec<HookReport> {
     let (start, root) = (runtime.now(), Scope::root(runtime.timer().clone()));
     let launch = |Hook {
                       name, stage, run, ..

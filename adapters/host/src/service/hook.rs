@@ -15,7 +15,7 @@ use tidegate_core::supervisor::Supervised;
     serde(rename_all = "lowercase")
 )]
 #[non_exhaustive]
-pub enum Stage {
+pub enum FlushStage {
     /// Buffered records that must not be lost. The default.
     // Spaced, so that a new stage changes no cast.
     #[default]
@@ -29,14 +29,14 @@ pub enum Stage {
 /// A flush hook that has been given to a [`Service`](super::Service).
 pub struct Hook {
     pub(super) name: String,
-    pub(super) stage: Stage,
+    pub(super) stage: FlushStage,
     pub(super) needs: Vec<String>,
     pub(super) run: Box<dyn FnOnce(Flush) -> Boxed<Result<(), BoxError>> + Send>,
 }
 
 impl Hook {
     /// Runs the hook in `stage`.
-    pub fn stage(&mut self, stage: Stage) -> &mut Self {
+    pub fn stage(&mut self, stage: FlushStage) -> &mut Self {
         self.stage = stage;
         self
     }

@@ -18,12 +18,14 @@ mod systemd;
 
 pub use builder::Service;
 pub use health::{Health, NotReady, Probe};
-pub use hook::{Flush, Hook, Stage};
+pub use hook::{Flush, FlushStage, Hook};
 pub use need::Need;
-pub use report::{Abandoned, HookOutcome, HookReport, Outcome, Report, Timings, Trigger};
+pub use report::{
+    AbandonedReport, HookOutcome, HookReport, Report, ShutdownOutcome, Timings, Trigger,
+};
 pub use server::{Server, ServerContext};
 pub use serving::Serving;
-pub use signals::Signal;
+pub use signals::StopSignal;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

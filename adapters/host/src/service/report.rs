@@ -1,7 +1,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::{Signal, Stage};
+use super::{FlushStage, StopSignal};
 
 /// How a [`Service`](super::Service) ended. It prints as one line.
 ///
@@ -16,7 +16,7 @@ pub struct Report {
     /// The time spent in each phase.
     pub timings: Timings,
     /// What was given up on.
-    pub abandoned: Abandoned,
+    pub abandoned: AbandonedReport,
     /// Each flush hook, in the order of their stages.
     pub hooks: Vec<HookReport>,
     /// Whether the executor ran nothing while abandoned work was given time to settle: all of its
@@ -31,7 +31,7 @@ pub struct Report {
 /// A [`Report`] in one word.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Outcome {
+pub enum ShutdownOutcome {
     /// No guard was held, every service stopped, and every hook succeeded.
     Completed,
     /// Something ran out of time.
@@ -52,7 +52,7 @@ pub enum Outcome {
 #[non_exhaustive]
 pub enum Trigger {
     /// The process was sent a signal.
-    Signal(Signal),
+    Signal(StopSignal),
     /// The program drained or closed its lifecycle.
     Call,
     /// The server of this name ended.
@@ -80,7 +80,7 @@ pub struct Timings {
 /// What a shutdown gave up on.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Abandoned {
+pub struct AbandonedReport {
     /// How much work was in flight at the deadline.
     pub work: usize,
     /// How many guards were still held when the time to settle was up. What that work does later
@@ -99,7 +99,7 @@ pub struct HookReport {
     /// Its name.
     pub name: String,
     /// Its stage.
-    pub stage: Stage,
+    pub stage: FlushStage,
     /// How it ended.
     pub outcome: HookOutcome,
     /// The last count that it gave to [`Flush::set_unwritten`](super::Flush::set_unwritten).
@@ -139,7 +139,7 @@ impl Report {
     }
 
     /// Failed if anything failed, else abandoned if anything ran out of time, else completed.
-    pub fn outcome(&self) -> Outcome {
+    pub fn outcome(&self) -> ShutdownOutcome {
         let failed_hook = self.hooks.iter().find_map(|hook| match &hook.outcome {
             HookOutcome::Failed { reason } => {
                 Some(format!("flush hook {:?} failed: {reason}", hook.name))
@@ -150,18 +150,18 @@ impl Report {
             _ => None,
         });
         match (self.failure.clone().or(failed_hook), self.given_up()) {
-            (Some(reason), _) => Outcome::Failed { reason },
-            (None, 0) if !self.forced => Outcome::Completed,
-            (None, count) => Outcome::Abandoned { count },
+            (Some(reason), _) => ShutdownOutcome::Failed { reason },
+            (None, 0) if !self.forced => ShutdownOutcome::Completed,
+            (None, count) => ShutdownOutcome::Abandoned { count },
         }
     }
 
     /// 0 if completed, 1 if failed, and 3 if abandoned.
     pub fn exit_code(&self) -> u8 {
         match self.outcome() {
-            Outcome::Completed => 0,
-            Outcome::Failed { .. } => 1,
-            Outcome::Abandoned { .. } => 3,
+            ShutdownOutcome::Completed => 0,
+            ShutdownOutcome::Failed { .. } => 1,
+            ShutdownOutcome::Abandoned { .. } => 3,
         }
     }
 
@@ -173,7 +173,7 @@ impl Report {
     }
 
     fn given_up(&self) -> usize {
-        let Abandoned {
+        let AbandonedReport {
             work,
             servers,
             services,
@@ -190,7 +190,7 @@ impl Report {
     }
 }
 
-impl Outcome {
+impl ShutdownOutcome {
     /// A stable label: `completed`, `abandoned` or `failed`.
     pub fn label(&self) -> &'static str {
         match self {
@@ -201,7 +201,7 @@ impl Outcome {
     }
 }
 
-impl fmt::Display for Outcome {
+impl fmt::Display for ShutdownOutcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.label())
     }
@@ -239,7 +239,7 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let outcome = self.outcome();
         write!(f, "{} after {}", outcome.label(), self.trigger)?;
-        if let Outcome::Failed { reason } = outcome {
+        if let ShutdownOutcome::Failed { reason } = outcome {
             // The reason holds users' text, which must not break the line.
             let printable = |c: char| {
                 if c.is_control() {
@@ -285,7 +285,7 @@ impl fmt::Display for Report {
 mod flat {
     use serde::ser::{Serialize, SerializeStruct, Serializer};
 
-    use super::{Duration, HookOutcome, HookReport, Outcome, Report};
+    use super::{Duration, HookOutcome, HookReport, Report, ShutdownOutcome};
 
     fn millis(duration: Duration) -> u64 {
         duration.as_millis().try_into().unwrap_or(u64::MAX)
@@ -299,7 +299,7 @@ mod flat {
             out.serialize_field("abandoned", &self.given_up())?;
             out.serialize_field("exit_code", &self.exit_code())?;
             out.serialize_field("trigger", &self.trigger.to_string())?;
-            let error = if let Outcome::Failed { reason } = outcome {
+            let error = if let ShutdownOutcome::Failed { reason } = outcome {
                 Some(reason)
             } else {
                 None

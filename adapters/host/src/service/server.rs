@@ -3,7 +3,7 @@ use std::sync::{Arc, OnceLock};
 
 use tidegate_core::BoxError;
 use tidegate_core::lifecycle::{Lifecycle, Phase};
-use tidegate_core::runtime::{Handle, Runtime};
+use tidegate_core::runtime::{Runtime, RuntimeHandle};
 use tidegate_core::scope::Scope;
 
 use super::Health;
@@ -23,7 +23,7 @@ pub trait Server: Send + 'static {
 /// What a [`Server`] is given to serve with.
 #[derive(Clone, Debug)]
 pub struct ServerContext {
-    runtime: Handle,
+    runtime: RuntimeHandle,
     lifecycle: Lifecycle,
     scope: Scope,
     health: Health,
@@ -42,7 +42,7 @@ pub(super) struct News {
 impl ServerContext {
     /// A context for running a server by hand, ready for as long as `lifecycle` is serving.
     pub fn new(runtime: impl Runtime, lifecycle: Lifecycle) -> Self {
-        let runtime = Handle::new(runtime);
+        let runtime = RuntimeHandle::new(runtime);
         let scope = lifecycle.scope(runtime.timer().clone());
         Self {
             runtime,
@@ -76,7 +76,7 @@ impl ServerContext {
     }
 
     /// Where to spawn.
-    pub fn runtime(&self) -> &Handle {
+    pub fn runtime(&self) -> &RuntimeHandle {
         &self.runtime
     }
 

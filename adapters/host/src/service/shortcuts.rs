@@ -5,7 +5,7 @@ use std::path::Path;
 use tidegate_core::admission::{Admission, TaskPool};
 use tidegate_core::journal::{Journal, JournalError};
 
-use super::{Service, Stage};
+use super::{FlushStage, Service};
 use crate::journal::FileStore;
 
 impl Service {
@@ -51,6 +51,6 @@ impl Service {
     pub fn close_last(&mut self, journal: &Journal) {
         let journal = journal.clone();
         self.on_flush("journal", async move |_| Ok(journal.close().await?))
-            .stage(Stage::Close);
+            .stage(FlushStage::Close);
     }
 }

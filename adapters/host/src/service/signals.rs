@@ -11,14 +11,14 @@ use super::lock;
 /// A request from outside that the process stop.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Signal {
+pub enum StopSignal {
     /// SIGTERM.
     Terminate,
     /// SIGINT, or Ctrl-C on Windows.
     Interrupt,
 }
 
-impl fmt::Display for Signal {
+impl fmt::Display for StopSignal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Terminate => "SIGTERM",
@@ -31,7 +31,7 @@ impl fmt::Display for Signal {
 /// process as if no handler had been installed.
 pub(super) struct Listener {
     lifecycle: Lifecycle,
-    first: OnceLock<Signal>,
+    first: OnceLock<StopSignal>,
 }
 
 /// `None` until the handlers are installed, which happens once for the process.
@@ -57,11 +57,11 @@ impl Listener {
     }
 
     /// The signal that began the drain, if one did.
-    pub(super) fn first(&self) -> Option<Signal> {
+    pub(super) fn first(&self) -> Option<StopSignal> {
         self.first.get().copied()
     }
 
-    fn receive(&self, signal: Signal) {
+    fn receive(&self, signal: StopSignal) {
         let phase = self.lifecycle.phase();
         match phase {
             Phase::Serving => {
@@ -83,7 +83,7 @@ impl Listener {
 }
 
 /// Returns whether anyone was listening.
-fn deliver(signal: Signal) -> bool {
+fn deliver(signal: StopSignal) -> bool {
     let listeners: Vec<_> = lock(&LISTENERS)
         .iter()
         .flatten()
@@ -102,7 +102,7 @@ mod system {
     use signal_hook::consts::{SIGINT, SIGTERM};
     use signal_hook::iterator::Signals;
 
-    use super::Signal;
+    use super::StopSignal;
 
     pub(super) fn install() -> io::Result<()> {
         // The thread comes first: handlers with nobody behind them would swallow every signal.
@@ -113,9 +113,9 @@ mod system {
             .spawn(move || {
                 for number in signals.forever() {
                     if !super::deliver(if number == SIGINT {
-                        Signal::Interrupt
+                        StopSignal::Interrupt
                     } else {
-                        Signal::Terminate
+                        StopSignal::Terminate
                     }) {
                         let _does_not_return =
                             signal_hook::low_level::emulate_default_handler(number);
@@ -133,7 +133,7 @@ mod system {
         /// What Windows ends a process with on Ctrl-C.
         const STATUS_CONTROL_C_EXIT: u32 = 0xC000_013A;
         let handler = || {
-            if !super::deliver(super::Signal::Interrupt) {
+            if !super::deliver(super::StopSignal::Interrupt) {
                 std::process::exit(STATUS_CONTROL_C_EXIT.cast_signed());
             }
         };

@@ -7,7 +7,7 @@ use std::env;
 use std::ffi::OsString;
 use std::time::Duration;
 
-use tidegate_core::runtime::{Handle, Runtime, Task};
+use tidegate_core::runtime::{Runtime, RuntimeHandle, Task};
 use tidegate_core::time::Timer;
 
 /// Does nothing outside systemd.
@@ -32,7 +32,7 @@ impl Systemd {
     }
 
     /// Feeds the watchdog from a task, so that a stuck executor starves it.
-    pub(super) fn feed_watchdog(&self, runtime: &Handle) -> Option<Task<()>> {
+    pub(super) fn feed_watchdog(&self, runtime: &RuntimeHandle) -> Option<Task<()>> {
         let number = |name| env::var(name).ok()?.parse::<u64>().ok();
         let for_us = number("WATCHDOG_PID").is_none_or(|pid| pid == u64::from(std::process::id()));
         let limit = number("WATCHDOG_USEC")

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::time::SystemTime;
 
-use tidegate_core::stable::{Comparison, Reading, Verdict};
+use tidegate_core::stable::{Agreement, Comparison, Reading};
 
 use super::FileErrorKind::{self, Unreadable};
 use super::stamp::Stamp;
@@ -60,9 +60,9 @@ impl Pass {
         let (mut reading, mut after) = self.read(None, options)?;
         loop {
             let reading = match comparison.observe(reading.fingerprint()) {
-                Verdict::Agreed => Ok(reading),
-                Verdict::Unstable(unstable) => Err(FileErrorKind::Unstable(unstable)),
-                Verdict::ReadAgain => {
+                Agreement::Agreed => Ok(reading),
+                Agreement::Unstable(unstable) => Err(FileErrorKind::Unstable(unstable)),
+                Agreement::ReadAgain => {
                     (reading, after) = Self::open(path, options)?.read(Some(reading), options)?;
                     continue;
                 }

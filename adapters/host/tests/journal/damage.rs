@@ -234,7 +234,7 @@ fn rot_found_while_running_stops_the_journal() {
     );
     assert!(matches!(
         owner.journal().append_blocking(&[Event::Barrier]),
-        Err(JournalError::Stopped(_))
+        Err(JournalError::Poisoned(_))
     ));
 }
 

@@ -37,11 +37,11 @@ fn a_version_1_journal_opens_with_its_whole_history() {
         (vec![("mail", 1, false), ("payments", 3, true)], 1000)
     );
     let stages = [
-        Stage::Applied,
-        Stage::NotApplied,
-        Stage::Withdrawn,
-        Stage::Prepared,
-        Stage::Parked,
+        AttemptStage::Applied,
+        AttemptStage::NotApplied,
+        AttemptStage::Withdrawn,
+        AttemptStage::Prepared,
+        AttemptStage::Parked,
     ];
     assert_eq!(stages.map(|stage| status.count(stage)), [20, 1, 1, 1, 1]);
 
@@ -67,7 +67,7 @@ fn a_version_1_journal_opens_with_its_whole_history() {
         recall(Action::new("order-18", "")).settlement().receipt(),
         [b'r'; 1000]
     );
-    let nightly = recall(Action::new("in a run", "payload").run(RunId::from_name("nightly")));
+    let nightly = recall(Action::new("in a run", "payload").in_run(RunId::from_name("nightly")));
     assert_eq!(
         nightly.settlement().key().revision(),
         Digest::of(b"flow v2")

@@ -229,7 +229,7 @@ fn readers_see_no_damage_while_owners_append_compact_and_restart() {
                     .summarize()
                     .unwrap()
                     .status()
-                    .count(Stage::Applied);
+                    .count(AttemptStage::Applied);
                 assert!(applied >= seen, "a reader went back in time");
                 seen = applied;
             }

@@ -134,7 +134,7 @@ fn killed_under_load_it_applies_every_action_once() {
             .journal()
             .status_blocking()
             .unwrap()
-            .count(Stage::Applied),
+            .count(AttemptStage::Applied),
         ledger.len()
     );
     assert!(acknowledged.len() > 100);

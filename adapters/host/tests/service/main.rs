@@ -5,6 +5,7 @@ mod process;
 #[cfg(unix)]
 #[path = "../stable/support.rs"]
 mod support;
+mod workers;
 
 use std::future::pending;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -17,11 +18,12 @@ use tidegate_core::lifecycle::{Phase, Plan};
 use tidegate_core::readiness::Readiness;
 use tidegate_core::runtime::{ManualRuntime, Runtime};
 use tidegate_core::scope::Cause;
-use tidegate_core::supervisor::{Instance, Restart, ServiceOptions, Supervised};
+use tidegate_core::supervisor::{Instance, Restart, SuperviseOptions, Supervised};
 use tidegate_core::time::{Clock, Instant, Timer};
 use tidegate_core::{BoxError, Generation};
 use tidegate_host::service::{
-    Flush, HookOutcome, Outcome, Report, Server, ServerContext, Service, Stage, Trigger,
+    Flush, FlushStage, HookOutcome, Report, Server, ServerContext, Service, ShutdownOutcome,
+    Trigger,
 };
 
 const fn secs(seconds: u64) -> Duration {
@@ -171,7 +173,7 @@ fn work_that_ends_in_time_completes() {
     let report = rig.run(service);
     assert_eq!(
         (report.outcome(), report.exit_code(), &report.trigger),
-        (Outcome::Completed, 0, &Trigger::Call)
+        (ShutdownOutcome::Completed, 0, &Trigger::Call)
     );
     assert_eq!(times(&report), [5, 10, 30, 2]);
     assert_eq!(rig.diary(), ["14s admits: true", "45s usage flushes"]);
@@ -196,7 +198,7 @@ fn a_close_cuts_the_grace_short_and_the_deadline_counts_from_it() {
     let report = rig.run(service);
     assert_eq!(
         (report.outcome(), report.exit_code()),
-        (Outcome::Abandoned { count: 2 }, 3)
+        (ShutdownOutcome::Abandoned { count: 2 }, 3)
     );
     assert_eq!(times(&report), [0, 3, 100, 0]);
     assert_eq!(rig.runtime.block_on(settling), Ok(Cause::Abandoned));
@@ -217,7 +219,7 @@ fn everything_stuck_still_leaves_half_the_flush_to_the_hooks() {
     rig.work_until(100_000, &service);
     service
         .on_flush("traces", rig.hook("traces", Duration::MAX))
-        .stage(Stage::Telemetry);
+        .stage(FlushStage::Telemetry);
     service.on_flush("audit", async |flush| {
         flush.set_unwritten(7);
         pending().await
@@ -259,9 +261,9 @@ fn a_stage_inherits_the_time_that_earlier_ones_left() {
     service.on_flush("usage", rig.hook("usage", secs(5)));
     service
         .on_flush("traces", rig.hook("traces", secs(74)))
-        .stage(Stage::Telemetry);
+        .stage(FlushStage::Telemetry);
     rig.drain_at(0, &service);
-    assert_eq!(rig.run(service).outcome(), Outcome::Completed);
+    assert_eq!(rig.run(service).outcome(), ShutdownOutcome::Completed);
 }
 
 #[test]
@@ -286,7 +288,7 @@ fn a_hook_that_fails_or_panics_fails_the_report_and_the_others_run() {
     service.on_flush("second", |_| -> Work { panic!("boom") });
     service
         .on_flush("third", rig.hook("third", secs(0)))
-        .stage(Stage::Telemetry);
+        .stage(FlushStage::Telemetry);
     rig.drain_at(0, &service);
     let report = rig.run(service);
     assert_eq!(report.exit_code(), 1);
@@ -306,7 +308,7 @@ fn services_stop_around_requests_and_hooks_and_the_close_stage_is_last() {
     service.supervise("queue", rig.steady("queue"));
     service.supervise_with(
         "worker",
-        ServiceOptions::new().needs_named("queue"),
+        SuperviseOptions::new().needs_named("queue"),
         rig.steady("worker"),
     );
     let db = service.supervise("db", rig.steady("db"));
@@ -314,14 +316,14 @@ fn services_stop_around_requests_and_hooks_and_the_close_stage_is_last() {
     service.serve(until_closed()).needs(&db);
     service
         .on_flush("journal", rig.hook("journal", secs(1)))
-        .stage(Stage::Close);
+        .stage(FlushStage::Close);
     service
         .on_flush("usage", rig.hook("usage", secs(1)))
         .needs(&sink);
     rig.drain_at(0, &service);
     rig.work_until(30, &service);
 
-    assert_eq!(rig.run(service).outcome(), Outcome::Completed);
+    assert_eq!(rig.run(service).outcome(), ShutdownOutcome::Completed);
     let expected = [
         "10s worker stops",
         "30s db stops",
@@ -367,12 +369,12 @@ fn a_server_that_ends_by_itself_goes_through_the_same_close_and_flush() {
 fn a_spent_restart_budget_drains_and_fails() {
     let (rig, mut service) = Rig::new();
     service.supervise("cache", rig.steady("cache"));
-    let never = ServiceOptions::new().restart(Restart::never());
+    let never = SuperviseOptions::new().restart(Restart::never());
     let db: Supervised = service.supervise_with("db", never, |_| async { Err("no route".into()) });
     service.serve(until_closed()).needs(&db);
     let report = rig.run(service);
     assert!(
-        matches!(report.outcome(), Outcome::Failed { reason, .. } if reason.contains("\"db\"")),
+        matches!(report.outcome(), ShutdownOutcome::Failed { reason, .. } if reason.contains("\"db\"")),
         "{report}"
     );
     assert_eq!(
@@ -390,7 +392,7 @@ fn a_worker_with_no_server_finishes_its_job_and_takes_no_more() {
     let (lifecycle, noting) = (service.lifecycle().clone(), rig.clone());
     service.supervise_with(
         "worker",
-        ServiceOptions::new().restart(Restart::never()),
+        SuperviseOptions::new().restart(Restart::never()),
         move |instance| {
             let (lifecycle, rig) = (lifecycle.clone(), noting.clone());
             async move {
@@ -404,7 +406,7 @@ fn a_worker_with_no_server_finishes_its_job_and_takes_no_more() {
         },
     );
     rig.drain_at(61, &service);
-    assert_eq!(rig.run(service).outcome(), Outcome::Completed);
+    assert_eq!(rig.run(service).outcome(), ShutdownOutcome::Completed);
     assert_eq!(rig.diary(), ["60s job done", "120s job done"]);
 }
 
@@ -413,7 +415,7 @@ fn a_bad_graph_fails_the_boot_and_starts_nothing() {
     let (rig, mut service) = Rig::new();
     service.supervise_with(
         "api",
-        ServiceOptions::new().needs_named("db"),
+        SuperviseOptions::new().needs_named("db"),
         rig.steady("api"),
     );
     service.serve(server(async |_| unreachable!()));
@@ -461,7 +463,10 @@ fn a_plan_of_never_waits_as_long_as_it_takes() {
     let report = rig.run(service);
     assert_eq!(
         (report.outcome(), times(&report)),
-        (Outcome::Completed, [0, 1_000_000, 1_000_000, 1_000_000])
+        (
+            ShutdownOutcome::Completed,
+            [0, 1_000_000, 1_000_000, 1_000_000]
+        )
     );
 }
 
@@ -485,7 +490,7 @@ fn ready_is_announced_once_every_need_is_up() {
     service.on_ready(move || announcing.note("ready"));
     rig.at(3, move || bare.ready(Generation::FIRST, ()).unwrap());
     rig.drain_at(6, &service);
-    assert_eq!(rig.run(service).outcome(), Outcome::Completed);
+    assert_eq!(rig.run(service).outcome(), ShutdownOutcome::Completed);
     let expected = [
         r#"0s Err("service \"bare\" is not ready")"#,
         "3s ready",
@@ -570,7 +575,7 @@ fn a_worker_with_a_full_queue_does_every_job_that_it_takes() {
         }
     });
     rig.drain_at(0, &service);
-    assert_eq!(rig.run(service).outcome(), Outcome::Completed);
+    assert_eq!(rig.run(service).outcome(), ShutdownOutcome::Completed);
     assert_eq!(rig.diary(), ["0s taken", "7s done", "7s taken", "14s done"]);
 }
 
@@ -584,10 +589,10 @@ fn the_journal_is_open_to_every_hook_and_closed_at_the_end() {
         timer.sleep(secs(1)).await;
         Ok(open.append(&[Event::Barrier]).await.map(drop)?)
     });
-    traces.stage(Stage::Telemetry);
+    traces.stage(FlushStage::Telemetry);
     rig.drain_at(0, &service);
 
-    assert_eq!(rig.run(service).outcome(), Outcome::Completed);
+    assert_eq!(rig.run(service).outcome(), ShutdownOutcome::Completed);
     let late = journal.append_blocking(&[Event::Barrier]);
     assert!(matches!(late, Err(JournalError::Closed)), "{late:?}");
 }
@@ -611,7 +616,7 @@ fn a_plan_that_panics_fails_the_boot_and_later_leaves_the_boot_plan_standing() {
     let report = rig.run(service);
     assert_eq!(
         (report.outcome(), times(&report)),
-        (Outcome::Completed, [1, 7, 0, 0])
+        (ShutdownOutcome::Completed, [1, 7, 0, 0])
     );
 }
 
@@ -622,7 +627,7 @@ fn a_ready_callback_that_panics_does_not_keep_the_next_from_running() {
     service.on_ready(|| panic!("boom"));
     service.on_ready(move || noting.note("ready"));
     rig.drain_at(1, &service);
-    assert_eq!(rig.run(service).outcome(), Outcome::Completed);
+    assert_eq!(rig.run(service).outcome(), ShutdownOutcome::Completed);
     assert_eq!(rig.diary(), ["0s ready"]);
 }
 
@@ -666,8 +671,15 @@ fn public_types_can_cross_threads() {
     fn shared<T: Send + Sync + Unpin + 'static>() {}
     fn moved<T: Send + Unpin + 'static>() {}
     fn sent(_: impl Future + Send) {}
-    shared::<(Health, NotReady, Flush, Stage, ServerContext, Signal)>();
-    shared::<(Report, Outcome, Trigger, Timings, Abandoned)>();
+    shared::<(
+        Health,
+        NotReady,
+        Flush,
+        FlushStage,
+        ServerContext,
+        StopSignal,
+    )>();
+    shared::<(Report, ShutdownOutcome, Trigger, Timings, AbandonedReport)>();
     shared::<(HookReport, HookOutcome)>();
     moved::<(Service, Serving, Hook)>();
     sent(Rig::new().1.journal("journal"));

@@ -9,7 +9,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use tidegate_core::lifecycle::{Phase, Plan};
 use tidegate_core::runtime::{Runtime, Threads, block_on, block_on_timeout};
-use tidegate_host::service::{Outcome, Service, Signal, Trigger};
+use tidegate_host::service::{Service, ShutdownOutcome, StopSignal, Trigger};
 
 use crate::support::{Folder, PATIENCE, Process, alone, child_argument, ms, this_test};
 
@@ -46,7 +46,10 @@ fn block_for_ever() -> ! {
 #[test]
 fn either_signal_starts_the_drain_and_is_named() {
     alone(|| {
-        for (number, signal) in [(SIGINT, Signal::Interrupt), (SIGTERM, Signal::Terminate)] {
+        for (number, signal) in [
+            (SIGINT, StopSignal::Interrupt),
+            (SIGTERM, StopSignal::Terminate),
+        ] {
             let mut service = Service::new(Threads).with_plan(brief());
             service.on_ready(move || signal_hook::low_level::raise(number).unwrap());
             let report = block_on_timeout(PATIENCE, service.run()).unwrap();
@@ -71,7 +74,7 @@ fn handlers_that_cannot_be_installed_fail_the_boot() {
         setrlimit(Resource::Nofile, usual).unwrap();
 
         assert!(
-            matches!(report.outcome(), Outcome::Failed { reason, .. } if reason.starts_with("cannot handle signals")),
+            matches!(report.outcome(), ShutdownOutcome::Failed { reason, .. } if reason.starts_with("cannot handle signals")),
             "{report}"
         );
         assert_eq!(

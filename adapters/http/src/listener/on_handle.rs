@@ -1,14 +1,14 @@
 use std::io;
 
-use tidegate_core::runtime::Handle;
+use tidegate_core::runtime::RuntimeHandle;
 
 use super::sealed::Reactor;
 use super::{Network, Source};
 
 /// Binding fails unless the runtime inside is itself a [`Network`].
-impl Network for Handle {}
+impl Network for RuntimeHandle {}
 
-impl Reactor for Handle {
+impl Reactor for RuntimeHandle {
     fn tcp(&self, listener: std::net::TcpListener) -> io::Result<Box<dyn Source>> {
         reactor(self)?.tcp(listener)
     }
@@ -23,7 +23,7 @@ impl Reactor for Handle {
     not(any(feature = "tokio", feature = "smol", feature = "async-std")),
     expect(unused_variables)
 )]
-fn reactor(runtime: &Handle) -> io::Result<&dyn Reactor> {
+fn reactor(runtime: &RuntimeHandle) -> io::Result<&dyn Reactor> {
     #[cfg(feature = "tokio")]
     if let Some(tokio) = runtime.downcast_ref::<tidegate_tokio::Tokio>() {
         return Ok(tokio);

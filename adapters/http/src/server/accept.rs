@@ -8,7 +8,7 @@ use std::time::Duration;
 use atomic_waker::AtomicWaker;
 use futures_lite::future::yield_now;
 use tidegate_core::BoxError;
-use tidegate_core::runtime::Handle;
+use tidegate_core::runtime::RuntimeHandle;
 use tidegate_core::time::Timer;
 
 use crate::listener::{Accepted, Listener};
@@ -25,7 +25,7 @@ const BATCH: usize = 64;
 /// Takes connections from a listener, and gives each to `start`. Dropping it closes the listener.
 pub(super) struct Acceptor<'a, F> {
     listener: Listener,
-    runtime: &'a Handle,
+    runtime: &'a RuntimeHandle,
     census: &'a Arc<Census>,
     start: F,
     pause: Duration,
@@ -34,7 +34,7 @@ pub(super) struct Acceptor<'a, F> {
 impl<'a, F: FnMut(Accepted, Seat)> Acceptor<'a, F> {
     pub(super) fn new(
         listener: Listener,
-        runtime: &'a Handle,
+        runtime: &'a RuntimeHandle,
         census: &'a Arc<Census>,
         start: F,
     ) -> Self {

@@ -16,7 +16,7 @@ use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
 use tidegate_core::BoxError;
 use tidegate_core::lifecycle::Phase;
-use tidegate_core::runtime::{Handle, Spawner, catch_panic};
+use tidegate_core::runtime::{RuntimeHandle, Spawner, catch_panic};
 use tidegate_core::time::{Clock, Instant, Sleep, Timer};
 use tower_service::Service;
 
@@ -172,7 +172,7 @@ pub(super) struct Streams(Arc<StreamsInner>);
 
 struct StreamsInner {
     link: Arc<Link>,
-    runtime: Handle,
+    runtime: RuntimeHandle,
     stall_limit: Duration,
     /// hyper calls the service and then spawns the stream; the flow passes between the two here.
     opened: Mutex<Option<Arc<Flow>>>,
@@ -223,7 +223,7 @@ impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Streams
 /// The progress of one HTTP/2 response. Flow control can stall it while the socket stays writable.
 struct Flow {
     link: Arc<Link>,
-    runtime: Handle,
+    runtime: RuntimeHandle,
     unsent: AtomicUsize,
     moved_at: AtomicU64,
 }

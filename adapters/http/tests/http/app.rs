@@ -17,7 +17,7 @@ use tidegate_core::runtime::{Runtime, Threads};
 use tidegate_core::scope::Scope;
 use tidegate_http::events::{Event, EventStream};
 use tidegate_http::websocket::{Message, Upgrade};
-use tidegate_http::{FairLayer, InFlight, Outcome};
+use tidegate_http::{FairLayer, InFlight, RequestOutcome};
 use tokio::sync::Semaphore;
 
 /// More than loopback's socket buffers hold.
@@ -31,7 +31,7 @@ pub(crate) struct App {
     pub(crate) fair: Admission,
     /// Each permit lets one request to `/gated` finish.
     pub(crate) gate: Arc<Semaphore>,
-    records: Arc<Mutex<Vec<(String, Outcome)>>>,
+    records: Arc<Mutex<Vec<(String, RequestOutcome)>>>,
     notes: Arc<Mutex<Vec<String>>>,
 }
 
@@ -51,13 +51,13 @@ impl App {
     }
 
     /// The path and outcome of each request that got a permit, sorted by path.
-    pub(crate) fn records(&self) -> Vec<(String, Outcome)> {
+    pub(crate) fn records(&self) -> Vec<(String, RequestOutcome)> {
         let mut records = self.records.lock().unwrap().clone();
         records.sort_by(|a, b| a.0.cmp(&b.0));
         records
     }
 
-    pub(crate) fn outcomes(&self) -> Vec<Outcome> {
+    pub(crate) fn outcomes(&self) -> Vec<RequestOutcome> {
         self.records().into_iter().map(|record| record.1).collect()
     }
 

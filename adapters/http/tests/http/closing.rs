@@ -8,7 +8,7 @@ use tidegate_core::lifecycle::Plan;
 use tidegate_core::runtime::{Runtime, block_on_timeout};
 use tidegate_host::service::Service;
 use tidegate_http::Http;
-use tidegate_http::Outcome::{Abandoned, Cancelled, Completed};
+use tidegate_http::RequestOutcome::{Abandoned, Cancelled, Completed};
 
 use crate::app::{App, LARGE};
 use crate::client::{Client, GOAWAY, Http2, PREFACE, SETTINGS, headers_frame, request};

@@ -23,7 +23,7 @@ use tidegate_core::readiness::Readiness;
 use tidegate_core::runtime::{ManualRuntime, Runtime, Task, block_on};
 use tidegate_core::scope::{Cause, Scope};
 use tidegate_host::service::Health;
-use tidegate_http::Outcome::{Abandoned, Cancelled, Completed};
+use tidegate_http::RequestOutcome::{Abandoned, Cancelled, Completed};
 use tidegate_http::{DrainLayer, FairLayer, InFlight, ProbeLayer};
 use tower::{Layer, Service, ServiceExt, service_fn};
 
@@ -544,10 +544,10 @@ fn public_types_can_cross_threads() {
     fn shared<T: Send + Sync + Unpin>() {}
     fn moved<T: Send + Unpin>() {}
     fn sent<T: Send>() {}
-    shared::<(Probes<Drain<Fair<Router>>>, InFlight, Usage, Outcome)>();
+    shared::<(Probes<Drain<Fair<Router>>>, InFlight, Usage, RequestOutcome)>();
     shared::<(ProbeLayer, DrainLayer, FairLayer, Limits, LimitsBuilder)>();
     shared::<(Upgrade, WebSocket, Message, WebSocketError)>();
-    shared::<(BindError, tidegate_http::Abandoned, Event)>();
+    shared::<(BindError, tidegate_http::ResponseAbandoned, Event)>();
     moved::<(Http<Router>, Listener, Socket, ResponseBody<Body>)>();
     moved::<EventStream<stream::Pending<Event>>>();
     sent::<(DrainFuture<Router, Body>, FairFuture<Router, Body>)>();

@@ -1,5 +1,6 @@
 use std::io::{self, BufRead};
 
+use tidegate_core::runtime::{RuntimeHandle, Threads};
 use tidegate_http::{Listener, Socket};
 use tidegate_smol::Smol;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufStream};
@@ -10,6 +11,7 @@ use crate::server::{Executor, On, Server, patient, with_runtime};
 
 on_every_runtime!(
     a_port_in_use_is_named,
+    an_erased_runtime_can_listen,
     a_socket_that_is_already_listening_can_be_taken_over,
     a_slow_or_failed_handshake_holds_up_no_other,
 );
@@ -26,6 +28,22 @@ fn a_port_in_use_is_named(on: On) {
         error.to_string(),
         format!("cannot listen on {address}: {}", error.io_error())
     );
+}
+
+fn an_erased_runtime_can_listen(on: On) {
+    let executor = Executor::new(on);
+    let listener = Listener::bind(&executor.handle(), "127.0.0.1:0").unwrap();
+    let server = Server::on(executor, listener, App::new(1), patient());
+    assert_eq!(
+        Client::connect(server.address()).get("/hello").text(),
+        "hello"
+    );
+}
+
+#[test]
+fn an_erased_runtime_with_no_sockets_is_refused() {
+    let error = Listener::bind(&RuntimeHandle::new(Threads), "127.0.0.1:0").unwrap_err();
+    assert_eq!(error.io_error().kind(), io::ErrorKind::Unsupported);
 }
 
 #[test]

@@ -37,6 +37,7 @@ mod server;
 mod closing;
 #[cfg(unix)]
 mod descriptors;
+mod errors;
 mod layers;
 mod listeners;
 mod serving;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use tidegate_async_std::AsyncStd;
 use tidegate_core::BoxError;
-use tidegate_core::runtime::{Handle, Runtime, Task, block_on_timeout};
+use tidegate_core::runtime::{Runtime, RuntimeHandle, Task, block_on_timeout};
 use tidegate_host::service::{Server as _, ServerContext};
 use tidegate_http::{Http, Limits, LimitsBuilder, Listener};
 use tidegate_smol::Smol;
@@ -66,8 +66,8 @@ impl Executor {
         Self::Tokio { runtime, _stop }
     }
 
-    pub(crate) fn handle(&self) -> Handle {
-        with_runtime!(self, |runtime| Handle::new(runtime.clone()))
+    pub(crate) fn handle(&self) -> RuntimeHandle {
+        with_runtime!(self, |runtime| RuntimeHandle::new(runtime.clone()))
     }
 
     pub(crate) fn bind(&self) -> Listener {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tidegate_http::Outcome::{Cancelled, Completed};
+use tidegate_http::RequestOutcome::{Cancelled, Completed};
 
 use crate::app::{App, LARGE};
 use crate::client::{Client, Http2, request};

@@ -9,7 +9,7 @@ use std::time::Duration;
 use tidegate_core::runtime::Runtime;
 use tidegate_core::time::{Instant, ManualClock};
 use tidegate_host::service::{Server, ServerContext};
-use tidegate_http::Outcome::Cancelled;
+use tidegate_http::RequestOutcome::Cancelled;
 use tidegate_http::{Http, Listener};
 
 use crate::app::App;

@@ -4,7 +4,7 @@ use std::future::IntoFuture;
 
 use tidegate_core::admission::{Admission, Policy};
 use tidegate_host::service::{Health, Server, ServerContext};
-use tidegate_http::Outcome::{Abandoned, Cancelled, Completed};
+use tidegate_http::RequestOutcome::{Abandoned, Cancelled, Completed};
 use tidegate_http::{DrainLayer, Http, Listener, ProbeLayer};
 use tidegate_tokio::Tokio;
 use tokio::net::TcpListener;

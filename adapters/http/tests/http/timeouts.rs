@@ -9,10 +9,10 @@ use std::time::Duration;
 use futures_lite::{StreamExt, stream};
 use tidegate_core::BoxError;
 use tidegate_core::lifecycle::{Lifecycle, Phase};
-use tidegate_core::runtime::{Handle, ManualRuntime, Runtime, Task};
+use tidegate_core::runtime::{ManualRuntime, Runtime, RuntimeHandle, Task};
 use tidegate_core::time::{Clock, Instant, ManualClock, ManualSleep, Timer};
 use tidegate_host::service::{Server, ServerContext};
-use tidegate_http::Outcome::{Abandoned, Cancelled};
+use tidegate_http::RequestOutcome::{Abandoned, Cancelled};
 use tidegate_http::{Http, Limits, LimitsBuilder, Listener};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
@@ -67,7 +67,7 @@ impl Rig {
         }));
         let timers_set = Arc::<AtomicUsize>::default();
         let timer = Counting(runtime.clock().clone(), timers_set.clone());
-        let handle = Handle::new(runtime.clone()).with_timer(timer);
+        let handle = RuntimeHandle::new(runtime.clone()).with_timer(timer);
         let http = Http::new(listener, app.router()).limits(limits.build().unwrap());
         let serving = runtime.spawn(http.serve(ServerContext::new(handle, app.lifecycle.clone())));
         Self {

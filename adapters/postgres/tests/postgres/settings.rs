@@ -6,7 +6,8 @@ use tidegate_core::journal::Journal;
 use tidegate_core::runtime::Threads;
 use tidegate_core::scope::Scope;
 use tidegate_postgres::{
-    Builder, ConfigError, Database, Error, Lease, PostgresStore, StatementError, Transaction,
+    ConfigError, Database, DatabaseBuilder, Error, Lease, PostgresStore, StatementError,
+    Transaction,
 };
 
 use crate::assert_says;
@@ -76,7 +77,7 @@ fn nothing_shows_the_password() {
 
 #[test]
 fn a_setting_out_of_range_is_refused_by_name() {
-    let refused = |builder: Builder| match builder.build() {
+    let refused = |builder: DatabaseBuilder| match builder.build() {
         Err(Error::Setting(error)) => error.setting(),
         other => panic!("{other:?}"),
     };
@@ -102,7 +103,14 @@ fn a_setting_out_of_range_is_refused_by_name() {
 #[test]
 fn public_types_cross_threads() {
     fn check<T: Send + Sync + Unpin + 'static>() {}
-    check::<(Builder, Database, Error, Lease, PostgresStore, Transaction)>();
+    check::<(
+        DatabaseBuilder,
+        Database,
+        Error,
+        Lease,
+        PostgresStore,
+        Transaction,
+    )>();
     check::<(ConfigError, StatementError)>();
 }
 

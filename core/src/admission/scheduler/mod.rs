@@ -260,7 +260,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
     }
 
     /// How many tenants take up memory: those that hold or wait, and up to 4,096 that owe.
-    pub fn tenants(&self) -> usize {
+    pub fn tenant_count(&self) -> usize {
         self.accounts.table.len()
     }
 
@@ -308,7 +308,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> fmt::Debug for Scheduler<P, S, Q, W> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Scheduler")
             .field("load", &self.load())
-            .field("tenants", &self.tenants())
+            .field("tenants", &self.tenant_count())
             .field("closed", &self.closed)
             .finish_non_exhaustive()
     }

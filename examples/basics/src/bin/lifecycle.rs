@@ -17,13 +17,10 @@ fn main() -> Result<(), BoxError> {
     let lifecycle = service.lifecycle().clone();
     service.supervise("worker", async move |instance| {
         instance.ready(())?;
-        loop {
-            let _guard = lifecycle.admit()?;
-            let Ok(job) = instance.scope().run(queue.recv()).await? else {
-                return Ok(());
-            };
+        while let (_guard, Ok(job)) = lifecycle.admit_next(queue.recv()).await? {
             println!("did job {job}");
         }
+        Ok(())
     });
     service.on_flush("receipts", async |_| {
         println!("flushed");

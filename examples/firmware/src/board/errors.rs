@@ -18,7 +18,7 @@ log! {
     elapsed: time::Elapsed,
     fenced: fencing::Fenced,
     id: fencing::ParseIdError,
-    ladder: journal::Refusal,
+    ladder: journal::Violation,
     lost: fixed::Lost,
     read: stable::ReadError<u8>,
     refusal: admission::Refusal<u8>,

@@ -42,7 +42,7 @@ pub async fn run() {
     let old = BROKER.register(MOTOR).unwrap();
     check!(matches!(
         BROKER.register(PUMP),
-        Err(ClaimError::Full { capacity: 1 })
+        Err(ClaimError::TableFull { capacity: 1 })
     ));
     check!(send(old, 100).is_ok() && speed().await == 100);
 

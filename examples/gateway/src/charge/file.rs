@@ -7,11 +7,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use tidegate::BoxError;
 use tidegate::fencing::Token;
-use tidegate::runtime::{Handle, Runtime};
+use tidegate::runtime::{Runtime, RuntimeHandle};
 
 #[derive(Clone)]
 pub(super) struct LedgerFile {
-    runtime: Handle,
+    runtime: RuntimeHandle,
     path: Arc<PathBuf>,
     lines: Arc<Lines>,
 }
@@ -68,7 +68,7 @@ fn cut(file: &File, end: u64) -> io::Result<()> {
 
 impl LedgerFile {
     /// This repairs the file, so the journal's lock must already be held.
-    pub(super) fn open(runtime: &Handle, path: PathBuf) -> Result<Self, String> {
+    pub(super) fn open(runtime: &RuntimeHandle, path: PathBuf) -> Result<Self, String> {
         let lines = Lines::open(&path).map_err(|error| format!("cannot open {path:?}: {error}"))?;
         Ok(Self {
             runtime: runtime.clone(),

@@ -10,7 +10,7 @@ use std::time::Instant;
 use clap::Parser;
 use tidegate::fencing::{Attempt, EffectKey};
 use tidegate::journal::{
-    Action, DEFAULT_RETENTION, Event, FileStore, Journal, Owner, Stage, Verdict, Witness,
+    Action, AttemptStage, DEFAULT_RETENTION, Event, FileStore, Journal, Owner, Verdict, Witness,
 };
 use tidegate::{BoxError, Digest};
 
@@ -78,7 +78,7 @@ fn growth(path: &Path, events: u64) -> Result<Vec<String>, BoxError> {
                 .owner
                 .journal()
                 .status_blocking()?
-                .count(Stage::Applied),
+                .count(AttemptStage::Applied),
             peak_memory()?,
         );
         let seconds = began.elapsed().as_secs_f64();

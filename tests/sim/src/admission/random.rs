@@ -338,7 +338,7 @@ impl World {
         );
         let remembered = ledger.active..=ledger.active + MAX_DEBTORS;
         assert!(
-            remembered.contains(&self.scheduler.tenants()),
+            remembered.contains(&self.scheduler.tenant_count()),
             "idle tenants pile up"
         );
 
@@ -377,7 +377,7 @@ impl World {
         let by_count = Policy::builder(1).build().expect("it is in range");
         self.scheduler.set_policy(by_count, &self.clock);
         assert_eq!(
-            self.scheduler.tenants(),
+            self.scheduler.tenant_count(),
             0,
             "an idle tenant left something behind"
         );

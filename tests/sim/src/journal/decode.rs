@@ -1,7 +1,7 @@
 //! Arbitrary bytes taken for a journal, for the property test and the fuzzer.
 
 use tidegate::Digest;
-use tidegate::journal::{FileStore, Inspector, Journal, Stage, Summary};
+use tidegate::journal::{AttemptStage, FileStore, Inspector, Journal, Summary};
 
 use super::SimDisk;
 
@@ -45,12 +45,12 @@ pub fn examine(bytes: &[u8]) -> bool {
 fn meaning(summary: &Summary) -> String {
     let status = summary.status();
     let stages = [
-        Stage::Admitted,
-        Stage::Prepared,
-        Stage::Parked,
-        Stage::Applied,
-        Stage::NotApplied,
-        Stage::Withdrawn,
+        AttemptStage::Admitted,
+        AttemptStage::Prepared,
+        AttemptStage::Parked,
+        AttemptStage::Applied,
+        AttemptStage::NotApplied,
+        AttemptStage::Withdrawn,
     ];
     let counts = stages.map(|stage| status.count(stage));
     format!(

@@ -149,7 +149,7 @@ fn capacity_that_nobody_wanted_is_free() {
     let mut pool = Pool::new(by_time(1).build().unwrap());
     let alone = pool.scheduler.try_arrive(&0, &pool.now).unwrap();
     pool.scheduler.release(alone, &(pool.now + secs(30)));
-    assert_eq!(pool.scheduler.tenants(), 0);
+    assert_eq!(pool.scheduler.tenant_count(), 0);
 }
 
 #[test]
@@ -160,7 +160,7 @@ fn idle_debtors_are_bounded_and_the_oldest_is_forgiven_first() {
         pool.enqueue(tenant, 1);
         running = pool.finish(running, ms(10)).1;
     }
-    assert_eq!(pool.scheduler.tenants(), 4096 + 1);
+    assert_eq!(pool.scheduler.tenant_count(), 4096 + 1);
     assert_eq!(pool.scheduler.debt_of(&(9_999 - 4096)), Duration::ZERO);
     assert!(pool.scheduler.debt_of(&(10_000 - 4096)) > Duration::ZERO);
 }

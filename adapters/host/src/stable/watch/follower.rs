@@ -6,7 +6,7 @@ use std::time::Duration;
 use std::{fs, io, mem};
 
 use tidegate_core::Digest;
-use tidegate_core::stable::{Activity, Comparison, Reading, Settlement};
+use tidegate_core::stable::{Activity, Comparison, Quiescence, Reading};
 use tidegate_core::time::Instant;
 
 use super::events::Events;
@@ -295,10 +295,10 @@ impl Follower {
         for (index, (file, stamp)) in mail.files.iter_mut().zip(stamps).enumerate() {
             let (age, now) = (stamp.map_or(Duration::ZERO, |stamp| stamp.age()), now());
             changed |= file.settler.observe(now, *stamp, age);
-            let (until, open) = match file.settler.settlement(now) {
-                Settlement::Settled => continue,
-                Settlement::Recent { until } => (until, false),
-                Settlement::Open { until } => (until, true),
+            let (until, open) = match file.settler.quiescence(now) {
+                Quiescence::Settled => continue,
+                Quiescence::Recent { until } => (until, false),
+                Quiescence::Open { until } => (until, true),
             };
             latest = latest.max(Some((until, open, index)));
         }
@@ -400,13 +400,13 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("file");
         let follower = settled(&path, FileOptions::new());
-        let settlement = || follower.inbox.lock().files[0].settler.settlement(now());
+        let quiescence = || follower.inbox.lock().files[0].settler.quiescence(now());
 
         let mut writer = fs::File::options().append(true).open(&path).unwrap();
         writer.write_all(b"half").unwrap();
-        eventually(|| matches!(settlement(), Settlement::Open { .. }));
+        eventually(|| matches!(quiescence(), Quiescence::Open { .. }));
         drop(writer);
-        eventually(|| settlement() == Settlement::Settled);
+        eventually(|| quiescence() == Quiescence::Settled);
     }
 
     #[test]

@@ -1,0 +1,72 @@
+//! Programs that take jobs from a queue, or have no `async` at all.
+
+use std::sync::mpsc;
+
+use tidegate_core::admission::{Admission, Policy, Tenant};
+use tidegate_core::runtime::Threads;
+use tidegate_core::scope::{Scope, StepError};
+use tidegate_core::supervisor::on_thread;
+
+use super::*;
+
+#[test]
+fn the_shutdown_waits_for_a_task_pool_whose_refusal_restarts_nothing() {
+    let (rig, mut service) = Rig::new();
+    let pool = service.task_pool(Admission::new(Policy::builder(1).build().unwrap()));
+    let (worker, lifecycle) = (rig.clone(), service.lifecycle().clone());
+    service.supervise("worker", async move |instance| {
+        instance.ready(())?;
+        pool.spawn(Tenant::new("acme")?, async move |scope: Scope| {
+            scope.sleep(secs(50)).await.unwrap();
+            worker.note("the job ends");
+        })?;
+        lifecycle.closed().await;
+        pool.spawn(Tenant::new("acme")?, async |_| ())?;
+        Err("it was admitted".into())
+    });
+    rig.drain_at(0, &service);
+    assert_eq!(rig.run(service).outcome(), ShutdownOutcome::Completed);
+    assert_eq!(rig.diary(), ["50s the job ends"]);
+}
+
+#[test]
+fn a_closed_gate_met_inside_a_step_is_no_failure() {
+    let (rig, mut service) = Rig::new();
+    let lifecycle = service.lifecycle().clone();
+    service.supervise("worker", async move |instance| {
+        instance.ready(())?;
+        let closed = lifecycle.admit_next(pending::<()>()).await.unwrap_err();
+        Err(StepError::from(closed).into())
+    });
+    rig.drain_at(0, &service);
+    assert_eq!(rig.run(service).outcome(), ShutdownOutcome::Completed);
+}
+
+#[test]
+fn a_program_with_no_async_restarts_stops_and_flushes() {
+    let (folder, (note, notes)) = (tempfile::tempdir().unwrap(), mpsc::channel());
+    let mut service = Service::new(Threads)
+        .embedded()
+        .with_plan(plan(0, 600, 600));
+    let journal = service
+        .journal_blocking(folder.path().join("journal"))
+        .unwrap();
+    let (lifecycle, printer) = (service.lifecycle().clone(), note.clone());
+    service.supervise(
+        "printer",
+        on_thread(move |instance| {
+            assert_ne!(instance.generation(), Generation::FIRST, "a paper jam");
+            instance.ready(())?;
+            lifecycle.drain();
+            Ok(printer.send(format!("{:?}", instance.stopping_blocking()))?)
+        }),
+    );
+    service.on_flush_blocking("spool", move |_| Ok(note.send("flushed".into())?));
+
+    assert_eq!(service.run_blocking().outcome(), ShutdownOutcome::Completed);
+    assert_eq!(Vec::from_iter(notes.try_iter()), ["Host", "flushed"]);
+    assert!(matches!(
+        journal.claim_blocking("late"),
+        Err(JournalError::Closed)
+    ));
+}

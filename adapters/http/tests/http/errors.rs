@@ -1,0 +1,81 @@
+//! What a client is told of a handler's error.
+
+use std::time::Duration;
+
+use http_body_util::BodyExt;
+use serde_json::Value;
+use tidegate_core::BoxError;
+use tidegate_core::admission::{PoolError, Refusal, Tenant};
+use tidegate_core::journal::{Action, Journal, Outcome};
+use tidegate_core::lifecycle::Lifecycle;
+use tidegate_core::runtime::{Threads, block_on};
+use tidegate_core::scope::{Cause, Scope, StepError};
+use tidegate_http::error_response;
+
+const SECRET: &str = "db-7.internal";
+
+#[track_caller]
+fn told(error: impl Into<BoxError>) -> String {
+    let response = error_response(error);
+    let status = response.status().as_u16();
+    assert_eq!(
+        response.headers().contains_key("retry-after"),
+        matches!(status, 429 | 503)
+    );
+    let body = block_on(response.into_body().collect()).unwrap().to_bytes();
+    let json: Value = serde_json::from_slice(&body).unwrap();
+    assert!(!json.to_string().contains(SECRET), "{json}");
+    format!("{status} {}", json["error"].as_str().unwrap())
+}
+
+#[test]
+fn a_step_is_told_by_its_kind() {
+    let late = Scope::root(Threads)
+        .child_within(SECRET, Duration::ZERO)
+        .unwrap();
+    assert_eq!(told(late.check().unwrap_err()), "503 timed_out");
+    assert_eq!(told(StepError::from(Cause::Host)), "503 cancelled");
+    assert_eq!(told(StepError::transient(SECRET)), "503 unavailable");
+    assert_eq!(told(StepError::failed(SECRET)), "500 internal");
+    assert_eq!(told(SECRET), "500 internal");
+}
+
+#[test]
+fn a_refusal_is_the_same_from_a_step_or_a_pool() {
+    let (tenant, lifecycle) = (Tenant::new("acme").unwrap(), Lifecycle::new());
+    let full = Refusal::TenantAtCapacity { tenant, limit: 1 };
+    assert_eq!(
+        told(StepError::from(full.clone())),
+        "429 tenant_at_capacity"
+    );
+    assert_eq!(
+        told(PoolError::Refused(full.clone())),
+        "429 tenant_at_capacity"
+    );
+    assert_eq!(told(full), "429 tenant_at_capacity");
+
+    lifecycle.close();
+    let closed = lifecycle.admit().unwrap_err();
+    assert_eq!(told(StepError::from(closed)), "503 closed");
+    assert_eq!(told(PoolError::Closed(closed)), "503 closed");
+    assert_eq!(told(closed), "503 closed");
+}
+
+#[test]
+fn a_dispatch_that_must_not_be_repeated_is_a_conflict() {
+    let (journal, scope) = (Journal::memory(), Scope::root(Threads));
+    let mail = journal.claim_blocking("mail").unwrap();
+    let send = |name, payload| {
+        mail.dispatch_blocking(&scope, Action::new(name, payload), |_| Err(SECRET.into()))
+            .unwrap_err()
+    };
+    assert_eq!(told(send("a", "")), "409 unknown");
+    assert_eq!(told(StepError::from(send("a", "other"))), "409 conflict");
+    let running = mail.dispatch_blocking(&scope, Action::new("b", ""), |_| {
+        Ok(Outcome::applied(told(send("b", ""))))
+    });
+    assert_eq!(running.unwrap().receipt(), b"409 in_progress");
+
+    let _successor = mail.replace_blocking().unwrap();
+    assert_eq!(told(send("c", "")), "503 fenced");
+}

@@ -1,0 +1,42 @@
+//! A worker's wait for its next job.
+
+use std::cell::Cell;
+use std::future::{pending, poll_fn};
+use std::task::Poll;
+
+use tidegate_core::lifecycle::Lifecycle;
+
+use crate::support::start;
+
+#[test]
+fn the_close_ends_the_wait_and_releases_its_guard() {
+    let lifecycle = Lifecycle::new();
+    let mut waiting = start(lifecycle.admit_next(pending::<()>()));
+    lifecycle.drain();
+    assert!(waiting.is_pending());
+    assert_eq!(lifecycle.in_flight(), 1);
+    lifecycle.close();
+    assert!(waiting.done().is_err());
+    assert_eq!(lifecycle.in_flight(), 0);
+}
+
+#[test]
+fn no_job_is_taken_after_the_close() {
+    let lifecycle = Lifecycle::new();
+    lifecycle.close();
+    assert!(
+        start(lifecycle.admit_next(async { panic!("it was taken") }))
+            .done()
+            .is_err()
+    );
+}
+
+#[test]
+fn a_job_that_comes_with_the_close_is_kept_and_waited_for() {
+    let (lifecycle, queue) = (Lifecycle::new(), Cell::new(Poll::Pending));
+    let waiting = start(lifecycle.admit_next(poll_fn(|_| queue.get())));
+    queue.set(Poll::Ready(7));
+    lifecycle.close();
+    let (_guard, job) = waiting.done().unwrap();
+    assert_eq!((job, lifecycle.in_flight()), (7, 1));
+}
