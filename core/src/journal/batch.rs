@@ -218,7 +218,7 @@ impl<'a> Batch<'a> {
 }
 
 /// Sequence numbers fit a signed 64-bit column.
-pub(super) const MAX_SEQUENCE: u64 = i64::MAX as u64;
+const MAX_SEQUENCE: u64 = i64::MAX as u64;
 
 impl fmt::Debug for Batch<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

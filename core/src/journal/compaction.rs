@@ -13,7 +13,8 @@ use super::batch::{Builder, Chain, Kind};
 use super::draft::Draft;
 use super::engine::Engine;
 use super::fold::{Fold, damaged};
-use super::request::{Done, Receiver, Request, Sender, channel};
+use super::oneshot::{Receiver, Sender, channel};
+use super::request::{Done, Request};
 use super::{Batch, Damage, Event, JournalError, Position, Record, Store, StoreError, WriteError};
 use crate::fencing::ActionKey;
 

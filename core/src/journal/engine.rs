@@ -10,8 +10,8 @@ use hashbrown::{HashMap, HashSet};
 
 use super::batch::Kind;
 use super::compaction::{Notice, Schedule};
-use super::dispatch::Finish;
 use super::draft::{Draft, Scratch};
+use super::finish::Finish;
 use super::fold::{Fold, damaged};
 use super::queue::Shared;
 use super::request::{Done, Job, job};

@@ -4,18 +4,14 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::fmt;
 
-use super::codec::{Decoder, Encoder};
+use super::append::Append;
 use super::compaction::Compact;
-use super::draft::Draft;
+use super::operator::{ListUnknowns, Report, Resolve};
 use super::queue::{Shared, Wait, block_on};
-use super::reconcile::{ListUnknowns, Resolve};
-use super::request::{Done, Request};
-use super::rules::check_lengths;
 use super::{
     Ack, Environment, Event, JournalError, JournalOptions, MemoryStore, Outcome, Owner, Position,
-    Record, Recovery, Status, Store, Unknown,
+    Recovery, Status, Store, Unknown,
 };
-use crate::SettingError;
 use crate::fencing::{AttemptKey, Claim};
 
 /// A record of effects and of who may cause them. Clones are the same journal, on any runtime or thread.
@@ -305,84 +301,5 @@ impl fmt::Debug for Journal {
         f.debug_struct("Journal")
             .field("recovery", self.recovery())
             .finish_non_exhaustive()
-    }
-}
-
-struct Append {
-    expected: Option<Position>,
-    /// The events, encoded so that the request owns them in one allocation.
-    bytes: Vec<u8>,
-}
-
-impl Append {
-    fn new(expected: Option<Position>, events: &[Event<'_>]) -> Result<Self, JournalError> {
-        SettingError::check(
-            "the number of events in an append",
-            events.len() as u64,
-            1,
-            Journal::MAX_APPEND as u64,
-        )?;
-        let (mut encoder, mut bytes) = (
-            Encoder::default(),
-            Vec::with_capacity(128 * events.len() + 64),
-        );
-        for (sequence, &event) in (1..).zip(events) {
-            check_lengths(&event)?;
-            encoder.push(
-                &mut bytes,
-                &Record {
-                    sequence,
-                    millis: 0,
-                    event,
-                },
-            );
-        }
-        Ok(Self { expected, bytes })
-    }
-}
-
-impl Request for Append {
-    type Staged = ();
-    type Output = Ack;
-
-    fn payload_len(&self) -> usize {
-        self.bytes.len()
-    }
-
-    fn stage(&self, draft: &mut Draft<'_>) -> Result<(), JournalError> {
-        let actual = draft.fold.tail();
-        if let Some(expected) = self
-            .expected
-            .filter(|expected| *expected != actual || !draft.is_empty())
-        {
-            return Err(JournalError::TailMoved { expected, actual });
-        }
-        let mut decoder = Decoder::new(&self.bytes);
-        draft.write(core::iter::from_fn(move || {
-            decoder.next().ok()?.map(|record| record.event)
-        }))
-    }
-
-    fn finish(&self, (): (), done: Done<'_>) -> Result<Ack, JournalError> {
-        Ok(done.ack)
-    }
-}
-
-struct Report;
-
-impl Request for Report {
-    type Staged = ();
-    type Output = Status;
-
-    fn stage(&self, _: &mut Draft<'_>) -> Result<(), JournalError> {
-        Ok(())
-    }
-
-    fn finish(&self, (): (), Done { engine, .. }: Done<'_>) -> Result<Status, JournalError> {
-        Ok(Status {
-            contradictions: engine.contradictions,
-            compaction_error: engine.schedule.last_error.clone(),
-            ..engine.fold.status()
-        })
     }
 }

@@ -17,7 +17,7 @@ pub const DEFAULT_RETENTION: u32 = 1_000_000;
 /// room for `N` of each.
 ///
 /// ```
-/// use tidegate_core::journal::{Event, Ladder, Violation, AttemptStage};
+/// use tidegate_core::journal::{AttemptStage, Event, Ladder, Violation};
 /// use tidegate_core::{Digest, fencing::*, storage::Fixed};
 ///
 /// let token = Token::new(EnvironmentId::from_name("valve"), Epoch::FIRST);

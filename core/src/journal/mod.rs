@@ -38,6 +38,10 @@ pub use rules::{AttemptStage, TextField, Violation};
 #[cfg(feature = "std")]
 mod action;
 #[cfg(feature = "std")]
+mod append;
+#[cfg(feature = "std")]
+mod begin;
+#[cfg(feature = "std")]
 mod compaction;
 #[cfg(feature = "std")]
 mod dispatch;
@@ -48,6 +52,10 @@ mod engine;
 #[cfg(feature = "std")]
 mod error;
 #[cfg(feature = "std")]
+mod examine;
+#[cfg(feature = "std")]
+mod finish;
+#[cfg(feature = "std")]
 mod fold;
 #[cfg(feature = "std")]
 mod handle;
@@ -55,6 +63,10 @@ mod handle;
 mod inspect;
 #[cfg(feature = "std")]
 mod memory;
+#[cfg(feature = "std")]
+mod oneshot;
+#[cfg(feature = "std")]
+mod operator;
 #[cfg(feature = "std")]
 mod options;
 #[cfg(feature = "std")]

@@ -1,19 +1,14 @@
-//! Settling unknown attempts: by a reconciler that looks at the resource, or by an operator.
+//! Settling unknown attempts by a reconciler that looks at the resource.
 
 use alloc::boxed::Box;
 use alloc::vec::Vec;
 
-use super::dispatch::{Ending, Running};
-use super::draft::Draft;
+use super::examine::{Examination, Examine, Survey};
+use super::finish::{Ending, Running};
 use super::queue::{Wait, block_on};
-use super::request::{Done, Request};
-use super::rules::{TextField, View, check_len};
-use super::{
-    Ack, AttemptStage, Event, JournalError, Outcome, Owner, ReconcileError, Unknown, Verdict,
-    Violation, Witness,
-};
+use super::rules::{TextField, check_len};
+use super::{Outcome, Owner, ReconcileError, Unknown, Verdict, Witness};
 use crate::BoxError;
-use crate::fencing::{AttemptKey, EffectKey, Tenure, Token};
 use crate::runtime::{Panic, catch_panic};
 use crate::scope::Scope;
 
@@ -105,8 +100,8 @@ impl Owner {
     /// Shows `reconciler` each unknown attempt in this environment, oldest first, and records what it finds.
     ///
     /// Each examination is recorded before it starts, so an attempt that keeps crashing the reconciler, or the whole
-    /// process, is [parked](super::JournalOptions::park_after) and the others get their turn. Intents that earlier owners
-    /// never prepared are withdrawn.
+    /// process, is [parked](super::JournalOptions::park_after) and the others get their turn. Intents that earlier
+    /// owners never prepared are withdrawn.
     ///
     /// Up to 64 attempts share one commit before they are examined and one after, and are in progress in between.
     /// One that was caught up in a crash is examined alone.
@@ -225,204 +220,5 @@ fn conclude(
         },
         Finding::NotFound if shut_out => Ok(Outcome::not_applied("not found")),
         Finding::NotFound => Err(Unresolved::OwnerMayBeAlive),
-    }
-}
-
-pub(super) struct ListUnknowns;
-
-impl Request for ListUnknowns {
-    type Staged = ();
-    type Output = Vec<Unknown>;
-
-    // Dispatches later in the same batch would be prepared, and not yet marked as running.
-    const ENDS_GROUP: bool = true;
-
-    fn stage(&self, _: &mut Draft<'_>) -> Result<(), JournalError> {
-        Ok(())
-    }
-
-    fn finish(&self, (): (), Done { engine, .. }: Done<'_>) -> Result<Vec<Unknown>, JournalError> {
-        let unknowns = engine.fold.unknowns(&mut *engine.store, |attempt, _| {
-            !engine.running.contains_key(&attempt)
-        });
-        engine.checked(unknowns)
-    }
-}
-
-/// Withdraws the intents that earlier owners left, and lists the environment's unknowns.
-struct Survey(Token);
-
-impl Survey {
-    /// Any more wait for the next round, or for a dispatch of their action.
-    const WITHDRAWALS: usize = 8192;
-}
-
-impl Request for Survey {
-    type Staged = ();
-    type Output = Vec<Unknown>;
-
-    const ENDS_GROUP: bool = true;
-
-    fn payload_len(&self) -> usize {
-        Self::WITHDRAWALS * 64
-    }
-
-    fn stage(&self, draft: &mut Draft<'_>) -> Result<(), JournalError> {
-        let environment = self.0.environment();
-        Tenure::check(draft.tenure(environment), self.0).map_err(Violation::Fenced)?;
-        let is_earlier =
-            |token: Token| token.environment() == environment && token.epoch() < self.0.epoch();
-        let stale = draft
-            .fold
-            .ladder
-            .unsettled
-            .iter()
-            .filter_map(|(action, _)| {
-                let now = draft.standing(*action)?;
-                let attempt = action.attempt(now.attempt);
-                (now.stage == AttemptStage::Admitted && now.token.is_some_and(is_earlier))
-                    .then_some(Event::Withdrawn { attempt })
-            });
-        let stale: Vec<_> = stale.take(Self::WITHDRAWALS).collect();
-        draft.write(stale.iter().copied())
-    }
-
-    fn finish(&self, (): (), Done { engine, .. }: Done<'_>) -> Result<Vec<Unknown>, JournalError> {
-        let unknowns = engine
-            .fold
-            .unknowns(&mut *engine.store, |attempt, environment| {
-                environment == self.0.environment() && !engine.running.contains_key(&attempt)
-            });
-        engine.checked(unknowns)
-    }
-}
-
-/// Records that a reconciler is about to look at the first few of some attempts, and parks those that are due.
-///
-/// A crash is a strike against the whole group. So an attempt goes alone if it has a strike, or if one would park it.
-struct Examine {
-    owner: Token,
-    keys: Vec<EffectKey>,
-    park_after: u8,
-}
-
-impl Examine {
-    /// Also the most attempts that one crash sends the slow way.
-    const GROUP: usize = 64;
-}
-
-enum Examination<T> {
-    Open(T),
-    /// It has been settled or taken up since it was listed.
-    Needless,
-    Parked,
-}
-
-impl Request for Examine {
-    /// The number of each attempt's intent.
-    type Staged = Vec<Examination<u64>>;
-    /// Each attempt, and whether the store's lock proves its owner dead. There is at least one.
-    type Output = Vec<Examination<(Running, bool)>>;
-
-    const ENDS_GROUP: bool = true;
-
-    fn payload_len(&self) -> usize {
-        self.keys.len() * 64
-    }
-
-    fn stage(&self, draft: &mut Draft<'_>) -> Result<Self::Staged, JournalError> {
-        Tenure::check(draft.tenure(self.owner.environment()), self.owner)
-            .map_err(Violation::Fenced)?;
-        let (mut group, mut events, mut any_open) = (Vec::new(), Vec::new(), false);
-        for key in &self.keys {
-            let attempt = key.attempt();
-            let same = draft.standing(attempt.action());
-            let same = same
-                .filter(|now| now.attempt == attempt.number() && now.token == Some(key.token()));
-            match same.filter(|now| now.stage.is_unknown() && !draft.is_running(attempt)) {
-                None => group.push(Examination::Needless),
-                Some(now) if now.stage == AttemptStage::Parked => group.push(Examination::Parked),
-                Some(now) if now.strikes >= self.park_after => {
-                    events.push(Event::Parked { attempt });
-                    group.push(Examination::Parked);
-                }
-                Some(now) => {
-                    let alone = now.strikes > 0 || self.park_after == 1;
-                    if !(alone && any_open) {
-                        events.push(Event::Examining { attempt });
-                        group.push(Examination::Open(now.admitted_at));
-                        any_open = true;
-                    }
-                    if alone {
-                        break;
-                    }
-                }
-            }
-        }
-        if !events.is_empty() {
-            draft.write(events.iter().copied())?;
-        }
-        Ok(group)
-    }
-
-    fn finish(&self, staged: Self::Staged, done: Done<'_>) -> Result<Self::Output, JournalError> {
-        let group = staged.into_iter().zip(&self.keys);
-        let group = group.map(|(examination, key)| match examination {
-            Examination::Open(admitted_at) => {
-                let orphaned = done.engine.orphans.contains(&admitted_at);
-                let done = Done {
-                    engine: &mut *done.engine,
-                    ..done
-                };
-                Examination::Open((Running::new(*key, Ending::Inconclusive, done), orphaned))
-            }
-            Examination::Needless => Examination::Needless,
-            Examination::Parked => Examination::Parked,
-        });
-        Ok(group.collect())
-    }
-}
-
-pub(super) struct Resolve {
-    attempt: AttemptKey,
-    outcome: Outcome,
-}
-
-impl Resolve {
-    pub(super) fn new(attempt: AttemptKey, outcome: Outcome) -> Result<Self, JournalError> {
-        check_len(TextField::Receipt, outcome.receipt.len())?;
-        Ok(Self { attempt, outcome })
-    }
-}
-
-impl Request for Resolve {
-    type Staged = ();
-    type Output = Ack;
-
-    fn payload_len(&self) -> usize {
-        self.outcome.receipt.len()
-    }
-
-    fn stage(&self, draft: &mut Draft<'_>) -> Result<(), JournalError> {
-        let Self {
-            attempt,
-            outcome: Outcome {
-                verdict,
-                ref receipt,
-            },
-        } = *self;
-        if draft.is_running(attempt) {
-            return Err(JournalError::InProgress { attempt });
-        }
-        draft.write([Event::Observed {
-            attempt,
-            verdict,
-            witness: Witness::Operator,
-            receipt,
-        }])
-    }
-
-    fn finish(&self, (): (), done: Done<'_>) -> Result<Ack, JournalError> {
-        Ok(done.ack)
     }
 }
