@@ -6,8 +6,7 @@ use tidegate::fencing::{ActionId, EnvironmentId, RunId};
 use tidegate::journal::{Inspector, Journal, MAX_TEXT_LEN, Outcome, Unknown, Verdict};
 
 use crate::Failure;
-use crate::log::put_key;
-use crate::output::{Output, name_or, size, warn};
+use crate::output::{Output, name_or, put_key, size, warn};
 use crate::target::Target;
 
 #[derive(clap::Args)]

@@ -5,11 +5,13 @@ use std::io::{self, IsTerminal};
 use std::ops::ControlFlow;
 
 use serde_json::{Value, json};
-use tidegate::fencing::{ActionKey, AttemptKey, EffectKey, EnvironmentId, Token};
+use tidegate::fencing::{ActionKey, AttemptKey, EnvironmentId, Token};
 use tidegate::journal::{Event, Inspector, Record};
 
 use crate::Failure;
-use crate::output::{Output, name_or, printable, put_bytes, table, timestamp};
+use crate::output::{
+    Output, name_or, printable, put_attempt, put_bytes, put_key, put_token, table, timestamp,
+};
 use crate::target::Target;
 
 /// Prints as it reads, so whatever comes before any damage is still shown.
@@ -226,26 +228,4 @@ fn to_json(record: &Record<'_>, names: &Names) -> Value {
         _ => {}
     }
     json
-}
-
-pub(crate) fn put_key(json: &mut Value, key: &EffectKey) {
-    put_attempt(json, key.attempt());
-    put_token(json, key.token());
-    (json["digest"], json["revision"]) = (
-        key.digest().to_string().into(),
-        key.revision().to_string().into(),
-    );
-}
-
-fn put_attempt(json: &mut Value, attempt: AttemptKey) {
-    json["run"] = attempt.action().run().to_string().into();
-    json["action"] = attempt.action().id().to_string().into();
-    json["attempt"] = attempt.number().get().into();
-}
-
-fn put_token(json: &mut Value, token: Token) {
-    (json["environment"], json["epoch"]) = (
-        token.environment().to_string().into(),
-        token.epoch().get().into(),
-    );
 }

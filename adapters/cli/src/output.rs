@@ -5,6 +5,7 @@ use std::io::{self, BufWriter, StdoutLock, Write};
 use std::time::{Duration, UNIX_EPOCH};
 
 use serde_json::Value;
+use tidegate::fencing::{AttemptKey, EffectKey, Token};
 
 pub(crate) struct Output {
     stdout: BufWriter<StdoutLock<'static>>,
@@ -115,6 +116,28 @@ pub(crate) fn put_bytes(object: &mut Value, field: &str, bytes: &[u8]) {
                 .into();
         }
     }
+}
+
+pub(crate) fn put_key(json: &mut Value, key: &EffectKey) {
+    put_attempt(json, key.attempt());
+    put_token(json, key.token());
+    (json["digest"], json["revision"]) = (
+        key.digest().to_string().into(),
+        key.revision().to_string().into(),
+    );
+}
+
+pub(crate) fn put_attempt(json: &mut Value, attempt: AttemptKey) {
+    json["run"] = attempt.action().run().to_string().into();
+    json["action"] = attempt.action().id().to_string().into();
+    json["attempt"] = attempt.number().get().into();
+}
+
+pub(crate) fn put_token(json: &mut Value, token: Token) {
+    (json["environment"], json["epoch"]) = (
+        token.environment().to_string().into(),
+        token.epoch().get().into(),
+    );
 }
 
 /// RFC 3339, in UTC. A time that it cannot express is shown as the last that it can.

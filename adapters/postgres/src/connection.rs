@@ -17,7 +17,7 @@ use tokio_postgres::{Client, Config, Row};
 
 use crate::database::{Shared, millis};
 use crate::driver::{lost_task, within};
-use crate::error::Fault;
+use crate::fault::Fault;
 use crate::schema::lock_key;
 use crate::tls::{Mode, Tls};
 use crate::url::Host;

@@ -9,7 +9,8 @@ use tidegate_core::SettingError;
 use tidegate_core::journal::{StoreError, StoreErrorKind};
 
 use crate::driver::Driver;
-use crate::error::{ConfigError, Error, Fault};
+use crate::error::{ConfigError, Error};
+use crate::fault::Fault;
 use crate::pool::Pool;
 use crate::store::PostgresStore;
 use crate::url::Url;
@@ -52,8 +53,8 @@ impl Database {
     /// The database at a `postgres://` URL, with the default settings.
     ///
     /// Beside libpq's usual parameters, the URL may have [`schema`](DatabaseBuilder::schema) and
-    /// [`journal`](DatabaseBuilder::journal). What it leaves out is taken from `PGPASSWORD`, `PGSSLMODE`, `PGSSLROOTCERT`,
-    /// `PGSSLCERT` and `PGSSLKEY`.
+    /// [`journal`](DatabaseBuilder::journal). What it leaves out is taken from `PGPASSWORD`, `PGSSLMODE`,
+    /// `PGSSLROOTCERT`, `PGSSLCERT` and `PGSSLKEY`.
     ///
     /// # Errors
     ///

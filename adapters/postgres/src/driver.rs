@@ -15,7 +15,7 @@ use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tokio::task::coop::unconstrained;
 
-use crate::error::Fault;
+use crate::fault::Fault;
 
 /// Dropping it ends the thread and every task, without waiting for them.
 pub(crate) struct Driver {

@@ -1,17 +1,12 @@
-//! Why a call failed, and what that says about the transaction and the connection.
+//! Why a call failed.
 
-use std::error::Error as StdError;
 use std::fmt::{self, Write};
-use std::time::Duration;
-use std::{io, iter};
 
 use tidegate_core::fencing::Fenced;
-use tidegate_core::journal::{JournalError, MAX_TEXT_LEN, Outcome, StoreError, StoreErrorKind};
+use tidegate_core::journal::{JournalError, MAX_TEXT_LEN, Outcome, StoreError};
 use tidegate_core::scope::StepError;
 use tidegate_core::{BoxError, SettingError};
-use tokio_postgres::Row;
-use tokio_postgres::error::{DbError, Severity, SqlState};
-use tokio_postgres::types::FromSql;
+use tokio_postgres::error::DbError;
 
 /// A call on a [`Database`](crate::Database) failed. No variant ever holds a password.
 #[derive(Debug, thiserror::Error)]
@@ -108,134 +103,6 @@ impl StatementError {
             code: error.code().code().into(),
             message: error.message().into(),
         }
-    }
-}
-
-/// A failure on a connection, before it is put in terms of the caller.
-#[derive(Debug)]
-pub(crate) enum Fault {
-    Client(tokio_postgres::Error),
-    /// The limit that passed with no reply.
-    Silent(Duration),
-    Known(StoreErrorKind, String),
-}
-
-impl Fault {
-    /// The server's refusal of one statement, after which the session goes on.
-    pub(crate) fn refusal(&self) -> Option<&DbError> {
-        self.reply().filter(|reply| {
-            // A pooler reports its own loss of the server as an error of the statement.
-            let code = reply.code().code();
-            reply.parsed_severity() == Some(Severity::Error)
-                && !code.starts_with("08")
-                && code != "40003"
-        })
-    }
-
-    /// Whether a commit that failed this way certainly did not happen.
-    pub(crate) fn rules_out_commit(&self) -> bool {
-        // A cancellation or an internal error could strike on either side of the commit.
-        let unsure = |code: &str| code.starts_with("57") || code.starts_with("XX");
-        match self.reply().map(DbError::code) {
-            Some(&SqlState::IDLE_IN_TRANSACTION_SESSION_TIMEOUT) => true,
-            Some(code) => self.refusal().is_some() && !unsure(code.code()),
-            None => false,
-        }
-    }
-
-    /// Whether the session is over, or is on a server that can no longer serve it.
-    pub(crate) fn ends_session(&self) -> bool {
-        self.refusal()
-            .is_none_or(|refusal| *refusal.code() == SqlState::READ_ONLY_SQL_TRANSACTION)
-    }
-
-    /// Whether the connection broke, so that a new one may do better at once.
-    pub(crate) fn is_disconnection(&self) -> bool {
-        matches!(self, Self::Client(_))
-            && self.ends_session()
-            && self.kind() == StoreErrorKind::Unavailable
-    }
-
-    /// Takes a missing, clashing or misshapen table to mean that the schema is somebody else's.
-    pub(crate) fn in_own_table(self) -> Self {
-        match self.refusal().map(|refusal| refusal.code().code()) {
-            Some("42P01" | "42P07" | "42703" | "42723") => Self::Known(
-                StoreErrorKind::NotAJournal,
-                format!("the schema is not a journal's: {self}"),
-            ),
-            _ => self,
-        }
-    }
-
-    pub(crate) fn kind(&self) -> StoreErrorKind {
-        let error = match self {
-            Self::Client(error) => error,
-            Self::Silent(_) => return StoreErrorKind::Unavailable,
-            Self::Known(kind, _) => return *kind,
-        };
-        if let Some(code) = error.code() {
-            return kind_of(code.code());
-        }
-        let io = error
-            .source()
-            .and_then(|cause| cause.downcast_ref::<io::Error>());
-        match io {
-            Some(_) => StoreErrorKind::Unavailable,
-            None if error.is_closed() => StoreErrorKind::Unavailable,
-            None => StoreErrorKind::Other,
-        }
-    }
-
-    /// Takes a failure of TLS or of the login, which the client reports without a code, for a denial.
-    pub(crate) fn in_handshake(self) -> Self {
-        let tls = matches!(&self, Self::Client(error) if error
-            .source()
-            .and_then(|cause| cause.downcast_ref::<io::Error>()?.get_ref())
-            .is_some_and(|cause| cause.is::<rustls::Error>()));
-        if tls || (self.reply().is_none() && self.kind() == StoreErrorKind::Other) {
-            Self::Known(StoreErrorKind::Denied, self.to_string())
-        } else {
-            self
-        }
-    }
-
-    fn reply(&self) -> Option<&DbError> {
-        match self {
-            Self::Client(error) => error.as_db_error(),
-            _ => None,
-        }
-    }
-}
-
-impl fmt::Display for Fault {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (self, self.reply()) {
-            (_, Some(reply)) => StatementError::of(reply).fmt(f),
-            (Self::Client(error), _) => {
-                write!(f, "{error}")?;
-                iter::successors(error.source(), |&cause| cause.source())
-                    .try_for_each(|cause| write!(f, ": {}", OneLine(&cause.to_string())))
-            }
-            (Self::Silent(limit), _) => write!(f, "the server did not answer within {limit:?}"),
-            (Self::Known(_, message), _) => f.write_str(message),
-        }
-    }
-}
-
-pub(crate) fn column<'a, T: FromSql<'a>>(row: &'a Row, index: usize) -> Result<T, Fault> {
-    row.try_get(index).map_err(Fault::Client)
-}
-
-fn kind_of(code: &str) -> StoreErrorKind {
-    match (code, code.get(..2).unwrap_or_default()) {
-        ("53100", _) => StoreErrorKind::Full,
-        ("3D000", _) => StoreErrorKind::NotFound,
-        ("42501", _) | (_, "28") => StoreErrorKind::Denied,
-        // A standby, an idle transaction or a lock; the connection, a rollback, a shortage or a shutdown.
-        ("25006" | "25P03" | "25P04" | "55P03", _) | (_, "08" | "40" | "53" | "57") => {
-            StoreErrorKind::Unavailable
-        }
-        _ => StoreErrorKind::Other,
     }
 }
 

@@ -11,7 +11,8 @@ use tokio_postgres::types::Type;
 
 use crate::connection::{BACKOFF, Connection, Purpose, in_order};
 use crate::database::{Database, Shared, millis};
-use crate::error::{Error, Fault, column};
+use crate::error::Error;
+use crate::fault::{Fault, column};
 use crate::param::{Param, Text};
 use crate::pool::Pooled;
 use crate::schema;
@@ -22,8 +23,9 @@ const SUPERSEDED: &str = "TG001";
 impl Database {
     /// Waits out the transactions that are past the fence, and from then on lets only `owner`'s epoch pass.
     ///
-    /// After the [idle timeout](crate::DatabaseBuilder::idle_timeout) it ends the sessions of those that remain. That takes
-    /// membership of their role or of `pg_signal_backend`. Without it, the wait goes on until the statement's limit.
+    /// After the [idle timeout](crate::DatabaseBuilder::idle_timeout) it ends the sessions of those that remain. That
+    /// takes membership of their role or of `pg_signal_backend`. Without it, the wait goes on until the statement's
+    /// limit.
     ///
     /// [`take_over`](Self::take_over) does this for you. Call it yourself after a plain claim, or where the tables to
     /// guard are not in the journal's database. Dropping the future may leave the fence raised, and it can be raised
@@ -124,9 +126,9 @@ impl Database {
 
 /// A transaction that has passed the fence. Dropping it rolls it back.
 ///
-/// The server ends it if it sits idle for the [idle timeout](crate::DatabaseBuilder::idle_timeout). Its statements must not
-/// end it themselves, since what follows a `COMMIT` is not fenced. For typed rows and values, use your own driver and
-/// call the SQL function `fence`.
+/// The server ends it if it sits idle for the [idle timeout](crate::DatabaseBuilder::idle_timeout). Its statements
+/// must not end it themselves, since what follows a `COMMIT` is not fenced. For typed rows and values, use your own
+/// driver and call the SQL function `fence`.
 ///
 /// ```no_run
 /// # async fn run(database: tidegate_postgres::Database, token: tidegate_core::fencing::Token)

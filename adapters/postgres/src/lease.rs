@@ -18,7 +18,8 @@ use tokio_postgres::types::Type;
 use crate::connection::{BACKOFF, Connection, Purpose};
 use crate::database::{Database, Shared, millis};
 use crate::driver::Task;
-use crate::error::{Error, Fault, column};
+use crate::error::Error;
+use crate::fault::{Fault, column};
 use crate::schema::{self, lock_key};
 
 /// The owner of an environment, and the connection that tells standbys that it is alive.
@@ -78,8 +79,9 @@ impl Database {
     /// Waits until `environment` has no living owner, and then [takes it over](Self::take_over).
     ///
     /// An owner is alive while its [`Lease`] is: until it is dropped, its process dies, or the server has not heard
-    /// from it for its [lease timeout](crate::DatabaseBuilder::lease_timeout). One that has closed the environment, or claimed
-    /// it without a lease, is not waited for. Of several standbys, one takes over and the others go on waiting.
+    /// from it for its [lease timeout](crate::DatabaseBuilder::lease_timeout). One that has closed the environment,
+    /// or claimed it without a lease, is not waited for. Of several standbys, one takes over and the others go on
+    /// waiting.
     ///
     /// The wait outlasts a server that is down, and ends with `scope`. Dropping the future during the wait loses
     /// nothing, and later it may use up an epoch.

@@ -30,6 +30,7 @@ mod connection;
 mod database;
 mod driver;
 mod error;
+mod fault;
 mod fence;
 mod lease;
 mod param;

@@ -9,7 +9,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use crate::connection::{Connection, Purpose};
 use crate::database::Shared;
 use crate::driver::within;
-use crate::error::{Fault, column};
+use crate::fault::{Fault, column};
 
 pub(crate) struct Pool {
     size: usize,

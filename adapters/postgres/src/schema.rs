@@ -6,7 +6,7 @@ use tokio_postgres::types::Type;
 
 use crate::connection::Connection;
 use crate::database::Shared;
-use crate::error::{Fault, column};
+use crate::fault::{Fault, column};
 
 pub(crate) const VERSION: u32 = 1;
 

@@ -15,7 +15,7 @@ use tokio_postgres::{Row, Statement};
 
 use crate::connection::{Connection, Purpose, in_order};
 use crate::database::Shared;
-use crate::error::{Fault, column};
+use crate::fault::{Fault, column};
 use crate::schema;
 use crate::sweep::Sweeper;
 

@@ -11,7 +11,7 @@ use tokio_postgres::types::Type;
 use crate::connection::{Connection, Purpose};
 use crate::database::Shared;
 use crate::driver::{Task, within};
-use crate::error::Fault;
+use crate::fault::Fault;
 use crate::store::BY_INDEX;
 
 const RETIRE: &str = "UPDATE {schema}.journals SET draft = draft + 1 WHERE id = $1 AND draft = $2";

@@ -17,7 +17,7 @@ use tidegate_core::journal::StoreErrorKind;
 use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use crate::error::Fault;
+use crate::fault::Fault;
 
 #[derive(Clone, Default)]
 pub(crate) struct Tls {

@@ -5,6 +5,7 @@ mod disk;
 mod format;
 mod log;
 mod open;
+mod os;
 mod place;
 mod store;
 

@@ -10,10 +10,11 @@ use tidegate_core::journal::{
     WriteError,
 };
 
-use super::disk::{Disk, Os};
+use super::disk::Disk;
 use super::format::Marker;
 use super::log::{Extent, Log};
 use super::open::open;
+use super::os::Os;
 use super::place::Place;
 
 /// A snapshot is synced each time it has grown this much, so that no one sync holds commits up for long.

@@ -16,8 +16,9 @@ use tower_service::Service;
 
 use super::Shared;
 use super::accept::Seat;
-use super::exchange::{Dispatch, Streams};
+use super::exchange::Dispatch;
 use super::link::{Link, Protocol};
+use super::streams::Streams;
 use super::watchdog::Watchdog;
 use crate::RequestBody;
 use crate::in_flight::Origin;

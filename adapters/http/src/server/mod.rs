@@ -6,6 +6,7 @@ mod connection;
 mod exchange;
 mod limits;
 mod link;
+mod streams;
 mod watchdog;
 
 pub use limits::{Limits, LimitsBuilder};
