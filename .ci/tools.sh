@@ -15,6 +15,14 @@ conda_tool() {
   touch "$CACHE/$1/.installed"
 }
 
+# apt_install PACKAGE: installs a Debian package on the machine, through sudo unless this is root.
+apt_install() {
+  local root=(env DEBIAN_FRONTEND=noninteractive)
+  [ "$(id -u)" -eq 0 ] || root=(sudo "${root[@]}")
+  "${root[@]}" apt-get update --quiet
+  "${root[@]}" apt-get install --quiet --yes --no-install-recommends "$1"
+}
+
 # rustup_add KIND NAME: asks rustup, and remembers for a day if it could not deliver.
 rustup_add() {
   [ -z "$(find "$CACHE/rustup-failed" -mtime 0 2>/dev/null)" ] || return 1
