@@ -10,7 +10,7 @@ use crate::setting::require;
 /// [`read`](Self::read) and its siblings do so.
 ///
 /// ```
-/// use tidegate_core::stable::{Comparison, Reading, Agreement};
+/// use tidegate_core::stable::{Agreement, Comparison, Reading};
 ///
 /// let mut comparison = Comparison::new();
 /// assert_eq!(comparison.observe(Reading::new("ab").fingerprint()), Agreement::ReadAgain);
@@ -66,14 +66,14 @@ impl Comparison {
 
     /// Takes the next reading into account.
     ///
-    /// Any verdict but [`Agreement::ReadAgain`] ends the comparison, and the next call begins a new
+    /// Any answer but [`Agreement::ReadAgain`] ends the comparison, and the next call begins a new
     /// one.
     pub fn observe(&mut self, reading: &Fingerprint) -> Agreement {
         self.reads += 1;
         let Some(previous) = self.previous.replace(*reading) else {
             return Agreement::ReadAgain;
         };
-        let verdict = match previous.disagreement(reading) {
+        let agreement = match previous.disagreement(reading) {
             None => Agreement::Agreed,
             Some(_) if self.reads < self.max_reads => return Agreement::ReadAgain,
             Some(axis) => Agreement::Unstable(Unstable {
@@ -85,7 +85,7 @@ impl Comparison {
         };
         self.reads = 0;
         self.previous = None;
-        verdict
+        agreement
     }
 }
 

@@ -73,7 +73,7 @@ fn say(line: impl std::fmt::Display) {
     let _nobody_is_reading = writeln!(io::stdout(), "{line}");
 }
 
-/// The usual soft limit of 1,024 descriptors is far below the server's 10,000 connections.
+/// The usual soft limit of 1,024 descriptors is too low for 10,000 connections.
 fn allow_many_connections() {
     #[cfg(unix)]
     {
