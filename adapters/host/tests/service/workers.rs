@@ -1,13 +1,18 @@
 //! Programs that take jobs from a queue, or have no `async` at all.
 
+use std::future::pending;
 use std::sync::mpsc;
 
+use tidegate_core::Generation;
 use tidegate_core::admission::{Admission, Policy, Tenant};
+use tidegate_core::journal::JournalError;
 use tidegate_core::runtime::Threads;
 use tidegate_core::scope::{Scope, StepError};
-use tidegate_core::supervisor::on_thread;
+use tidegate_core::supervisor::{Restart, SuperviseOptions, on_thread};
+use tidegate_core::time::Timer;
+use tidegate_host::service::{Service, ShutdownOutcome};
 
-use super::*;
+use crate::rig::{Rig, plan, secs};
 
 #[test]
 fn the_shutdown_waits_for_a_task_pool_whose_refusal_restarts_nothing() {
@@ -69,4 +74,46 @@ fn a_program_with_no_async_restarts_stops_and_flushes() {
         journal.claim_blocking("late"),
         Err(JournalError::Closed)
     ));
+}
+
+#[test]
+fn a_worker_with_no_server_finishes_its_job_and_takes_no_more() {
+    let (rig, mut service) = Rig::new();
+    let (lifecycle, noting) = (service.lifecycle().clone(), rig.clone());
+    service.supervise_with(
+        "worker",
+        SuperviseOptions::new().restart(Restart::never()),
+        move |instance| {
+            let (lifecycle, rig) = (lifecycle.clone(), noting.clone());
+            async move {
+                instance.ready(())?;
+                loop {
+                    let _guard = lifecycle.admit()?;
+                    rig.runtime.sleep(secs(60)).await;
+                    rig.note("job done");
+                }
+            }
+        },
+    );
+    rig.drain_at(61, &service);
+    assert_eq!(rig.run(service).outcome(), ShutdownOutcome::Completed);
+    assert_eq!(rig.diary(), ["60s job done", "120s job done"]);
+}
+
+#[test]
+fn a_worker_with_a_full_queue_does_every_job_that_it_takes() {
+    let (rig, mut service) = Rig::new();
+    let (lifecycle, noting) = (service.lifecycle().clone(), rig.clone());
+    service.supervise("worker", async move |instance| {
+        instance.ready(())?;
+        loop {
+            instance.scope().run(async { noting.note("taken") }).await?;
+            let _guard = lifecycle.admit()?;
+            noting.runtime.sleep(secs(7)).await;
+            noting.note("done");
+        }
+    });
+    rig.drain_at(0, &service);
+    assert_eq!(rig.run(service).outcome(), ShutdownOutcome::Completed);
+    assert_eq!(rig.diary(), ["0s taken", "7s done", "7s taken", "14s done"]);
 }

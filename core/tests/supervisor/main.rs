@@ -1,0 +1,9 @@
+//! The supervisor, on the manual clock.
+
+#![cfg(not(loom))]
+
+mod events;
+mod restart;
+mod rig;
+mod start;
+mod stop;
