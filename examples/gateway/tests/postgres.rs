@@ -175,6 +175,9 @@ fn a_replaced_gateway_stops_being_ready_unasked_and_stays_alive() {
 fn an_outage_leaves_an_idle_gateway_ready_and_able_to_stop() {
     let mut server = Server::start();
     let (a, _state) = start("async-std", &server.url());
+    // The crash finds it in the middle of looking for a successor.
+    let _lock = Lock::on(&server, "tidegate.fences");
+    server.await_sessions(1, "wait_event = 'relation'");
     server.crash();
     a.until_logged("retrying the connection").unwrap();
     assert_eq!(probes(&a), (200, 200));
