@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Instant;
 
 use clap::Parser;
-use tidegate_sim::journal::{Tally, Violation, check};
+use tidegate_sim::journal::{Breach, Tally, check};
 
 /// Fails the file journal's disk at every I/O step of seeded stories, and checks what survives.
 #[derive(Parser)]
@@ -21,7 +21,7 @@ struct Args {
 
 fn main() -> ExitCode {
     let (Args { seeds, first }, began, taken) = (Args::parse(), Instant::now(), AtomicU64::new(0));
-    let work = || -> Result<Tally, Violation> {
+    let work = || -> Result<Tally, Breach> {
         let mut tally = Tally::default();
         let take = |taken: u64| (taken < seeds).then(|| taken + 1);
         while let Ok(index) = taken.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take) {
@@ -38,7 +38,7 @@ fn main() -> ExitCode {
             .into_iter()
             .try_fold(Tally::default(), |mut total, worker| {
                 total += worker.join().expect("the simulation does not panic")?;
-                Ok::<_, Violation>(total)
+                Ok::<_, Breach>(total)
             })
     });
     match total {

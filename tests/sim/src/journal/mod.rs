@@ -10,4 +10,4 @@ mod story;
 
 pub use decode::{examine, rehash};
 pub use disk::{Fault, SimDisk};
-pub use story::{Tally, Violation, check};
+pub use story::{Breach, Tally, check};

@@ -42,13 +42,13 @@ impl AddAssign for Tally {
 
 /// A broken promise, and how to get there again.
 #[derive(Debug)]
-pub struct Violation {
+pub struct Breach {
     seed: u64,
     fault: Option<(usize, Fault)>,
     what: String,
 }
 
-impl fmt::Display for Violation {
+impl fmt::Display for Breach {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.fault {
             Some((step, fault)) => write!(
@@ -61,10 +61,10 @@ impl fmt::Display for Violation {
     }
 }
 
-impl std::error::Error for Violation {}
+impl std::error::Error for Breach {}
 
 /// Tells the story of `seed` with every fault at every step.
-pub fn check(seed: u64) -> Result<Tally, Violation> {
+pub fn check(seed: u64) -> Result<Tally, Breach> {
     let mut tally = Tally::default();
     let mut tell = |fault: Option<(usize, Fault)>| {
         let mut world = World::new(seed);
@@ -78,9 +78,7 @@ pub fn check(seed: u64) -> Result<Tally, Violation> {
                     .plan(step + rng.usize(1..24), Fault::ALL[rng.usize(..4)]);
             }
         }
-        let opportunities = world
-            .run()
-            .map_err(|what| Violation { seed, fault, what })?;
+        let opportunities = world.run().map_err(|what| Breach { seed, fault, what })?;
         tally += world.tally;
         Ok(opportunities)
     };
