@@ -3,7 +3,7 @@
 use http::{Response, StatusCode};
 use tidegate_core::BoxError;
 use tidegate_core::admission::PoolError;
-use tidegate_core::journal::DispatchError;
+use tidegate_core::journal::{DispatchError, JournalError, StoreErrorKind};
 use tidegate_core::lifecycle::Closed;
 use tidegate_core::scope::{StepError, StepErrorKind};
 
@@ -19,10 +19,12 @@ use crate::problem::{Asked, Problem};
 /// | A closed lifecycle | 503 | `closed` |
 /// | A step that was cancelled, timed out or may succeed later | 503 | `cancelled`, `timed_out`, `unavailable` |
 /// | A dispatch by a replaced owner | 503 | `fenced` |
+/// | A dispatch to a journal that is busy, closed or out of reach | 503 | `unavailable` |
 /// | An action that is running, unknown, or had another payload | 409 | `in_progress`, `unknown`, `conflict` |
 /// | Anything else | 500 | `internal` |
 ///
-/// The error's own text may tell of what is behind the server, so it goes only to the log.
+/// The error's own text may tell of what is behind the server, so it goes only to the log. A gRPC
+/// service should return a status of its own instead.
 ///
 /// ```
 /// # use std::time::Duration;
@@ -63,6 +65,7 @@ fn recognise(error: &BoxError) -> Option<Problem> {
 
 fn of_step(error: &StepError) -> Option<Problem> {
     let inner = (error.downcast_ref().and_then(of_dispatch))
+        .or_else(|| error.downcast_ref().and_then(of_pool))
         .or_else(|| error.downcast_ref().map(explain))
         .or_else(|| error.downcast_ref().map(of_closed));
     inner.or_else(|| {
@@ -91,8 +94,19 @@ fn of_dispatch(error: &DispatchError) -> Option<Problem> {
             "conflict",
             "the action was dispatched before with a different payload",
         ),
+        DispatchError::Journal(error) if may_pass(error) => {
+            Problem::unavailable("unavailable", "the journal cannot take the action now")
+        }
         _ => return None,
     })
+}
+
+fn may_pass(error: &JournalError) -> bool {
+    match error {
+        JournalError::Store(store) => store.kind() == StoreErrorKind::Unavailable,
+        JournalError::QueueFull { .. } | JournalError::Contended | JournalError::Closed => true,
+        _ => false,
+    }
 }
 
 fn of_pool(error: &PoolError) -> Option<Problem> {

@@ -143,6 +143,17 @@ impl TaskPool {
     }
 }
 
+/// Each cause has the kind that it would have alone.
+impl From<PoolError> for StepError {
+    fn from(error: PoolError) -> Self {
+        match error {
+            PoolError::Refused(refusal) => refusal.into(),
+            PoolError::Stopped(stopped) => stopped,
+            PoolError::Closed(_) | PoolError::Task(_) => Self::failed(error),
+        }
+    }
+}
+
 impl<T> PoolTask<T> {
     /// Drops the work at its next await, which frees its permit or its place in the queue.
     pub fn abort(&self) {

@@ -55,7 +55,8 @@ impl Scope {
             .await
     }
 
-    /// Sleeps for `duration`, unless the deadline or a cancellation comes first.
+    /// Sleeps for `duration`, unless the deadline or a cancellation comes first. Dropping the
+    /// future loses nothing.
     pub async fn sleep(&self, duration: Duration) -> Result<(), StepError> {
         if self.is_cancelled() {
             return self.check();

@@ -320,10 +320,9 @@ async fn first<V>(a: impl Future<Output = V>, b: impl Future<Output = V>) -> V {
 }
 
 fn met_a_closed_gate(error: &BoxError) -> bool {
-    let in_a_step = error
-        .downcast_ref()
-        .and_then(StepError::downcast_ref::<Closed>);
-    error.is::<Closed>()
-        || in_a_step.is_some()
-        || matches!(error.downcast_ref(), Some(PoolError::Closed(_)))
+    let (gate, pool) = match error.downcast_ref::<StepError>() {
+        Some(step) => (step.downcast_ref::<Closed>(), step.downcast_ref()),
+        None => (error.downcast_ref(), error.downcast_ref()),
+    };
+    gate.is_some() || matches!(pool, Some(PoolError::Closed(_)))
 }

@@ -4,7 +4,7 @@ use std::future::pending;
 use std::time::Duration;
 
 use tidegate_core::BoxError;
-use tidegate_core::admission::Refusal;
+use tidegate_core::admission::{PoolError, Refusal};
 use tidegate_core::journal::{Action, Journal};
 use tidegate_core::lifecycle::Lifecycle;
 use tidegate_core::scope::StepErrorKind::{Cancelled, Failed, TimedOut, Transient};
@@ -24,6 +24,11 @@ fn only_what_may_pass_is_worth_retrying() {
     assert_eq!(kind(lifecycle.admit().unwrap_err()), Failed);
     assert_eq!(kind(Refusal::<u8>::Closed), Failed);
     assert_eq!(kind(Refusal::<u8>::QueueFull { limit: 1 }), Transient);
+    assert_eq!(
+        kind(PoolError::Refused(Refusal::QueueFull { limit: 1 })),
+        Transient
+    );
+    assert_eq!(kind(PoolError::Stopped(Cause::Host.into())), Cancelled);
     let late = start(clock().timeout(Duration::ZERO, pending::<()>())).done();
     assert_eq!(kind(late.unwrap_err()), TimedOut);
 }

@@ -8,7 +8,7 @@ use std::thread;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use tidegate_core::lifecycle::{Phase, Plan};
-use tidegate_core::runtime::{Runtime, Threads, block_on, block_on_timeout};
+use tidegate_core::runtime::{Runtime, Threads, block_on_timeout};
 use tidegate_host::service::{Service, ShutdownOutcome, StopSignal, Trigger};
 
 use crate::support::{Folder, PATIENCE, Process, alone, child_argument, ms, this_test};
@@ -25,7 +25,7 @@ fn exit_of(prepare: impl FnOnce(&mut Service)) -> (Option<i32>, String) {
         prepare(&mut service);
         let lifecycle = service.lifecycle().clone();
         service.on_ready(move || lifecycle.drain());
-        block_on(service.run_and_exit());
+        service.run_and_exit_blocking();
     }
     let folder = Folder::new();
     let log = folder.path("stderr");

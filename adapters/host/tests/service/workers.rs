@@ -4,7 +4,7 @@ use std::future::pending;
 use std::sync::mpsc;
 
 use tidegate_core::Generation;
-use tidegate_core::admission::{Admission, Policy, Tenant};
+use tidegate_core::admission::{Admission, Policy, PoolError, Tenant};
 use tidegate_core::journal::JournalError;
 use tidegate_core::runtime::Threads;
 use tidegate_core::scope::{Scope, StepError};
@@ -36,15 +36,17 @@ fn the_shutdown_waits_for_a_task_pool_whose_refusal_restarts_nothing() {
 
 #[test]
 fn a_closed_gate_met_inside_a_step_is_no_failure() {
-    let (rig, mut service) = Rig::new();
-    let lifecycle = service.lifecycle().clone();
-    service.supervise("worker", async move |instance| {
-        instance.ready(())?;
-        let closed = lifecycle.admit_next(pending::<()>()).await.unwrap_err();
-        Err(StepError::from(closed).into())
-    });
-    rig.drain_at(0, &service);
-    assert_eq!(rig.run(service).outcome(), ShutdownOutcome::Completed);
+    for in_a_step in [StepError::from, |closed| PoolError::Closed(closed).into()] {
+        let (rig, mut service) = Rig::new();
+        let lifecycle = service.lifecycle().clone();
+        service.supervise("worker", async move |instance| {
+            instance.ready(())?;
+            let closed = lifecycle.admit_next(pending::<()>()).await.unwrap_err();
+            Err(in_a_step(closed).into())
+        });
+        rig.drain_at(0, &service);
+        assert_eq!(rig.run(service).outcome(), ShutdownOutcome::Completed);
+    }
 }
 
 #[test]

@@ -6,7 +6,9 @@ use http_body_util::BodyExt;
 use serde_json::Value;
 use tidegate_core::BoxError;
 use tidegate_core::admission::{PoolError, Refusal, Tenant};
-use tidegate_core::journal::{Action, Journal, Outcome};
+use tidegate_core::journal::{
+    Action, DispatchError, Journal, JournalError, Outcome, StoreError, StoreErrorKind,
+};
 use tidegate_core::lifecycle::Lifecycle;
 use tidegate_core::runtime::{Threads, block_on};
 use tidegate_core::scope::{Cause, Scope, StepError};
@@ -58,11 +60,15 @@ fn a_refusal_is_the_same_from_a_step_or_a_pool() {
     let closed = lifecycle.admit().unwrap_err();
     assert_eq!(told(StepError::from(closed)), "503 closed");
     assert_eq!(told(PoolError::Closed(closed)), "503 closed");
+    assert_eq!(
+        told(StepError::failed(PoolError::Closed(closed))),
+        "503 closed"
+    );
     assert_eq!(told(closed), "503 closed");
 }
 
 #[test]
-fn a_dispatch_that_must_not_be_repeated_is_a_conflict() {
+fn a_dispatch_is_told_by_whether_it_may_be_repeated() {
     let (journal, scope) = (Journal::memory(), Scope::root(Threads));
     let mail = journal.claim_blocking("mail").unwrap();
     let send = |name, payload| {
@@ -75,6 +81,12 @@ fn a_dispatch_that_must_not_be_repeated_is_a_conflict() {
         Ok(Outcome::applied(told(send("b", ""))))
     });
     assert_eq!(running.unwrap().receipt(), b"409 in_progress");
+
+    let busy = DispatchError::Journal(JournalError::Contended);
+    assert_eq!(told(busy), "503 unavailable");
+    let store = |kind| DispatchError::Journal(StoreError::new(kind, SECRET).into());
+    assert_eq!(told(store(StoreErrorKind::Unavailable)), "503 unavailable");
+    assert_eq!(told(store(StoreErrorKind::Denied)), "500 internal");
 
     let _successor = mail.replace_blocking().unwrap();
     assert_eq!(told(send("c", "")), "503 fenced");
