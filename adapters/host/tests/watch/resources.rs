@@ -257,8 +257,9 @@ fn a_long_wait_is_logged_once_with_its_cause() {
         assert!(line.contains("a writer to close") && line.contains("app.toml"));
         assert!(line.contains(&format!("pid={} ", std::process::id())));
 
+        // Replaced and not touched, since a touch could be caught with the file open.
         eventually("a line for the next wait", || {
-            crate::support::set_modified(&folder.path("app.toml"), std::time::SystemTime::now());
+            fs::rename(folder.write("next", config(1)), folder.path("app.toml")).unwrap();
             !logged("to stop changing").is_empty()
         });
     });
