@@ -154,4 +154,33 @@ mod index {
             }
         }
     }
+
+    #[cfg(test)]
+    mod tests {
+        use super::WARM;
+        use crate::fencing::Map;
+        use crate::storage::Growable;
+
+        #[test]
+        fn the_index_follows_what_is_live() {
+            let mut map = Map::<usize, (), Growable>::new();
+            let remove = |map: &mut Map<_, _, _>, key| map.remove(map.find(&key).unwrap());
+            for key in 0..4 * WARM {
+                map.add(key, ()).unwrap();
+                assert!(map.index.slots.capacity() <= 4 * map.len().max(2));
+            }
+            (1..4 * WARM).for_each(|key| remove(&mut map, key));
+            assert_eq!(
+                (map.len(), map.index.slots.len(), map.get(&1)),
+                (1, 1, None)
+            );
+            assert!(map.iter().eq(&[(0, ())]));
+            remove(&mut map, 0);
+            assert_eq!((map.len(), map.index.slots.capacity()), (0, 0));
+
+            map.add(7, ()).unwrap();
+            remove(&mut map, 7);
+            assert!(map.index.slots.capacity() > 0, "a small index is kept");
+        }
+    }
 }

@@ -3,7 +3,7 @@ use core::hash::{BuildHasher, Hash};
 use super::{Slot, Slots, Storage, Table, TableFull};
 
 /// An entry's place in a [`KeyedTable`]'s index.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Chain {
     hash: u32,
     next: Option<Slot>,

@@ -25,6 +25,7 @@ mod model;
 mod next_job;
 mod observing;
 mod readiness;
+mod scheduler;
 mod scope;
 mod settings;
 mod support;

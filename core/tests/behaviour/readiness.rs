@@ -177,6 +177,8 @@ fn failure_and_shutdown_are_final(new: New) {
                 [Err(SignalError::Closed); 3]
             );
         }
+        assert!(failed.state().0.is_final() && shut_down.state().0.is_final());
+        assert!(!Status::Pending.is_final() && !Status::Ready.is_final());
         assert_eq!(failed.state(), (Status::Failed, None, Some(FAILED.into())));
         assert_eq!(
             shut_down.state(),

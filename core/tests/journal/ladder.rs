@@ -21,6 +21,9 @@ on_both_storages!(
     only_the_next_rung_is_allowed,
     a_late_outcome_is_not_credited_to_the_next_attempt,
     an_old_epoch_cannot_prepare_but_can_settle,
+    an_event_for_the_wrong_attempt_says_which_way,
+    an_applied_attempt_takes_no_other_outcome,
+    each_action_is_counted_at_its_latest_stage,
     another_digest_is_a_conflict,
     texts_have_a_limit,
     a_receipt_has_a_limit,
@@ -113,6 +116,72 @@ fn a_late_outcome_is_not_credited_to_the_next_attempt<S: Storage>() {
     );
 }
 
+fn an_event_for_the_wrong_attempt_says_which_way<S: Storage>() {
+    let mut ladder = ladder::<S>(&[admitted("a", 2, 1), prepared("a", 2)]);
+    let [earlier, latest, later] = [1, 2, 3].map(|number| attempt("a", number));
+    assert_eq!(
+        [1, 2, 3].map(|number| ladder.apply(&prepared("a", number)).unwrap_err()),
+        [
+            Violation::StaleAttempt {
+                attempt: earlier,
+                latest: latest.number()
+            },
+            Violation::OutOfOrder {
+                attempt: latest,
+                stage: AttemptStage::Prepared
+            },
+            Violation::NotAdmitted { attempt: later },
+        ]
+    );
+}
+
+fn an_applied_attempt_takes_no_other_outcome<S: Storage>() {
+    let (mut ladder, attempt) = (ladder::<S>(&[]), attempt("a", 1));
+    settle(&mut ladder, "a", 1, Applied);
+    assert_eq!(
+        [Applied, NotApplied].map(|verdict| ladder.apply(&observed("a", 1, verdict)).unwrap_err()),
+        [
+            Violation::AlreadySettled {
+                attempt,
+                verdict: Applied
+            },
+            Violation::Contradiction {
+                attempt,
+                settled: Applied
+            },
+        ]
+    );
+}
+
+fn each_action_is_counted_at_its_latest_stage<S: Storage>() {
+    use AttemptStage::*;
+    let mut ladder = ladder::<S>(&[
+        admitted("a", 1, 1),
+        admitted("b", 1, 1),
+        admitted("c", 1, 1),
+    ]);
+    for event in [
+        prepared("a", 1),
+        prepared("b", 1),
+        prepared("c", 1),
+        observed("c", 1, Verdict::Applied),
+    ] {
+        ladder.apply(&event).unwrap();
+    }
+    let stages = [Admitted, Prepared, Parked, Applied, NotApplied, Withdrawn];
+    assert_eq!(
+        stages.map(|stage| format!("{} {stage}", ladder.count(stage))),
+        [
+            "0 admitted",
+            "2 prepared",
+            "0 parked",
+            "1 applied",
+            "0 not-applied",
+            "0 withdrawn"
+        ]
+    );
+}
+
 fn an_old_epoch_cannot_prepare_but_can_settle<S: Storage>() {
     let takeover = Event::Claimed {
         token: token(2),
@@ -184,6 +253,14 @@ fn texts_have_a_limit<S: Storage>() {
             note: long.as_bytes()
         }),
         too_long(TextField::Note)
+    );
+    let claim = Event::Claimed {
+        token: token(2),
+        name: &long,
+    };
+    assert_eq!(
+        ladder.apply(&claim).unwrap_err().to_string(),
+        "the name is 1025 bytes long (limit 1024)"
     );
     assert_eq!(
         ladder.apply(&Event::Admitted {

@@ -85,3 +85,13 @@ impl<K> Linked<PEERS> for Account<K> {
         &mut self.peers
     }
 }
+
+#[cfg(test)]
+impl Account<()> {
+    pub(super) fn holding(held: u32, weight: u32) -> Self {
+        Self {
+            held,
+            ..Self::new((), Chain::default(), weight, Meter::default())
+        }
+    }
+}

@@ -38,7 +38,7 @@ fn visits_per_grant(policy: PolicyBuilder<usize>, stuck: usize, job: fn(usize) -
 fn one_tenants_short_jobs_do_not_cost_a_pass_over_the_rest() {
     let job = |tenant| if tenant == 7 { 100 } else { 1_000_000 };
     let visits = visits_per_grant(Policy::builder(1).charge_by_time(), 0, job);
-    assert!(visits <= 20, "{visits}");
+    assert!((1..=20).contains(&visits), "{visits}");
 }
 
 #[test]
@@ -47,7 +47,7 @@ fn blocked_tenants_are_not_looked_at_again() {
         let pool = Policy::builder(TENANTS - 1).charge(charge);
         for policy in [pool.clone().per_tenant_limit(1), pool.reserve(1)] {
             let visits = visits_per_grant(policy, TENANTS - 2, |_| 1_000);
-            assert!(visits <= 20, "{visits} by {charge:?}");
+            assert!((1..=20).contains(&visits), "{visits} by {charge:?}");
         }
     }
 }

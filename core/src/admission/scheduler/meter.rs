@@ -246,3 +246,86 @@ fn average(so_far: u64, sample: u64) -> u64 {
 fn max_debt(limits: &Limits) -> u64 {
     limits.max_debt.as_secs() * 1_000_000_000 + u64::from(limits.max_debt.subsec_nanos())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LIMITS: Limits = Limits::new(4);
+
+    /// The balance of a tenant that had `balance`, once a second has been paid out.
+    fn settled(held: u32, queued: u32, balance: i64) -> i64 {
+        let (mut fund, mut account) = (Fund::new(), Account::holding(held, 1));
+        (account.queued, account.meter.balance) = (queued, balance);
+        fund.pay(1_000_000_000);
+        fund.settle(&mut account, &LIMITS);
+        account.meter.balance
+    }
+
+    #[test]
+    fn credit_is_capped_by_what_a_tenant_is_doing() {
+        const JOB: i64 = FIRST_GUESS as i64;
+        assert_eq!(settled(0, 0, -1), 0);
+        assert_eq!(settled(1, 0, 9 * JOB), 2 * JOB);
+        assert_eq!(settled(1, 1, 0), 2 * JOB);
+        assert_eq!(settled(1, 1, 9 * JOB), 4 * JOB);
+    }
+
+    #[test]
+    fn a_round_pays_half_a_job_or_more_after_a_poor_one() {
+        let (mut fund, half) = (Fund::new(), FIRST_GUESS / 2 + 1);
+        let paid = [0, 32, 31, 16, 15].map(|misses| {
+            let before = fund.paid_out;
+            fund.start_round(0, Yield::of(0, misses));
+            fund.paid_out - before
+        });
+        assert_eq!(paid, [half, 2 * half, 2 * half, 2 * half, half]);
+    }
+
+    #[test]
+    fn paying_the_shortfall_is_just_enough() {
+        let (mut fund, mut account) = (Fund::new(), Account::holding(1, 4));
+        let shortfall = fund.shortfall(&account).unwrap();
+        fund.pay(shortfall - 1);
+        fund.settle(&mut account, &LIMITS);
+        assert_eq!(fund.shortfall(&account), Some(1));
+        fund.pay(1);
+        fund.settle(&mut account, &LIMITS);
+        assert_eq!(fund.shortfall(&account), None);
+    }
+
+    #[test]
+    fn a_turn_with_credit_left_ends_after_a_bounded_run_of_grants() {
+        let (mut fund, mut account) = (Fund::new(), Account::holding(0, 2));
+        (account.queued, account.meter.balance) = (1, 1);
+        let mut visit = || fund.visit(&mut account, Slot::new(0), 3, &LIMITS);
+        assert_eq!((0..1_000).position(|_| visit().is_some()), Some(16 * 2 * 3));
+    }
+
+    #[test]
+    fn a_grant_costs_something_even_if_no_time_passes() {
+        let mut meter = Meter::default();
+        Fund::charge_grant(&mut meter);
+        assert_eq!(meter.balance, -1_000);
+    }
+
+    #[test]
+    fn a_job_moves_each_average_an_eighth_of_the_way() {
+        let (mut fund, mut account) = (Fund::new(), Account::holding(0, 3));
+        for (job, own, all, turn) in [
+            (9_000_000, 9_000_000, 2_000_000, 1_250_000),
+            (2_400_000, 8_175_000, 2_050_000, 1_193_750),
+        ] {
+            fund.now = Instant::from_nanos(job);
+            fund.learn(&mut account, Instant::ZERO, &LIMITS);
+            assert_eq!(
+                (
+                    account.meter.typical_job,
+                    fund.typical_job,
+                    fund.typical_turn
+                ),
+                (own, all, turn)
+            );
+        }
+    }
+}

@@ -244,3 +244,49 @@ impl Round {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_watched_weight_is_the_most_at_which_a_tenant_is_below_its_share() {
+        let limits = Limits {
+            reserve: 3,
+            ..Limits::new(20)
+        };
+        for (weight, held) in [(1, 1), (3, 4), (10, 6), (1_000, 16)] {
+            let (mut round, account) = (Round::new(), Account::holding(held, weight));
+            round.watch_share(&account, &limits);
+            round.active_weight = round.reconsider_at;
+            assert!(round.is_below_share(&account, &limits), "{weight}, {held}");
+            round.active_weight += 1;
+            assert!(!round.is_below_share(&account, &limits), "{weight}, {held}");
+        }
+    }
+
+    #[test]
+    fn a_tenant_that_stepped_aside_returns_only_once_it_can_be_served() {
+        let limits = Limits {
+            reserve: 3,
+            per_tenant_limit: 9,
+            ..Limits::new(20)
+        };
+        let after = |place, held| {
+            let (mut round, mut accounts) =
+                (Round::new(), Table::<_, crate::storage::Fixed<1>>::new());
+            let tenant = accounts
+                .insert_with(|| Account::holding(held, 1))
+                .unwrap()
+                .slot();
+            round.active_weight = 4;
+            round.put(&mut accounts, tenant, place, End::Back);
+            round.reconsider(&mut accounts, tenant, &limits);
+            (accounts[tenant].place, round.reconsider_at)
+        };
+        assert_eq!(after(Place::AtCeiling, 9), (Place::AtCeiling, 0));
+        assert_eq!(after(Place::AtCeiling, 8), (Place::InLine(false), 0));
+        assert_eq!(after(Place::HeldBack(true), 4), (Place::HeldBack(true), 3));
+        assert_eq!(after(Place::HeldBack(true), 3), (Place::InLine(true), 0));
+    }
+}

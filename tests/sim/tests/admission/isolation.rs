@@ -163,6 +163,13 @@ fn idle_debtors_are_bounded_and_the_oldest_is_forgiven_first() {
     assert_eq!(pool.scheduler.tenant_count(), 4096 + 1);
     assert_eq!(pool.scheduler.debt_of(&(9_999 - 4096)), Duration::ZERO);
     assert!(pool.scheduler.debt_of(&(10_000 - 4096)) > Duration::ZERO);
+
+    // A debtor that comes back and leaves again is still one debtor.
+    let Ok(Arrival::Queued(ticket)) = pool.scheduler.arrive(&9_999, &pool.now, || 9_999) else {
+        panic!("it did not queue");
+    };
+    pool.scheduler.cancel(ticket, &pool.now);
+    assert_eq!(pool.scheduler.tenant_count(), 4096 + 1);
 }
 
 #[test]
