@@ -228,6 +228,8 @@ impl Scope {
         }))
     }
 
+    /// Inlined, so that the arguments are written straight into the node.
+    #[inline(always)]
     fn descend(
         &self,
         name: Cow<'static, str>,
@@ -248,6 +250,11 @@ impl Scope {
             deadline.min(self.0.deadline),
             tenant,
         );
+        self.adopt(&child)?;
+        Ok(child)
+    }
+
+    fn adopt(&self, child: &Self) -> Result<(), StepError> {
         let inherited = self.0.state.with(|state| {
             if state.cause.is_none()
                 && let Place::Child { index, .. } = &child.0.place
@@ -260,7 +267,7 @@ impl Scope {
         if let Some(cause) = inherited.map_err(|full| StepError::failed(full).at(self))? {
             child.cancel_with(&cause);
         }
-        Ok(child)
+        Ok(())
     }
 
     /// This scope and its ancestors, innermost first.
