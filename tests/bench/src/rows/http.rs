@@ -12,35 +12,19 @@ use tidegate::http::{FairLayer, Http, Listener};
 use tidegate::lifecycle::Lifecycle;
 use tidegate::runtime::Tokio;
 use tidegate::service::{Server, ServerContext};
-use tower_layer::Layer;
 
 use crate::measure::{Measured, Round, compare, timed};
 
 const CONNECTIONS: usize = 32;
 const TIMES: usize = 50;
 
-/// The fair layer wraps the router, as the server's own drain layer does.
 pub(super) fn hello() -> Measured {
-    serve(|listener, fair| Http::new(listener, fair.layer(routes())))
-}
-
-/// The fair layer is inside the router, where axum boxes its service, future and body once more.
-pub(super) fn routed() -> Measured {
-    serve(|listener, fair| Http::new(listener, routes().layer(fair).with_state(())))
-}
-
-fn routes() -> Router {
-    Router::new()
-        .route("/", get(async || "hello"))
-        .with_state(())
-}
-
-fn serve<S: Server>(server: impl FnOnce(Listener, FairLayer) -> S) -> Measured {
     let tokio = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(1)
         .enable_all()
         .build()?;
     let runtime = Tokio::from(tokio.handle().clone());
+    let routes = || Router::new().route("/", get(async || "hello"));
 
     let fair = FairLayer::by_header(
         Admission::new(Policy::builder(CONNECTIONS).build()?),
@@ -48,7 +32,7 @@ fn serve<S: Server>(server: impl FnOnce(Listener, FairLayer) -> S) -> Measured {
     )?;
     let listener = Listener::bind(&runtime, "127.0.0.1:0")?;
     let mut ours = connect(listener.local_addr().ok_or("no address")?)?;
-    let http = server(listener, fair);
+    let http = Http::new(listener, routes().layer(fair).with_state(()));
     tokio.spawn(http.serve(ServerContext::new(runtime, Lifecycle::new())));
 
     let listener = tokio.block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))?;

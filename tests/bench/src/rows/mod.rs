@@ -54,5 +54,4 @@ pub(crate) const ROWS: &[Row] = &[
     row("journal.many", "okaywal, 64 threads", 0.35, journal::many),
     row("journal.verify", "a BLAKE3 chain per record", 0.40, journal::verify),
     row("http.hello", "axum::serve", 1.10, http::hello),
-    row("http.routed", "axum::serve", 1.10, http::routed),
 ];

@@ -22,6 +22,11 @@ pub(super) fn check() -> Measured {
 pub(super) fn child() -> Measured {
     const TIMES: usize = 100_000;
     let (scope, token) = (Scope::root(Threads), CancellationToken::new());
+    // Stocks the allocator's cache for both sides. With one block in use at a time, glibc can keep
+    // handing out an odd-sized leftover of an earlier row, which misses the cache every time.
+    drop(Vec::from_iter(
+        (0..64).map(|_| (scope.child("step"), token.child_token())),
+    ));
     compare(
         TIMES,
         || repeat(TIMES, || drop(black_box(scope.child("step")))),
