@@ -44,6 +44,8 @@ mod setting;
 mod sync;
 #[cfg(feature = "alloc")]
 mod tenant;
+#[cfg(feature = "std")]
+mod unbox;
 
 pub use digest::{Digest, ParseDigestError};
 pub use generation::Generation;

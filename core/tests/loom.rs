@@ -385,6 +385,25 @@ mod admission {
     }
 
     #[test]
+    fn two_workers_take_a_pools_only_room_in_turn() {
+        use tidegate_core::admission::TaskPool;
+
+        bounded(|| {
+            let fair = Admission::new(Policy::builder(1).queue_total(0).build().unwrap());
+            let pool = TaskPool::new(tidegate_core::runtime::Threads, &root(), fair).unwrap();
+            let work = |(pool, taken): (TaskPool, Arc<AtomicBool>)| {
+                let _room = block_on(pool.admit_next(&root(), async {})).unwrap();
+                assert!(!taken.swap(true, Relaxed));
+                taken.store(false, Relaxed);
+            };
+            let shared = (pool, flag());
+            let other = spawn(&shared, work);
+            work(shared);
+            other.join().unwrap();
+        });
+    }
+
+    #[test]
     fn a_limit_that_races_a_grant_leaks_nothing() {
         bounded(|| {
             let (clock, limit) = (ManualClock::new(), Duration::from_secs(1));

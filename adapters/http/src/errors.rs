@@ -5,11 +5,13 @@ use tidegate_core::BoxError;
 use tidegate_core::admission::PoolError;
 use tidegate_core::journal::{DispatchError, JournalError, StoreErrorKind};
 use tidegate_core::lifecycle::Closed;
-use tidegate_core::scope::{StepError, StepErrorKind};
+use tidegate_core::scope::{Lost, StepError, StepErrorKind};
 
 use crate::ResponseBody;
 use crate::fair::explain;
 use crate::problem::{Asked, Problem};
+
+const NEED_IS_DOWN: &str = "something that the request needs is down";
 
 /// Answers a handler's error with JSON, as the layers answer their refusals.
 ///
@@ -19,9 +21,12 @@ use crate::problem::{Asked, Problem};
 /// | A closed lifecycle | 503 | `closed` |
 /// | A step that was cancelled, timed out or may succeed later | 503 | `cancelled`, `timed_out`, `unavailable` |
 /// | A dispatch by a replaced owner | 503 | `fenced` |
-/// | A dispatch to a journal that is busy, closed or out of reach | 503 | `unavailable` |
+/// | A lost service, or a journal that is busy, closed or out of reach | 503 | `unavailable` |
 /// | An action that is running, unknown, or had another payload | 409 | `in_progress`, `unknown`, `conflict` |
 /// | Anything else | 500 | `internal` |
+///
+/// An error wrapped in another crate's type, such as anyhow's, is not recognised, nor is a refusal
+/// whose key is not a `Tenant`.
 ///
 /// The error's own text may tell of what is behind the server, so it goes only to the log. A gRPC
 /// service should return a status of its own instead.
@@ -41,8 +46,8 @@ use crate::problem::{Asked, Problem};
 /// # let _: axum::Router = axum::Router::new().route("/", axum::routing::get(report));
 /// ```
 pub fn error_response(error: impl Into<BoxError>) -> Response<ResponseBody> {
-    let error = error.into();
-    let problem = match recognise(&error) {
+    let error = StepError::from(error.into());
+    let problem = match of_step(&error) {
         Some(problem) => {
             log!(debug, "a request was not served: {:?}", error.to_string());
             problem
@@ -55,17 +60,11 @@ pub fn error_response(error: impl Into<BoxError>) -> Response<ResponseBody> {
     problem.answer(Asked::default())
 }
 
-fn recognise(error: &BoxError) -> Option<Problem> {
-    (error.downcast_ref().and_then(of_step))
-        .or_else(|| error.downcast_ref().and_then(of_dispatch))
-        .or_else(|| error.downcast_ref().and_then(of_pool))
-        .or_else(|| error.downcast_ref().map(explain))
-        .or_else(|| error.downcast_ref().map(of_closed))
-}
-
 fn of_step(error: &StepError) -> Option<Problem> {
     let inner = (error.downcast_ref().and_then(of_dispatch))
         .or_else(|| error.downcast_ref().and_then(of_pool))
+        .or_else(|| error.downcast_ref().and_then(of_journal))
+        .or_else(|| error.downcast_ref().map(of_lost))
         .or_else(|| error.downcast_ref().map(explain))
         .or_else(|| error.downcast_ref().map(of_closed));
     inner.or_else(|| {
@@ -74,7 +73,7 @@ fn of_step(error: &StepError) -> Option<Problem> {
                 ("cancelled", "the request was cancelled inside the server")
             }
             StepErrorKind::TimedOut => ("timed_out", "the request ran out of time"),
-            StepErrorKind::Transient => ("unavailable", "something that the request needs is down"),
+            StepErrorKind::Transient => ("unavailable", NEED_IS_DOWN),
             StepErrorKind::Failed => return None,
         };
         Some(Problem::unavailable(label, why))
@@ -94,19 +93,22 @@ fn of_dispatch(error: &DispatchError) -> Option<Problem> {
             "conflict",
             "the action was dispatched before with a different payload",
         ),
-        DispatchError::Journal(error) if may_pass(error) => {
-            Problem::unavailable("unavailable", "the journal cannot take the action now")
-        }
+        DispatchError::Journal(error) => return of_journal(error),
         _ => return None,
     })
 }
 
-fn may_pass(error: &JournalError) -> bool {
-    match error {
+fn of_journal(error: &JournalError) -> Option<Problem> {
+    let may_pass = match error {
         JournalError::Store(store) => store.kind() == StoreErrorKind::Unavailable,
         JournalError::QueueFull { .. } | JournalError::Contended | JournalError::Closed => true,
         _ => false,
-    }
+    };
+    may_pass.then(|| Problem::unavailable("unavailable", "the journal cannot take the request now"))
+}
+
+fn of_lost(_: &Lost) -> Problem {
+    Problem::unavailable("unavailable", NEED_IS_DOWN)
 }
 
 fn of_pool(error: &PoolError) -> Option<Problem> {

@@ -47,7 +47,7 @@ pub use fair::{Fair, FairFuture, FairLayer, InvalidHeaderName};
 pub use in_flight::InFlight;
 pub use listener::{BindError, Listener, Network, Socket};
 pub use probes::{ProbeFuture, ProbeLayer, Probes};
-pub use request_body::RequestBody;
+pub use request_body::{RequestBody, RequestBodyError};
 pub use server::{Http, Limits, LimitsBuilder};
 pub use usage::{RequestOutcome, Usage};
 

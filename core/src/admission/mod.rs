@@ -26,6 +26,8 @@ mod pool;
 mod shared;
 #[cfg(feature = "std")]
 mod snapshot;
+#[cfg(feature = "std")]
+mod tally;
 #[cfg(any(feature = "std", feature = "critical-section"))]
 mod waiting;
 
@@ -41,7 +43,7 @@ pub use {
 #[cfg(feature = "std")]
 pub use {
     acquire::{Acquire, AcquireOwned, OwnedPermit, Permit},
-    pool::{PoolError, PoolTask, TaskPool},
+    pool::{PoolError, PoolTask, Reservation, TaskPool},
     shared::Admission,
     snapshot::{Snapshot, TenantSnapshot},
 };

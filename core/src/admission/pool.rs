@@ -1,6 +1,8 @@
+use core::fmt;
 use core::pin::Pin;
 use core::task::{Context, Poll, Waker};
 
+use super::tally::{Counted, Tally};
 use super::{Admission, Refusal, Tenant};
 use crate::lifecycle::{Closed, Lifecycle, OwnedGuard};
 use crate::runtime::{Runtime, RuntimeHandle, Task, TaskError, block_on};
@@ -26,6 +28,16 @@ pub struct TaskPool {
     scope: Scope,
     admission: Admission,
     lifecycle: Option<Lifecycle>,
+    tally: Tally,
+}
+
+/// Room in a [`TaskPool`] for one task, from [`TaskPool::admit_next`]. Dropping it gives the room
+/// back.
+#[must_use = "nothing runs until it is spawned"]
+pub struct Reservation<'a> {
+    pool: &'a TaskPool,
+    counted: Counted,
+    guard: Option<OwnedGuard>,
 }
 
 /// Why a pool's task has no value.
@@ -63,6 +75,7 @@ impl TaskPool {
             scope: parent.child("pool")?,
             admission,
             lifecycle: None,
+            tally: Tally::new(),
         })
     }
 
@@ -78,7 +91,9 @@ impl TaskPool {
 
     /// Queues `work` for `tenant` now, and runs it in a child scope once it has a permit.
     ///
-    /// An arrival that is refused spawns nothing, so the policy's queue bounds the tasks too.
+    /// An arrival that is refused spawns nothing, so the policy's queue bounds the tasks too. Work
+    /// that is refused, now or later, is dropped. A worker that empties a queue of its own should
+    /// use [`TaskPool::admit_next`].
     pub fn spawn<F>(
         &self,
         tenant: Tenant,
@@ -88,7 +103,8 @@ impl TaskPool {
         F: Future<Output: Send + 'static> + Send + 'static,
     {
         let guard = self.lifecycle.as_ref().map(Lifecycle::admit_owned);
-        self.start(guard.transpose().map_err(PoolError::Closed)?, tenant, work)
+        let guard = guard.transpose().map_err(PoolError::Closed)?;
+        self.reserve(self.tally.add(), guard).spawn(tenant, work)
     }
 
     /// [`TaskPool::spawn`] for work that has been admitted already, and so is not refused at the
@@ -102,7 +118,47 @@ impl TaskPool {
     where
         F: Future<Output: Send + 'static> + Send + 'static,
     {
-        self.start(Some(guard), tenant, work)
+        self.reserve(self.tally.add(), Some(guard))
+            .spawn(tenant, work)
+    }
+
+    /// Waits for room for one more task, and only then for `next` to supply its job, so that no job
+    /// is taken and then refused. The wait ends with `scope` or the pool, or at the close of a
+    /// [guarded](Self::guarded_by) pool's lifecycle. Dropping the future drops `next`.
+    ///
+    /// The room is sure while only this pool uses its [`Admission`], only through this call, and
+    /// under a policy that has no `max_wait` and is not made smaller.
+    ///
+    /// ```
+    /// # use tidegate_core::admission::{Admission, Policy, TaskPool, Tenant};
+    /// # use tidegate_core::{runtime::{Threads, block_on}, scope::Scope};
+    /// # let (worker, next_job) = (Scope::root(Threads), async || "a job");
+    /// # let pool = TaskPool::new(Threads, &worker, Admission::new(Policy::builder(4).build()?))?;
+    /// # block_on(async {
+    /// let (room, job) = pool.admit_next(&worker, next_job()).await?;
+    /// let task = room.spawn(Tenant::new("acme")?, async move |_scope| job.len())?;
+    /// assert_eq!(task.await?, 5);
+    /// # Ok::<(), tidegate_core::BoxError>(()) })?;
+    /// # Ok::<(), tidegate_core::BoxError>(())
+    /// ```
+    pub async fn admit_next<F: IntoFuture>(
+        &self,
+        scope: &Scope,
+        next: F,
+    ) -> Result<(Reservation<'_>, F::Output), StepError> {
+        let next = self.scope.run(async {
+            let counted = self.tally.add_when_there_is_room(&self.admission).await;
+            (counted, next.await)
+        });
+        let (guard, taken) = match &self.lifecycle {
+            Some(lifecycle) => {
+                let (guard, taken) = lifecycle.admit_next(scope, next).await?;
+                (Some(guard), taken)
+            }
+            None => (None, scope.run(next).await?),
+        };
+        let (counted, job) = taken?;
+        Ok((self.reserve(counted, guard), job))
     }
 
     /// Refuses new and queued work, and cancels the scopes of running tasks, which decide for
@@ -111,35 +167,58 @@ impl TaskPool {
         self.scope.cancel();
     }
 
-    fn start<F>(
-        &self,
-        guard: Option<OwnedGuard>,
+    fn reserve(&self, counted: Counted, guard: Option<OwnedGuard>) -> Reservation<'_> {
+        Reservation {
+            pool: self,
+            counted,
+            guard,
+        }
+    }
+}
+
+impl Reservation<'_> {
+    /// [`TaskPool::spawn`] into this room.
+    pub fn spawn<F>(
+        self,
         tenant: Tenant,
         work: impl FnOnce(Scope) -> F + Send + 'static,
     ) -> Result<PoolTask<F::Output>, PoolError>
     where
         F: Future<Output: Send + 'static> + Send + 'static,
     {
-        let scope = self
+        let Self {
+            pool,
+            counted,
+            guard,
+        } = self;
+        let scope = pool
             .scope
             .child_for("task", tenant.clone())
             .map_err(PoolError::Stopped)?;
         scope.check().map_err(PoolError::Stopped)?;
-        let mut acquire = self.admission.acquire_owned(tenant);
+        let mut acquire = pool.admission.acquire_owned(tenant);
         let at_once = match Pin::new(&mut acquire).poll(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(answer) => Some(answer.map_err(PoolError::Refused)?),
             Poll::Pending => None,
         };
-        Ok(PoolTask(self.runtime.spawn(async move {
-            let _guard = guard;
+        Ok(PoolTask(pool.runtime.spawn(async move {
+            // Declared first, so that they outlast the permit.
+            let (_guard, mut counted) = (guard, counted);
             let answer = match at_once {
                 Some(permit) => Ok(permit),
                 None => scope.run(acquire).await.map_err(PoolError::Stopped)?,
             };
             scope.check().map_err(PoolError::Stopped)?;
             let _permit = answer.map_err(PoolError::Refused)?;
+            counted.started();
             Ok(work(scope).await)
         })))
+    }
+}
+
+impl fmt::Debug for Reservation<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reservation").finish_non_exhaustive()
     }
 }
 

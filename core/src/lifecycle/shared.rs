@@ -10,7 +10,7 @@ use super::progress::{IDLE, Progress, Stage};
 use super::shard::{SHARDS, Shard, home};
 use super::{Closed, Guard, OwnedGuard, Phase, Phases, Reached};
 use crate::runtime::block_on_timeout;
-use crate::scope::{Cause, Scope, WeakScope};
+use crate::scope::{Cause, Scope, StepError, WeakScope};
 use crate::storage::Growable;
 use crate::sync::atomic::{AtomicU8, Ordering};
 use crate::sync::{Lock, Mutex, until, wake_all};
@@ -67,31 +67,33 @@ impl Lifecycle {
         self.enter().map(|shard| OwnedGuard(shard.clone()))
     }
 
-    /// Admits one piece of work, and then waits for `next` to supply it, until the gate closes.
+    /// Admits one piece of work, and then waits for `next` to supply it, until the gate closes or
+    /// `scope` ends.
     ///
-    /// It is how a worker takes a job from a queue: none is taken and then refused, and an idle
-    /// worker does not hold up the shutdown. The wait counts as in flight. At the close `next` is
-    /// dropped, as it is when this future is.
+    /// It is how a worker takes a job from a queue: none is taken after the close, and an idle
+    /// worker does not hold up the shutdown. The wait counts as in flight. If it ends early `next`
+    /// is dropped, as it is when this future is. At the close, the error holds a [`Closed`].
     ///
     /// ```
     /// # use std::future::ready;
-    /// # use tidegate_core::{lifecycle::Lifecycle, runtime::block_on};
-    /// let lifecycle = Lifecycle::new();
-    /// let (_guard, job) = block_on(lifecycle.admit_next(ready("a job")))?;
+    /// # use tidegate_core::{lifecycle::Lifecycle, runtime::{Threads, block_on}, scope::Scope};
+    /// let (lifecycle, worker) = (Lifecycle::new(), Scope::root(Threads));
+    /// let (_guard, job) = block_on(lifecycle.admit_next(&worker, ready("a job")))?;
     /// assert_eq!((job, lifecycle.in_flight()), ("a job", 1));
-    /// # Ok::<(), tidegate_core::lifecycle::Closed>(())
+    /// # Ok::<(), tidegate_core::scope::StepError>(())
     /// ```
     pub async fn admit_next<F: IntoFuture>(
         &self,
+        scope: &Scope,
         next: F,
-    ) -> Result<(OwnedGuard, F::Output), Closed> {
+    ) -> Result<(OwnedGuard, F::Output), StepError> {
         let guard = self.admit_owned()?;
         let (mut next, mut closed) = (pin!(next.into_future()), self.closed());
         let job = poll_fn(|cx| match next.as_mut().poll(cx) {
             Poll::Ready(job) => Poll::Ready(Ok(job)),
             Poll::Pending => Pin::new(&mut closed).poll(cx).map(|()| Err(Closed)),
         });
-        Ok((guard, job.await?))
+        Ok((guard, scope.run(job).await??))
     }
 
     /// A root scope on `timer` that is cancelled with [`Cause::Abandoned`] when work is abandoned.

@@ -99,17 +99,6 @@ impl From<std::io::Error> for StepError {
     }
 }
 
-/// A boxed [`StepError`] keeps its kind, as does a [`Cause`]. Anything else is a failure.
-impl From<BoxError> for StepError {
-    fn from(error: BoxError) -> Self {
-        match error.downcast::<Self>() {
-            Ok(step) => *step,
-            Err(cause) if cause.is::<Cause>() => Self::new(StepErrorKind::Cancelled, Some(cause)),
-            Err(error) => Self::failed(error),
-        }
-    }
-}
-
 impl From<Elapsed> for StepError {
     fn from(elapsed: Elapsed) -> Self {
         Self::new(StepErrorKind::TimedOut, Some(Box::new(elapsed)))

@@ -43,6 +43,7 @@ fn handles_guards_and_permits_are_send_sync_and_unpin() {
         scope::Scope, scope::Cancelled, scope::StepPath, scope::Retry, scope::Backoff, scope::Tenant,
         admission::Admission, admission::Permit<'_>, admission::OwnedPermit, admission::Policy,
         admission::PolicyBuilder, admission::StaticPolicy<u8>, admission::Snapshot,
+        admission::Reservation<'_>,
         admission::TaskPool, admission::PoolTask<String>, admission::Grant, admission::Ticket,
         admission::Scheduler<admission::Policy, Growable>,
         admission::Scheduler<admission::StaticPolicy<u8>, Fixed<4>>,
@@ -136,7 +137,7 @@ fn async_methods_give_send_futures() {
     send(scope.retry("step", scope::Retry::default(), step));
     send(scope.run(async {}));
     send(scope.sleep(NEVER));
-    send(lifecycle::Lifecycle::new().admit_next(async {}));
+    send(lifecycle::Lifecycle::new().admit_next(&scope, async {}));
     send(lifecycle::Lifecycle::new().idle(&clock, NEVER));
     let db = readiness::Readiness::<String>::new("db", FIRST).unwrap();
     send(db.wait(&scope, NEVER));

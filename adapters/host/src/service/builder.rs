@@ -28,7 +28,7 @@ use super::{Flush, FlushStage, Health, Hook, Report, Server, ServerContext, Serv
 /// service.supervise("worker", async move |instance| {
 ///     instance.ready(())?;
 ///     loop {
-///         let (_guard, job) = lifecycle.admit_next(next_job()).await?;
+///         let (_guard, job) = lifecycle.admit_next(instance.scope(), next_job()).await?;
 ///         handle(job).await;
 ///     }
 /// });

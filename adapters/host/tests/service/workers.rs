@@ -1,6 +1,5 @@
 //! Programs that take jobs from a queue, or have no `async` at all.
 
-use std::future::pending;
 use std::sync::mpsc;
 
 use tidegate_core::Generation;
@@ -41,7 +40,8 @@ fn a_closed_gate_met_inside_a_step_is_no_failure() {
         let lifecycle = service.lifecycle().clone();
         service.supervise("worker", async move |instance| {
             instance.ready(())?;
-            let closed = lifecycle.admit_next(pending::<()>()).await.unwrap_err();
+            lifecycle.closed().await;
+            let closed = lifecycle.admit().unwrap_err();
             Err(in_a_step(closed).into())
         });
         rig.drain_at(0, &service);

@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use http_body_util::BodyExt;
 use serde_json::Value;
-use tidegate_core::BoxError;
 use tidegate_core::admission::{PoolError, Refusal, Tenant};
 use tidegate_core::journal::{
     Action, DispatchError, Journal, JournalError, Outcome, StoreError, StoreErrorKind,
 };
 use tidegate_core::lifecycle::Lifecycle;
+use tidegate_core::readiness::Readiness;
 use tidegate_core::runtime::{Threads, block_on};
 use tidegate_core::scope::{Cause, Scope, StepError};
+use tidegate_core::{BoxError, Generation};
 use tidegate_http::error_response;
 
 const SECRET: &str = "db-7.internal";
@@ -37,6 +38,15 @@ fn a_step_is_told_by_its_kind() {
         .unwrap();
     assert_eq!(told(late.check().unwrap_err()), "503 timed_out");
     assert_eq!(told(StepError::from(Cause::Host)), "503 cancelled");
+    assert_eq!(told(Cause::Abandoned), "503 cancelled");
+    assert_eq!(told(JournalError::Closed), "503 unavailable");
+    let db = Readiness::<()>::new("db", Generation::FIRST).unwrap();
+    assert_eq!(
+        told(db.until_lost_blocking(Duration::ZERO).unwrap_err()),
+        "503 timed_out"
+    );
+    db.fail(Generation::FIRST, SECRET).unwrap();
+    assert_eq!(told(db.lost().unwrap()), "503 unavailable");
     assert_eq!(told(StepError::transient(SECRET)), "503 unavailable");
     assert_eq!(told(StepError::failed(SECRET)), "500 internal");
     assert_eq!(told(SECRET), "500 internal");

@@ -17,7 +17,7 @@ fn main() -> Result<(), BoxError> {
     let lifecycle = service.lifecycle().clone();
     service.supervise("worker", async move |instance| {
         instance.ready(())?;
-        while let (_guard, Ok(job)) = lifecycle.admit_next(queue.recv()).await? {
+        while let (_guard, Ok(job)) = lifecycle.admit_next(instance.scope(), queue.recv()).await? {
             println!("did job {job}");
         }
         Ok(())
