@@ -134,7 +134,10 @@ fn with_every_executor_thread_blocked_it_still_exits_flushes_and_says_why() {
     on_each_runtime(
         "permits = 1000\n[shutdown]\ndrain_grace_ms = 100\ndeadline_ms = 300\nflush_timeout_ms = 3000",
         |setup| {
-            let gateway = setup.start()?;
+            // One blocked tokio worker can leave the sockets unread while the others sleep, so with
+            // several, silence would not show that all are blocked.
+            let gateway =
+                gateway::Gateway::start(setup.command().env("TOKIO_WORKER_THREADS", "1"))?;
             gateway.call_as("before", "GET /work")?;
             let mut blockers = Vec::new();
             until("nothing answers", || {
