@@ -65,6 +65,11 @@ fn names_derive_the_documented_ids() {
 }
 
 #[test]
+fn a_token_shows_its_epoch_and_environment() {
+    assert_eq!(token(7).to_string(), format!("epoch 7 of environment {A}"));
+}
+
+#[test]
 fn a_token_crosses_a_wire_as_json() {
     let text = format!(r#"{{"environment":"{A}","epoch":7}}"#);
     assert_eq!(serde_json::to_string(&token(7)).unwrap(), text);

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use futures_lite::future::or;
 use tidegate_core::fencing::{EnvironmentId, Epoch, Token};
-use tidegate_core::journal::{Journal, Owner, StoreErrorKind};
+use tidegate_core::journal::{Environment, Journal, Owner, StoreErrorKind};
 use tidegate_core::runtime::Threads;
 use tidegate_core::scope::Scope;
 use tidegate_core::time::Timer;
@@ -68,7 +68,12 @@ impl Database {
     /// settled.await?;
     /// # Ok(()) }
     /// ```
-    pub async fn take_over(&self, journal: &Journal, environment: &str) -> Result<Lease, Error> {
+    pub async fn take_over(
+        &self,
+        journal: &Journal,
+        environment: impl Into<Environment>,
+    ) -> Result<Lease, Error> {
+        let environment = &environment.into();
         let report = |fault| self.0.report(fault);
         let mut seat = Seat::open(&self.0).await.map_err(report)?;
         let now = Tenure::read(journal, environment).await?;
@@ -98,8 +103,9 @@ impl Database {
         &self,
         scope: &Scope,
         journal: &Journal,
-        environment: &str,
+        environment: impl Into<Environment>,
     ) -> Result<Lease, Error> {
+        let environment = &environment.into();
         let outlast = async {
             let mut failures = 0_u32;
             loop {
@@ -139,7 +145,7 @@ impl Database {
     async fn succeed(
         &self,
         journal: &Journal,
-        environment: &str,
+        environment: &Environment,
         after_outage: bool,
     ) -> Result<Lease, Error> {
         let report = |fault| self.0.report(fault);
@@ -170,10 +176,10 @@ impl Database {
         &self,
         seat: Seat,
         journal: &Journal,
-        environment: &str,
+        environment: &Environment,
     ) -> Result<Lease, Error> {
         self.check_fence(&seat, journal, environment).await?;
-        let owner = journal.claim(environment).await?;
+        let owner = journal.claim(environment.clone()).await?;
         let keeper = self.0.driver.spawn(seat.keep(self.key(owner.token())));
         match self.raise_fence(&owner).await {
             Ok(()) => {}
@@ -194,8 +200,13 @@ impl Database {
     }
 
     /// Refuses a journal that is behind the fence. Claiming first would bring it one epoch closer at each restart.
-    async fn check_fence(&self, seat: &Seat, journal: &Journal, name: &str) -> Result<(), Error> {
-        let (shared, id) = (&*self.0, EnvironmentId::from_name(name).to_string());
+    async fn check_fence(
+        &self,
+        seat: &Seat,
+        journal: &Journal,
+        environment: &Environment,
+    ) -> Result<(), Error> {
+        let (shared, id) = (&*self.0, environment.id().to_string());
         schema::check(shared, &seat.connection, true).await?;
         let select = "SELECT epoch FROM {schema}.fences WHERE journal = $1 AND environment = $2";
         let params = [&shared.journal, &id].map(|text| (text as _, Type::TEXT));
@@ -203,7 +214,7 @@ impl Database {
         let raised = rows.and_then(|rows| rows.first().map_or(Ok(0_i64), |row| column(row, 0)));
         let raised = raised.map_err(|fault| shared.report(fault))?;
         // Read second, since a rival claims before it raises.
-        let claimed = Tenure::read(journal, name)
+        let claimed = Tenure::read(journal, environment)
             .await?
             .epoch
             .map_or(0, Epoch::get);
@@ -211,7 +222,7 @@ impl Database {
             return Ok(());
         }
         let why = format!(
-            "the fence of environment {name:?} is at epoch {raised}, ahead of the journal at epoch {claimed}: the \
+            "the fence of environment {environment} is at epoch {raised}, ahead of the journal at epoch {claimed}: the \
              journal has lost events, or is not the one that raised it"
         );
         Err(shared.error(StoreErrorKind::Other, why).into())
@@ -235,8 +246,8 @@ struct Tenure {
 }
 
 impl Tenure {
-    async fn read(journal: &Journal, name: &str) -> Result<Self, Error> {
-        let (environment, status) = (EnvironmentId::from_name(name), journal.status().await?);
+    async fn read(journal: &Journal, environment: &Environment) -> Result<Self, Error> {
+        let (environment, status) = (environment.id(), journal.status().await?);
         let known = status
             .environments()
             .iter()

@@ -104,6 +104,16 @@ impl Token {
     }
 }
 
+impl fmt::Display for Token {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "epoch {} of environment {}",
+            self.epoch, self.environment
+        )
+    }
+}
+
 /// Everything that names one effect: which attempt at which action, doing what, for which owner.
 ///
 /// ```

@@ -108,8 +108,9 @@ impl<S: Storage> Ladder<S> {
     }
 
     /// How many settled actions are remembered at most.
-    pub fn retention(&self) -> usize {
-        self.retention
+    pub fn retention(&self) -> u32 {
+        // It was given as a `u32`, or is less than the default.
+        self.retention as u32
     }
 
     /// What [`Broker::adopt`](crate::fencing::Broker::adopt) needs to know about an environment.

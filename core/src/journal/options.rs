@@ -146,7 +146,7 @@ impl JournalOptions {
             }
             let mut engine = Engine::new(store, fold, &recovery, Schedule::new(self.compact_after));
             if let Some(actions) = self.retention.and_then(NonZeroU32::new)
-                && actions.get() as usize != engine.fold.ladder.retention()
+                && actions.get() != engine.fold.ladder.retention()
             {
                 engine.write(Event::Retention { actions })?;
             }

@@ -14,10 +14,27 @@ use crate::sync::Lock;
 use crate::sync::atomic::{AtomicBool, Ordering};
 
 /// An environment to claim: a name of at most 1 KiB, or an [`EnvironmentId`].
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Environment {
     id: EnvironmentId,
     name: String,
+}
+
+impl Environment {
+    /// Its id, which is derived from the name if it has one.
+    pub fn id(&self) -> EnvironmentId {
+        self.id
+    }
+}
+
+/// The name in quotes, or else the id.
+impl fmt::Display for Environment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.name.as_str() {
+            "" => write!(f, "{}", self.id),
+            name => write!(f, "{name:?}"),
+        }
+    }
 }
 
 impl From<String> for Environment {

@@ -31,7 +31,7 @@ pub struct Status {
     pub(super) tail: Position,
     pub(super) environments: Vec<EnvironmentStatus>,
     pub(super) counts: [usize; 6],
-    pub(super) retention: usize,
+    pub(super) retention: u32,
     pub(super) stored_bytes: u64,
     pub(super) contradictions: u64,
     pub(super) compaction_error: Option<StoreError>,
@@ -54,7 +54,7 @@ impl Status {
     }
 
     /// How many settled actions are remembered at most.
-    pub fn retention(&self) -> usize {
+    pub fn retention(&self) -> u32 {
         self.retention
     }
 

@@ -1,3 +1,5 @@
+use core::fmt;
+
 use crate::Generation;
 
 /// The rules of a readiness, with no lock and no waiting.
@@ -76,7 +78,23 @@ pub enum SignalError {
     Closed,
 }
 
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.label())
+    }
+}
+
 impl Status {
+    /// A stable lower-case name.
+    pub const fn label(self) -> &'static str {
+        match self {
+            Self::Pending => "pending",
+            Self::Ready => "ready",
+            Self::Failed => "failed",
+            Self::ShutDown => "shut-down",
+        }
+    }
+
     /// Whether nothing can change it any more.
     pub const fn is_final(self) -> bool {
         matches!(self, Self::Failed | Self::ShutDown)

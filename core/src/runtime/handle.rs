@@ -77,6 +77,7 @@ impl RuntimeHandle {
     }
 
     /// The runtime that was erased, if it is an `R`.
+    #[doc(hidden)]
     pub fn downcast_ref<R: Runtime>(&self) -> Option<&R> {
         (&*self.executor as &dyn Any).downcast_ref()
     }

@@ -307,3 +307,17 @@ fn a_fixed_restart_past_the_last_generation_changes_nothing() {
     db.ready(last, 7).unwrap();
     assert_eq!((db.restart(), db.value()), (None, Some(7)));
 }
+
+#[test]
+fn each_status_has_a_stable_label() {
+    let all = [
+        Status::Pending,
+        Status::Ready,
+        Status::Failed,
+        Status::ShutDown,
+    ];
+    assert_eq!(
+        all.map(|status| status.to_string()),
+        ["pending", "ready", "failed", "shut-down"]
+    );
+}

@@ -31,6 +31,15 @@ fn a_claim_is_not_used_until_a_later_batch_is_durable() {
 }
 
 #[test]
+fn an_environment_shows_as_its_name_or_else_its_id() {
+    let named = Environment::from("two\nlines");
+    assert_eq!(named.to_string(), r#""two\nlines""#);
+    let id = EnvironmentId::from_name("two\nlines");
+    assert_eq!(named.id(), id);
+    assert_eq!(Environment::from(id).to_string(), id.to_string());
+}
+
+#[test]
 fn refusals_are_distinct() {
     let journal = Journal::memory();
     assert_is!(

@@ -13,9 +13,11 @@
 //! }
 //! ```
 
+mod code;
 mod session;
 mod socket;
 
+pub use code::CloseCode;
 pub use socket::{Message, WebSocket, WebSocketError};
 
 use std::fmt;

@@ -56,9 +56,6 @@ pub enum WebSocketError {
     /// The connection failed, or the client broke the protocol or left without closing.
     #[error("the WebSocket failed: {0}")]
     Connection(io::Error),
-    /// [`WebSocket::close`] was given a reserved code. The socket is still open.
-    #[error("{0} is not a close code that may be sent")]
-    BadCloseCode(u16),
     /// [`WebSocket::close`] was given a reason of this many bytes. The socket is still open.
     #[error("the close reason is {0} bytes long (limit {MAX_REASON})")]
     ReasonTooLong(usize),
@@ -109,13 +106,11 @@ impl WebSocket {
 
     /// Starts closing with a code of the application's own, where returning from the handler would
     /// send 1000. Dropping the future may leave the frame unsent until then.
-    pub async fn close(&self, code: u16, reason: &str) -> Result<(), WebSocketError> {
-        if !CloseCode::from(code).is_allowed() {
-            return Err(WebSocketError::BadCloseCode(code));
-        } else if reason.len() > MAX_REASON {
+    pub async fn close(&self, code: super::CloseCode, reason: &str) -> Result<(), WebSocketError> {
+        if reason.len() > MAX_REASON {
             return Err(WebSocketError::ReasonTooLong(reason.len()));
         }
-        let (code, reason) = (code.into(), reason.into());
+        let (code, reason) = (code.get().into(), reason.into());
         self.write(Frame::Close(Some(CloseFrame { code, reason })))
             .await
     }

@@ -16,7 +16,7 @@ use tidegate_core::lifecycle::Lifecycle;
 use tidegate_core::runtime::{Runtime, Threads};
 use tidegate_core::scope::Scope;
 use tidegate_http::events::{Event, EventStream};
-use tidegate_http::websocket::{Message, Upgrade};
+use tidegate_http::websocket::{CloseCode, Message, Upgrade};
 use tidegate_http::{FairLayer, InFlight, RequestOutcome};
 use tokio::sync::Semaphore;
 
@@ -147,12 +147,9 @@ async fn echo(State(app): State<App>, request: Request) -> impl IntoResponse {
                 Message::Text(text) if text == "panic" => panic!("on purpose"),
                 Message::Text(text) if text == "hang" => pending().await,
                 Message::Text(text) if text == "close" => {
-                    _ = socket.close(1005, "").await.inspect_err(noted);
-                    _ = socket
-                        .close(4000, &"x".repeat(124))
-                        .await
-                        .inspect_err(noted);
-                    socket.close(4000, "asked to").await?;
+                    let own = CloseCode::new(4000).unwrap();
+                    _ = socket.close(own, &"x".repeat(124)).await.inspect_err(noted);
+                    socket.close(own, "asked to").await?;
                 }
                 Message::Text(text) if text == "gated" => {
                     note("working".into());

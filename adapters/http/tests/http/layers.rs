@@ -539,16 +539,18 @@ impl Service<Request<Body>> for Broken {
 #[test]
 fn public_types_can_cross_threads() {
     use tidegate_http::events::{Event, EventStream};
-    use tidegate_http::websocket::{Message, Upgrade, WebSocket, WebSocketError};
+    use tidegate_http::websocket::{CloseCode, Message, Upgrade, WebSocket, WebSocketError};
     use tidegate_http::*;
     fn shared<T: Send + Sync + Unpin>() {}
     fn moved<T: Send + Unpin>() {}
     fn sent<T: Send>() {}
     shared::<(Probes<Drain<Fair<Router>>>, InFlight, Usage, RequestOutcome)>();
     shared::<(ProbeLayer, DrainLayer, FairLayer, Limits, LimitsBuilder)>();
-    shared::<(Upgrade, WebSocket, Message, WebSocketError)>();
+    shared::<(Upgrade, WebSocket, Message, WebSocketError, CloseCode)>();
+    shared::<(RequestBodyError, InvalidHeaderName)>();
     shared::<(BindError, tidegate_http::ResponseAbandoned, Event)>();
     moved::<(Http<Router>, Listener, Socket, ResponseBody<Body>)>();
+    moved::<RequestBody>();
     moved::<EventStream<stream::Pending<Event>>>();
     sent::<(DrainFuture<Router, Body>, FairFuture<Router, Body>)>();
     sent::<ProbeFuture<Router, Body, Body>>();

@@ -178,7 +178,6 @@ fn the_close_code_says_how_the_handler_ended(on: On) {
     eventually(|| server.lifecycle.in_flight() == 0);
     let notes = [
         "a WebSocket message is at least 200000 bytes long (limit 131072)",
-        "1005 is not a close code that may be sent",
         "the close reason is 124 bytes long (limit 123)",
         "tidied up",
     ];

@@ -76,26 +76,44 @@ fn nothing_shows_the_password() {
 }
 
 #[test]
-fn a_setting_out_of_range_is_refused_by_name() {
+fn a_setting_out_of_range_is_refused_with_its_name_value_and_limit() {
     let refused = |builder: DatabaseBuilder| match builder.build() {
-        Err(Error::Setting(error)) => error.setting(),
+        Err(Error::Setting(error)) => error.to_string(),
         other => panic!("{other:?}"),
     };
     let new = || Database::builder(URL);
-    for limit in [Duration::ZERO, Duration::from_micros(999), Duration::MAX] {
-        assert_eq!(refused(new().connect_timeout(limit)), "connect_timeout");
-        assert_eq!(refused(new().statement_timeout(limit)), "statement_timeout");
-        assert_eq!(refused(new().idle_timeout(limit)), "idle_timeout");
-        assert_eq!(refused(new().lease_timeout(limit)), "lease_timeout");
+    for (limit, why) in [
+        (Duration::ZERO, "is 0ns, but must be at least 1ms"),
+        (
+            Duration::from_micros(999),
+            "is 999µs, but must be at least 1ms",
+        ),
+        (
+            Duration::from_secs(2_073_601),
+            "is 2073601s, but must be at most 2073600s",
+        ),
+    ] {
+        for (setting, builder) in [
+            ("connect_timeout", new().connect_timeout(limit)),
+            ("statement_timeout", new().statement_timeout(limit)),
+            ("idle_timeout", new().idle_timeout(limit)),
+            ("lease_timeout", new().lease_timeout(limit)),
+        ] {
+            assert_eq!(refused(builder), format!("{setting} {why}"));
+        }
     }
-    assert_eq!(refused(new().max_transactions(0)), "max_transactions");
+    assert!(refused(new().lease_timeout(Duration::MAX)).ends_with("at most 2073600s"));
+    assert_eq!(
+        refused(new().max_transactions(0)),
+        "max_transactions is 0, but must be at least 1"
+    );
     assert_eq!(
         refused(new().schema("s".repeat(64))),
-        "the length of the schema's name"
+        "the length of the schema's name is 64, but must be at most 63"
     );
     assert_eq!(
         refused(new().journal("j".repeat(129))),
-        "the length of the journal's name"
+        "the length of the journal's name is 129, but must be at most 128"
     );
     assert_says(&new().journal("a\0b").build().unwrap_err(), "zero byte");
 }

@@ -5,6 +5,7 @@ use std::process::Stdio;
 use std::thread;
 use std::time::Duration;
 
+use tidegate_core::fencing::EnvironmentId;
 use tidegate_core::runtime::block_on;
 use tidegate_postgres::{Database, Error};
 
@@ -16,6 +17,18 @@ fn stubborn(url: &str) -> Database {
     let long = Duration::from_secs(600);
     let builder = Database::builder(url).idle_timeout(long);
     builder.statement_timeout(long).build().unwrap()
+}
+
+#[test]
+#[ignore = "needs PostgreSQL installed"]
+fn an_environment_is_the_same_by_id_as_by_name() {
+    let server = Server::start();
+    let database = database(&server.url());
+    let old = take_over(&database).owner().token();
+    let new = block_on(database.take_over(&open(&database), EnvironmentId::from_name("payments")));
+    assert_eq!(new.unwrap().owner().epoch().get(), 2);
+    let late = block_on(database.execute(old, "SELECT", &[]));
+    assert!(matches!(late, Err(Error::Fenced(_))), "{late:?}");
 }
 
 #[test]
