@@ -1,5 +1,7 @@
 //! The operating system side of tidegate.
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
 pub mod journal;
 pub mod service;
 pub mod stable;

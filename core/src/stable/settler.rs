@@ -59,6 +59,7 @@ pub enum Activity {
 /// Whether a subject may be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
+#[non_exhaustive]
 pub enum Quiescence {
     /// It may.
     Settled,
@@ -72,6 +73,16 @@ pub enum Quiescence {
         /// When it settles, if nothing else happens.
         until: Instant,
     },
+}
+
+impl Quiescence {
+    /// When the subject settles if nothing else happens, or `None` if it has.
+    pub const fn settles_at(self) -> Option<Instant> {
+        match self {
+            Self::Settled => None,
+            Self::Recent { until } | Self::Open { until } => Some(until),
+        }
+    }
 }
 
 impl<M: PartialEq> Settler<M> {

@@ -5,7 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use tidegate_core::runtime::Runtime;
-use tidegate_core::stable::{Comparison, Quiescence, Reading, Settler};
+use tidegate_core::stable::{Comparison, Reading, Settler};
 use tidegate_core::time::Instant;
 
 use super::options::MIN_RETRY;
@@ -173,9 +173,6 @@ impl Attempt {
     fn unsettled(&mut self, mark: Option<Stamp>, age: Duration) -> Option<Duration> {
         let now = Instant::ZERO + self.waited;
         self.settler.observe(now, mark, age);
-        match self.settler.quiescence(now) {
-            Quiescence::Settled => None,
-            Quiescence::Recent { until } | Quiescence::Open { until } => Some(until - now),
-        }
+        Some(self.settler.quiescence(now).settles_at()? - now)
     }
 }

@@ -295,11 +295,11 @@ impl Follower {
         for (index, (file, stamp)) in mail.files.iter_mut().zip(stamps).enumerate() {
             let (age, now) = (stamp.map_or(Duration::ZERO, |stamp| stamp.age()), now());
             changed |= file.settler.observe(now, *stamp, age);
-            let (until, open) = match file.settler.quiescence(now) {
-                Quiescence::Settled => continue,
-                Quiescence::Recent { until } => (until, false),
-                Quiescence::Open { until } => (until, true),
+            let quiescence = file.settler.quiescence(now);
+            let Some(until) = quiescence.settles_at() else {
+                continue;
             };
+            let open = matches!(quiescence, Quiescence::Open { .. });
             latest = latest.max(Some((until, open, index)));
         }
         let Some((until, open, file)) = latest else {
