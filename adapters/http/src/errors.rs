@@ -6,6 +6,7 @@ use tidegate_core::admission::PoolError;
 use tidegate_core::journal::{DispatchError, JournalError, StoreErrorKind};
 use tidegate_core::lifecycle::Closed;
 use tidegate_core::scope::{Lost, StepError, StepErrorKind};
+use tidegate_core::supervisor::Halt;
 
 use crate::ResponseBody;
 use crate::fair::explain;
@@ -21,7 +22,7 @@ const NEED_IS_DOWN: &str = "something that the request needs is down";
 /// | A closed lifecycle | 503 | `closed` |
 /// | A step that was cancelled, timed out or may succeed later | 503 | `cancelled`, `timed_out`, `unavailable` |
 /// | A dispatch by a replaced owner | 503 | `fenced` |
-/// | A lost service, or a journal that is busy, closed or out of reach | 503 | `unavailable` |
+/// | A service that is lost or has halted, or a journal that is busy, closed or out of reach | 503 | `unavailable` |
 /// | An action that is running, unknown, or had another payload | 409 | `in_progress`, `unknown`, `conflict` |
 /// | Anything else | 500 | `internal` |
 ///
@@ -65,6 +66,7 @@ fn of_step(error: &StepError) -> Option<Problem> {
         .or_else(|| error.downcast_ref().and_then(of_pool))
         .or_else(|| error.downcast_ref().and_then(of_journal))
         .or_else(|| error.downcast_ref().map(of_lost))
+        .or_else(|| error.downcast_ref().map(of_halt))
         .or_else(|| error.downcast_ref().map(explain))
         .or_else(|| error.downcast_ref().map(of_closed));
     inner.or_else(|| {
@@ -108,6 +110,10 @@ fn of_journal(error: &JournalError) -> Option<Problem> {
 }
 
 fn of_lost(_: &Lost) -> Problem {
+    Problem::unavailable("unavailable", NEED_IS_DOWN)
+}
+
+fn of_halt(_: &Halt) -> Problem {
     Problem::unavailable("unavailable", NEED_IS_DOWN)
 }
 

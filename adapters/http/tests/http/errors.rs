@@ -12,6 +12,7 @@ use tidegate_core::lifecycle::Lifecycle;
 use tidegate_core::readiness::Readiness;
 use tidegate_core::runtime::{Threads, block_on};
 use tidegate_core::scope::{Cause, Scope, StepError};
+use tidegate_core::supervisor::{Restart, SuperviseOptions, Supervised, Supervisor};
 use tidegate_core::{BoxError, Generation};
 use tidegate_http::error_response;
 
@@ -50,6 +51,20 @@ fn a_step_is_told_by_its_kind() {
     assert_eq!(told(StepError::transient(SECRET)), "503 unavailable");
     assert_eq!(told(StepError::failed(SECRET)), "500 internal");
     assert_eq!(told(SECRET), "500 internal");
+}
+
+#[test]
+fn a_service_that_has_given_up_is_unavailable() {
+    let mut supervisor = Supervisor::new(Threads);
+    let once = SuperviseOptions::new().restart(Restart::never());
+    let db: Supervised = supervisor.supervise_with("db", once, async |_| Err(SECRET.into()));
+    let _running = supervisor.start().unwrap();
+    let waited = db.wait_blocking(&Scope::root(Threads), Duration::from_secs(60));
+    assert_eq!(told(waited.unwrap_err()), "503 unavailable");
+    assert_eq!(
+        told(block_on(db.until_ready()).unwrap_err()),
+        "503 unavailable"
+    );
 }
 
 #[test]
