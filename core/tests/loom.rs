@@ -404,6 +404,27 @@ mod admission {
     }
 
     #[test]
+    fn a_worker_waiting_for_room_sees_a_larger_policy_or_the_close() {
+        use tidegate_core::admission::TaskPool;
+
+        for grows in [false, true] {
+            loom::model(move || {
+                let policy = |permits| Policy::builder(permits).queue_total(0).build().unwrap();
+                let (fair, worker) = (Admission::new(policy(1)), root());
+                let pool =
+                    TaskPool::new(tidegate_core::runtime::Threads, &root(), fair.clone()).unwrap();
+                let _held = block_on(pool.admit_next(&worker, async {})).unwrap();
+                let operator = spawn(&fair, move |fair| match grows {
+                    true => fair.set_policy(policy(2)),
+                    false => fair.close(),
+                });
+                assert_eq!(block_on(pool.admit_next(&worker, async {})).is_ok(), grows);
+                operator.join().unwrap();
+            });
+        }
+    }
+
+    #[test]
     fn a_limit_that_races_a_grant_leaks_nothing() {
         bounded(|| {
             let (clock, limit) = (ManualClock::new(), Duration::from_secs(1));

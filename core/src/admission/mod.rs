@@ -15,6 +15,8 @@ mod acquire;
 #[cfg(all(feature = "critical-section", not(loom)))]
 pub(crate) mod fixed;
 #[cfg(feature = "std")]
+mod job;
+#[cfg(feature = "std")]
 mod observe;
 #[cfg(feature = "alloc")]
 mod policy;
@@ -22,6 +24,8 @@ mod policy;
 mod policy_file;
 #[cfg(feature = "std")]
 mod pool;
+#[cfg(feature = "std")]
+mod reservation;
 #[cfg(feature = "std")]
 mod shared;
 #[cfg(feature = "std")]
@@ -43,7 +47,8 @@ pub use {
 #[cfg(feature = "std")]
 pub use {
     acquire::{Acquire, AcquireOwned, OwnedPermit, Permit},
-    pool::{PoolError, PoolTask, Reservation, TaskPool},
+    pool::{PoolError, PoolTask, TaskPool},
+    reservation::Reservation,
     shared::Admission,
     snapshot::{Snapshot, TenantSnapshot},
 };

@@ -1,8 +1,8 @@
-use core::fmt;
 use core::pin::Pin;
-use core::task::{Context, Poll, Waker};
+use core::task::{Context, Poll};
 
-use super::tally::{Counted, Tally};
+use super::job::{Arrival, Job};
+use super::tally::Tally;
 use super::{Admission, Refusal, Tenant};
 use crate::lifecycle::{Closed, Lifecycle, OwnedGuard};
 use crate::runtime::{Runtime, RuntimeHandle, Task, TaskError, block_on};
@@ -24,20 +24,12 @@ use crate::scope::{Scope, StepError};
 /// ```
 #[derive(Clone, Debug)]
 pub struct TaskPool {
-    runtime: RuntimeHandle,
-    scope: Scope,
-    admission: Admission,
-    lifecycle: Option<Lifecycle>,
-    tally: Tally,
-}
-
-/// Room in a [`TaskPool`] for one task, from [`TaskPool::admit_next`]. Dropping it gives the room
-/// back.
-#[must_use = "nothing runs until it is spawned"]
-pub struct Reservation<'a> {
-    pool: &'a TaskPool,
-    counted: Counted,
-    guard: Option<OwnedGuard>,
+    pub(super) runtime: RuntimeHandle,
+    pub(super) scope: Scope,
+    pub(super) admission: Admission,
+    pub(super) lifecycle: Option<Lifecycle>,
+    pub(super) tally: Tally,
+    pub(super) prefetch: Option<usize>,
 }
 
 /// Why a pool's task has no value.
@@ -76,6 +68,7 @@ impl TaskPool {
             admission,
             lifecycle: None,
             tally: Tally::new(),
+            prefetch: None,
         })
     }
 
@@ -104,7 +97,7 @@ impl TaskPool {
     {
         let guard = self.lifecycle.as_ref().map(Lifecycle::admit_owned);
         let guard = guard.transpose().map_err(PoolError::Closed)?;
-        self.reserve(self.tally.add(), guard).spawn(tenant, work)
+        self.start(guard, tenant, work)
     }
 
     /// [`TaskPool::spawn`] for work that has been admitted already, and so is not refused at the
@@ -118,47 +111,7 @@ impl TaskPool {
     where
         F: Future<Output: Send + 'static> + Send + 'static,
     {
-        self.reserve(self.tally.add(), Some(guard))
-            .spawn(tenant, work)
-    }
-
-    /// Waits for room for one more task, and only then for `next` to supply its job, so that no job
-    /// is taken and then refused. The wait ends with `scope` or the pool, or at the close of a
-    /// [guarded](Self::guarded_by) pool's lifecycle. Dropping the future drops `next`.
-    ///
-    /// The room is sure while only this pool uses its [`Admission`], only through this call, and
-    /// under a policy that has no `max_wait` and is not made smaller.
-    ///
-    /// ```
-    /// # use tidegate_core::admission::{Admission, Policy, TaskPool, Tenant};
-    /// # use tidegate_core::{runtime::{Threads, block_on}, scope::Scope};
-    /// # let (worker, next_job) = (Scope::root(Threads), async || "a job");
-    /// # let pool = TaskPool::new(Threads, &worker, Admission::new(Policy::builder(4).build()?))?;
-    /// # block_on(async {
-    /// let (room, job) = pool.admit_next(&worker, next_job()).await?;
-    /// let task = room.spawn(Tenant::new("acme")?, async move |_scope| job.len())?;
-    /// assert_eq!(task.await?, 5);
-    /// # Ok::<(), tidegate_core::BoxError>(()) })?;
-    /// # Ok::<(), tidegate_core::BoxError>(())
-    /// ```
-    pub async fn admit_next<F: IntoFuture>(
-        &self,
-        scope: &Scope,
-        next: F,
-    ) -> Result<(Reservation<'_>, F::Output), StepError> {
-        let next = self.scope.run(async {
-            let counted = self.tally.add_when_there_is_room(&self.admission).await;
-            (counted, next.await)
-        });
-        let (guard, taken) = match &self.lifecycle {
-            Some(lifecycle) => {
-                let (guard, taken) = lifecycle.admit_next(scope, next).await?;
-                (Some(guard), taken)
-            }
-            None => (None, scope.run(next).await?),
-        };
-        let (counted, job) = taken?;
-        Ok((self.reserve(counted, guard), job))
+        self.start(Some(guard), tenant, work)
     }
 
     /// Refuses new and queued work, and cancels the scopes of running tasks, which decide for
@@ -167,58 +120,22 @@ impl TaskPool {
         self.scope.cancel();
     }
 
-    fn reserve(&self, counted: Counted, guard: Option<OwnedGuard>) -> Reservation<'_> {
-        Reservation {
-            pool: self,
-            counted,
-            guard,
-        }
-    }
-}
-
-impl Reservation<'_> {
-    /// [`TaskPool::spawn`] into this room.
-    pub fn spawn<F>(
-        self,
+    fn start<F>(
+        &self,
+        guard: Option<OwnedGuard>,
         tenant: Tenant,
         work: impl FnOnce(Scope) -> F + Send + 'static,
     ) -> Result<PoolTask<F::Output>, PoolError>
     where
         F: Future<Output: Send + 'static> + Send + 'static,
     {
-        let Self {
-            pool,
-            counted,
+        let job = Job {
+            work: |turn: Result<Scope, PoolError>| async { Ok(work(turn?).await) },
+            counted: self.tally.add(),
+            arrival: Ok(Arrival::new(&self.admission, &self.scope, tenant)?),
             guard,
-        } = self;
-        let scope = pool
-            .scope
-            .child_for("task", tenant.clone())
-            .map_err(PoolError::Stopped)?;
-        scope.check().map_err(PoolError::Stopped)?;
-        let mut acquire = pool.admission.acquire_owned(tenant);
-        let at_once = match Pin::new(&mut acquire).poll(&mut Context::from_waker(Waker::noop())) {
-            Poll::Ready(answer) => Some(answer.map_err(PoolError::Refused)?),
-            Poll::Pending => None,
         };
-        Ok(PoolTask(pool.runtime.spawn(async move {
-            // Declared first, so that they outlast the permit.
-            let (_guard, mut counted) = (guard, counted);
-            let answer = match at_once {
-                Some(permit) => Ok(permit),
-                None => scope.run(acquire).await.map_err(PoolError::Stopped)?,
-            };
-            scope.check().map_err(PoolError::Stopped)?;
-            let _permit = answer.map_err(PoolError::Refused)?;
-            counted.started();
-            Ok(work(scope).await)
-        })))
-    }
-}
-
-impl fmt::Debug for Reservation<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Reservation").finish_non_exhaustive()
+        Ok(PoolTask(self.runtime.spawn(job.run())))
     }
 }
 

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::runtime::{Threads, block_on};
 use crate::storage::Growable;
-use crate::sync::{Lock, Mutex};
+use crate::sync::{Lock, Mutex, Watched};
 use crate::time::{Instant, SharedTimer, TimerHandle};
 
 /// A pool of permits, shared fairly between tenants.
@@ -34,6 +34,8 @@ pub(super) struct Shared<K: Key> {
     scheduler: Mutex<Locked<Self>>,
     pub(super) timer: TimerHandle,
     pub(super) observer: Observer<K>,
+    /// Moves on after each new policy, and after the close.
+    pub(super) revision: Watched<u64>,
 }
 
 impl<K: Key> Admission<K> {
@@ -50,6 +52,7 @@ impl<K: Key> Admission<K> {
             scheduler,
             timer: TimerHandle::new(timer),
             observer: Observer::new(),
+            revision: Watched::new(0),
         }))
     }
 
@@ -101,6 +104,7 @@ impl<K: Key> Admission<K> {
     /// than the new limits allow. A waiter keeps the wait limit that it arrived under.
     pub fn set_policy(&self, policy: Policy<K>) {
         self.0.set_policy(policy);
+        self.0.revision.update(|revision| *revision += 1);
     }
 
     /// A copy of the policy in force.
@@ -113,6 +117,7 @@ impl<K: Key> Admission<K> {
     /// Refuses every waiter and all later arrivals. Permits in flight stay valid.
     pub fn close(&self) {
         self.0.update(Scheduler::close);
+        self.0.revision.update(|revision| *revision += 1);
     }
 
     /// The counts for the whole pool.

@@ -3,9 +3,9 @@
 use alloc::sync::Arc;
 use core::fmt;
 
-use super::Admission;
 use super::waiting::Pool;
-use crate::sync::{Lock, Watched};
+use super::{Admission, Refusal, Tenant};
+use crate::sync::{Lock, Watched, first};
 
 #[derive(Clone)]
 pub(super) struct Tally(Arc<Watched<Counts>>);
@@ -33,31 +33,39 @@ impl Tally {
         self.counted()
     }
 
-    /// [`Tally::add`], once the task is sure of a permit or a place in the queue, whoever its
-    /// tenant is.
-    pub(super) async fn add_when_there_is_room(&self, admission: &Admission) -> Counted {
+    /// [`Tally::add`], once the task is sure of a permit, or of a place in the queue behind fewer
+    /// than `prefetch` others, whoever its tenant is.
+    pub(super) async fn add_when_there_is_room(
+        &self,
+        admission: &Admission,
+        prefetch: Option<usize>,
+    ) -> Result<Counted, Refusal<Tenant>> {
+        let revision = &admission.0.revision;
         loop {
+            // Read before the limits, so that a change after them is not missed.
+            let seen = revision.read(|revision| *revision);
             let limits = admission
                 .0
                 .lock()
-                .with(|scheduler| scheduler.policy().limits);
+                .with(|scheduler| (!scheduler.is_closed()).then_some(scheduler.policy().limits));
+            let limits = limits.ok_or(Refusal::Closed)?;
             let sure_of_a_permit = limits
                 .per_tenant_limit
                 .min(limits.permits - limits.reserve)
                 .max(1);
-            let sure_of_a_place = limits.queue_per_tenant.min(limits.queue_total);
-            let has_room = |counts: &Counts| {
-                counts.unfinished < sure_of_a_permit || counts.waiting < sure_of_a_place
+            let may_wait = prefetch
+                .unwrap_or(limits.permits)
+                .min(limits.queue_per_tenant)
+                .min(limits.queue_total);
+            let room = |counts: &Counts| {
+                (counts.unfinished < sure_of_a_permit || counts.waiting < may_wait).then_some(())
             };
-            // The limits are read again after a wait, since the policy may have been replaced.
-            if !self.0.read(has_room) {
-                self.0.until(|counts| has_room(counts).then_some(())).await;
-            } else if self
-                .0
-                .update(|counts| has_room(counts).then(|| counts.add()))
-                .is_some()
-            {
-                return self.counted();
+            // An update wakes every waiter, so one that would change nothing is not tried.
+            if self.0.read(room).is_none() {
+                let revised = revision.until(|revision| (*revision != seen).then_some(()));
+                first(self.0.until(room), revised).await;
+            } else if let Some(()) = self.0.update(|counts| room(counts).map(|()| counts.add())) {
+                return Ok(self.counted());
             }
         }
     }

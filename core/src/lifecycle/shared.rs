@@ -1,8 +1,6 @@
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::future::poll_fn;
-use core::pin::{Pin, pin};
-use core::task::Poll;
+use core::pin::pin;
 use core::time::Duration;
 use core::{array, fmt, mem};
 
@@ -13,7 +11,7 @@ use crate::runtime::block_on_timeout;
 use crate::scope::{Cause, Scope, StepError, WeakScope};
 use crate::storage::Growable;
 use crate::sync::atomic::{AtomicU8, Ordering};
-use crate::sync::{Lock, Mutex, until, wake_all};
+use crate::sync::{Lock, Mutex, first, until, wake_all};
 use crate::time::{Elapsed, SharedTimer, Timer};
 
 /// The gate that work passes through, and the phase that the process is in.
@@ -70,9 +68,10 @@ impl Lifecycle {
     /// Admits one piece of work, and then waits for `next` to supply it, until the gate closes or
     /// `scope` ends.
     ///
-    /// It is how a worker takes a job from a queue: none is taken after the close, and an idle
-    /// worker does not hold up the shutdown. The wait counts as in flight. If it ends early `next`
-    /// is dropped, as it is when this future is. At the close, the error holds a [`Closed`].
+    /// It is how a worker takes a job from a queue: `next` is not begun after the close, and an idle
+    /// worker does not hold up the shutdown. The wait counts as in flight, and a job that is there
+    /// when the close ends it is kept. Otherwise `next` is dropped, as it is when this future is.
+    /// At the close, the error holds a [`Closed`].
     ///
     /// ```
     /// # use std::future::ready;
@@ -88,11 +87,13 @@ impl Lifecycle {
         next: F,
     ) -> Result<(OwnedGuard, F::Output), StepError> {
         let guard = self.admit_owned()?;
-        let (mut next, mut closed) = (pin!(next.into_future()), self.closed());
-        let job = poll_fn(|cx| match next.as_mut().poll(cx) {
-            Poll::Ready(job) => Poll::Ready(Ok(job)),
-            Poll::Pending => Pin::new(&mut closed).poll(cx).map(|()| Err(Closed)),
-        });
+        scope.check()?;
+        let closed = async {
+            self.closed().await;
+            Err(Closed)
+        };
+        let next = pin!(next.into_future());
+        let job = first(async { Ok(next.await) }, closed);
         Ok((guard, scope.run(job).await??))
     }
 

@@ -31,7 +31,7 @@ impl Scope {
         let result = match child.check() {
             Err(stopped) if child.is_cancelled() => Err(stopped),
             _ => child
-                .run(step(child.clone()))
+                .run(pin!(step(child.clone())))
                 .await
                 .and_then(|result| result),
         };
@@ -51,7 +51,9 @@ impl Scope {
         if self.is_cancelled() {
             self.check()?;
         }
-        self.run_until(self.deadline_in(Duration::MAX), future.into_future())
+        // Pinned here, since each `async fn` that took it by value would keep room for a copy.
+        let future = pin!(future.into_future());
+        self.run_until(self.deadline_in(Duration::MAX), future)
             .await
     }
 

@@ -4,9 +4,6 @@ use alloc::format;
 use alloc::string::{String, ToString};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::future::poll_fn;
-use core::pin::pin;
-use core::task::Poll;
 use core::time::Duration;
 
 use super::board::{Board, Order};
@@ -19,7 +16,7 @@ use crate::lifecycle::Closed;
 use crate::readiness::{Readiness, SignalError};
 use crate::runtime::{Panic, Runtime, RuntimeHandle, Task, TaskError};
 use crate::scope::{Cause, Lost, Scope, StepError};
-use crate::sync::Watched;
+use crate::sync::{Watched, first};
 use crate::time::{Clock, Timer};
 
 /// A service's place in a running supervisor. Dropping it ends the service, so that nobody waits
@@ -307,16 +304,6 @@ fn failure_on_the_way_out(outcome: Result<Result<(), BoxError>, TaskError>) -> O
     let expected =
         cancelled || error.is::<Cause>() || error.is::<SignalError>() || met_a_closed_gate(&error);
     (!expected).then(|| error.to_string())
-}
-
-/// Whichever ends first, and `a` on a tie.
-async fn first<V>(a: impl Future<Output = V>, b: impl Future<Output = V>) -> V {
-    let (mut a, mut b) = (pin!(a), pin!(b));
-    poll_fn(|cx| match a.as_mut().poll(cx) {
-        Poll::Pending => b.as_mut().poll(cx),
-        ready => ready,
-    })
-    .await
 }
 
 fn met_a_closed_gate(error: &BoxError) -> bool {

@@ -2,13 +2,15 @@
 //! shipped code.
 
 #[cfg(feature = "std")]
+mod first;
+#[cfg(feature = "std")]
 mod latch;
 mod waiters;
 #[cfg(feature = "std")]
 mod watched;
 
 #[cfg(feature = "std")]
-pub(crate) use {latch::Latch, watched::Watched};
+pub(crate) use {first::first, latch::Latch, watched::Watched};
 
 #[cfg(feature = "std")]
 pub(crate) use waiters::Parked;

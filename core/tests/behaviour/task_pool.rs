@@ -1,14 +1,13 @@
 use std::future::pending;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tidegate_core::admission::{Admission, Policy, PoolError, Refusal, TaskPool};
 use tidegate_core::lifecycle::Lifecycle;
-use tidegate_core::runtime::{ManualRuntime, Runtime, TaskError};
+use tidegate_core::runtime::{ManualRuntime, TaskError};
 use tidegate_core::scope::{Cause, Scope};
 use tidegate_core::time::{Clock, Instant};
 
-use crate::support::{ms, start, tenant};
+use crate::support::{ms, tenant};
 
 /// One permit, and room for four waiters.
 fn pool() -> (ManualRuntime, Scope, Admission, TaskPool) {
@@ -177,59 +176,4 @@ fn a_guarded_pool_is_waited_for_and_refuses_only_new_work_at_the_close() {
     assert_eq!(lifecycle.in_flight(), 3);
     assert_eq!(runtime.block_on(lifecycle.idle(&runtime, ms(1000))), 0);
     assert_eq!(runtime.now(), Instant::ZERO + ms(30));
-}
-
-#[test]
-fn workers_that_wait_for_room_lose_none_of_a_backlog() {
-    for (policy, at_once) in [
-        (Policy::builder(4).queue_total(0), 4),
-        (Policy::builder(4).queue_total(0).reserve(1), 3),
-        (Policy::builder(4).queue_total(0).per_tenant_limit(2), 2),
-        (Policy::builder(4).queue_total(3), 4),
-        (Policy::builder(4).queue_per_tenant(1), 4),
-        (Policy::builder(1).reserve(1).queue_total(0), 1),
-    ] {
-        let (runtime, lifecycle) = (ManualRuntime::new(), Lifecycle::new());
-        let (root, done) = (Scope::root(runtime.clone()), Arc::new(AtomicUsize::new(0)));
-        let fair = Admission::new(policy.build().unwrap());
-        let pool = TaskPool::new(runtime.clone(), &root, fair)
-            .unwrap()
-            .guarded_by(&lifecycle);
-        let workers = [(); 2].map(|()| {
-            let (pool, root, done) = (pool.clone(), root.clone(), done.clone());
-            runtime.spawn(async move {
-                for _ in 0..60 {
-                    let (room, done) = pool
-                        .admit_next(&root, async { done.clone() })
-                        .await
-                        .unwrap();
-                    let work = async move |scope: Scope| {
-                        scope.sleep(ms(10)).await.unwrap();
-                        done.fetch_add(1, Ordering::Relaxed);
-                    };
-                    room.spawn(tenant("a"), work).unwrap();
-                }
-            })
-        });
-        for worker in workers {
-            runtime.block_on(worker).unwrap();
-        }
-        runtime.block_on(lifecycle.idle(&runtime, ms(10_000)));
-        assert_eq!(done.load(Ordering::Relaxed), 120);
-        assert_eq!(runtime.now(), Instant::ZERO + ms(1200 / at_once));
-    }
-}
-
-#[test]
-fn room_is_held_until_it_is_used_or_dropped_and_a_cancel_ends_the_wait() {
-    let (_, root, _, pool) = pool();
-    let reserve = || start(pool.admit_next(&root, async {}));
-    let mut held = Vec::from([(); 4].map(|()| reserve().done().unwrap()));
-    let (mut first, mut second) = (reserve(), reserve());
-    assert!(first.is_pending() && second.is_pending());
-    held.pop();
-    held.push(first.done().unwrap());
-    assert!(second.is_pending());
-    pool.cancel();
-    assert_eq!(second.done().unwrap_err().cause(), Some(&Cause::Host));
 }

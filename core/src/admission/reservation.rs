@@ -1,0 +1,134 @@
+//! A [`TaskPool`] fed by a worker, which takes a job only when there is room for it.
+
+use core::fmt;
+use core::future::pending;
+use core::pin::{Pin, pin};
+
+use super::job::{Arrival, Job};
+use super::tally::Counted;
+use super::{PoolError, TaskPool, Tenant};
+use crate::lifecycle::{Closed, Lifecycle, OwnedGuard};
+use crate::runtime::{Runtime, Task};
+use crate::scope::{Scope, StepError};
+use crate::sync::first;
+
+/// Room in a [`TaskPool`] for one task, from [`TaskPool::admit_next`]. Dropping it gives the room
+/// back.
+#[must_use = "nothing runs until it is spawned"]
+pub struct Reservation<'a> {
+    pool: &'a TaskPool,
+    counted: Counted,
+    guard: Option<OwnedGuard>,
+}
+
+impl TaskPool {
+    /// How many jobs [`TaskPool::admit_next`] may take ahead, to wait for a permit. The default is
+    /// as many as there are permits, and the policy's queue bounds apply too.
+    ///
+    /// Tenants take turns only among the jobs that have been taken, so more is fairer. But a
+    /// shutdown has to finish all of them within its deadline.
+    #[must_use]
+    pub fn prefetch(self, jobs: usize) -> Self {
+        Self {
+            prefetch: Some(jobs),
+            ..self
+        }
+    }
+
+    /// Waits for room for one more task, and only then for `next` to supply its job, so that a
+    /// backlog stays in its source. The wait ends with `scope` or the pool, or at the close of a
+    /// [guarded](Self::guarded_by) pool's lifecycle. Dropping the future drops `next`.
+    ///
+    /// The next job may be any tenant's, so there is room only if the busiest would not be refused.
+    /// With no queue or no [prefetch](Self::prefetch), the per-tenant limit thus bounds the pool.
+    ///
+    /// ```
+    /// # use tidegate_core::admission::{Admission, Policy, TaskPool, Tenant};
+    /// # use tidegate_core::{runtime::{Threads, block_on}, scope::Scope};
+    /// # let (worker, next_job) = (Scope::root(Threads), async || "a job");
+    /// # let pool = TaskPool::new(Threads, &worker, Admission::new(Policy::builder(4).build()?))?;
+    /// # block_on(async {
+    /// let (room, job) = pool.admit_next(&worker, next_job()).await?;
+    /// let task = room.spawn(Tenant::new("acme")?, async move |turn| match turn {
+    ///     Ok(_scope) => format!("did {job}"),
+    ///     Err(why) => format!("put {job} back: {why}"),
+    /// });
+    /// assert_eq!(task.await?, "did a job");
+    /// # Ok::<(), tidegate_core::BoxError>(()) })?;
+    /// # Ok::<(), tidegate_core::BoxError>(())
+    /// ```
+    pub async fn admit_next<F: IntoFuture>(
+        &self,
+        scope: &Scope,
+        next: F,
+    ) -> Result<(Reservation<'_>, F::Output), StepError> {
+        let room = self
+            .tally
+            .add_when_there_is_room(&self.admission, self.prefetch);
+        let counted = self.while_open(scope, pin!(room)).await??;
+        let guard = self
+            .lifecycle
+            .as_ref()
+            .map(Lifecycle::admit_owned)
+            .transpose()?;
+        let job = self.while_open(scope, pin!(next.into_future())).await?;
+        let room = Reservation {
+            pool: self,
+            counted,
+            guard,
+        };
+        Ok((room, job))
+    }
+
+    /// Runs `future` until the lifecycle closes or either scope ends, and not at all if one has.
+    async fn while_open<T>(
+        &self,
+        scope: &Scope,
+        future: Pin<&mut impl Future<Output = T>>,
+    ) -> Result<T, StepError> {
+        self.scope.check()?;
+        scope.check()?;
+        let closed = async {
+            match &self.lifecycle {
+                Some(lifecycle) => lifecycle.closed().await,
+                None => pending().await,
+            }
+            Err(Closed)
+        };
+        let open = pin!(first(async { Ok(future.await) }, closed));
+        Ok(scope.run(self.scope.run(open)).await???)
+    }
+}
+
+impl Reservation<'_> {
+    /// Queues `work` for `tenant`, and calls it whether or not its turn comes, so that a job that
+    /// has been taken can always be put back. It is given a child scope once it has a permit, or
+    /// else the reason why it will get none.
+    ///
+    /// That reason is the end of the pool's scope, as when a shutdown abandons work, or a refusal.
+    /// There is no refusal unless the [`Admission`](super::Admission) has a `max_wait`, has other
+    /// users, or was closed or made smaller meanwhile. A task that is aborted, or that the runtime
+    /// drops, drops `work`.
+    pub fn spawn<F>(
+        self,
+        tenant: Tenant,
+        work: impl FnOnce(Result<Scope, PoolError>) -> F + Send + 'static,
+    ) -> Task<F::Output>
+    where
+        F: Future<Output: Send + 'static> + Send + 'static,
+    {
+        let job = Job {
+            work,
+            arrival: Arrival::new(&self.pool.admission, &self.pool.scope, tenant),
+            counted: self.counted,
+            guard: self.guard,
+        };
+        self.pool.runtime.spawn(job.run())
+    }
+}
+
+impl fmt::Debug for Reservation<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reservation").finish_non_exhaustive()
+    }
+}
