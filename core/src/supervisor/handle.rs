@@ -2,6 +2,7 @@ use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::any::Any;
+use core::cell::Cell;
 use core::fmt;
 use core::pin::Pin;
 use core::time::Duration;
@@ -9,10 +10,10 @@ use core::time::Duration;
 use super::Restart;
 use crate::Generation;
 use crate::readiness::{Cap, Readiness, Ready};
-use crate::runtime::block_on;
+use crate::runtime::{block_on, block_on_timeout};
 use crate::scope::{Cause, Lost, Scope, StepError, StepErrorKind};
 use crate::sync::Watched;
-use crate::time::{Clock, TimerHandle};
+use crate::time::{Clock, Elapsed, TimerHandle};
 
 /// A service, whichever instance of it is current. Cheap to clone.
 pub struct Supervised<T = ()> {
@@ -25,6 +26,8 @@ pub(super) struct State<T> {
     /// Set once there will be no more instances.
     pub(super) halt: Option<Halt>,
     pub(super) restart: Restart,
+    /// Whether [`Supervised::wait`] has been called. Setting it need wake nobody.
+    waited_for: Cell<bool>,
 }
 
 /// Why a service will not start again.
@@ -62,6 +65,7 @@ impl<T> Supervised<T> {
                 current,
                 halt: None,
                 restart,
+                waited_for: Cell::new(false),
             })),
         }
     }
@@ -71,8 +75,15 @@ impl<T> Supervised<T> {
     ///
     /// Once the budget of this service or one that it needs is spent, the error is
     /// [`StepErrorKind::Failed`] and holds a [`Halt`] that names it. Dropping the future loses nothing.
+    ///
+    /// From the first wait on, a `Service` counts this service as needed, and so stops it only after
+    /// the work in flight. Declare the need as well if that wait could come after the close.
     pub async fn wait(&self, scope: &Scope, limit: Duration) -> Result<Ready<T>, StepError> {
-        self.follow(scope, limit, Cap::Applies).await
+        let instance = self.state.read(|state| {
+            state.waited_for.set(true);
+            state.current.clone()
+        });
+        self.follow(instance, scope, limit, Cap::Applies).await
     }
 
     /// [`Supervised::wait`] for a plain thread.
@@ -90,6 +101,11 @@ impl<T> Supervised<T> {
                 Err(lost) => instance = self.successor(lost.generation()).await?,
             }
         }
+    }
+
+    /// [`Supervised::until_ready`] for a plain thread, for at most `limit`.
+    pub fn until_ready_blocking(&self, limit: Duration) -> Result<Result<Ready<T>, Halt>, Elapsed> {
+        block_on_timeout(limit, self.until_ready())
     }
 
     /// The service's name.
@@ -114,12 +130,12 @@ impl<T> Supervised<T> {
 
     async fn follow(
         &self,
+        mut instance: Readiness<T>,
         scope: &Scope,
         limit: Duration,
         cap: Cap,
     ) -> Result<Ready<T>, StepError> {
         let deadline = scope.deadline_in(limit);
-        let mut instance = self.current();
         loop {
             match instance
                 .join(scope, deadline - scope.timer().now(), cap)
@@ -183,6 +199,7 @@ type Joining<'a> = Pin<Box<dyn Future<Output = Result<AnyReady, StepError>> + Se
 pub(super) trait AnyService: Send + Sync {
     fn name(&self) -> &str;
     fn join<'a>(&'a self, scope: &'a Scope) -> Joining<'a>;
+    fn was_waited_for(&self) -> bool;
     fn halt(&self) -> Option<Halt>;
     /// Ends the service for good, for `halt` or else because it was stopped.
     fn end(&self, halt: Option<Halt>) -> Halt;
@@ -195,8 +212,13 @@ impl<T: Send + Sync + 'static> AnyService for Supervised<T> {
 
     fn join<'a>(&'a self, scope: &'a Scope) -> Joining<'a> {
         Box::pin(async {
-            Ok(Box::new(self.follow(scope, Duration::MAX, Cap::Waived).await?) as AnyReady)
+            let ready = self.follow(self.current(), scope, Duration::MAX, Cap::Waived);
+            Ok(Box::new(ready.await?) as AnyReady)
         })
+    }
+
+    fn was_waited_for(&self) -> bool {
+        self.state.read(|state| state.waited_for.get())
     }
 
     fn halt(&self) -> Option<Halt> {

@@ -9,10 +9,10 @@ use super::board::{Board, Order};
 use super::graph::Graph;
 use super::handle::{AnyService, join_all};
 use super::{Events, Halt};
-use crate::runtime::{RuntimeHandle, block_on};
+use crate::runtime::{RuntimeHandle, block_on, block_on_timeout};
 use crate::scope::Lost;
 use crate::sync::Watched;
-use crate::time::Timer;
+use crate::time::{Elapsed, Timer};
 
 /// A supervisor that has started. Dropping it tells every service to stop at once, in no order.
 #[must_use = "dropping it stops the services"]
@@ -48,10 +48,20 @@ impl Running {
             .map(drop)
     }
 
+    /// [`Running::until_ready`] for a plain thread, for at most `limit`.
+    pub fn until_ready_blocking(&self, limit: Duration) -> Result<Result<(), Halt>, Elapsed> {
+        block_on_timeout(limit, self.until_ready())
+    }
+
     /// Waits for a service to end for good without being told to. Its dependants then stop, and
     /// the rest go on. Dropping the future loses nothing.
     pub async fn halted(&self) -> Halt {
         self.board.until(|board| board.halt.clone()).await
+    }
+
+    /// [`Running::halted`] for a plain thread, for at most `limit`.
+    pub fn halted_blocking(&self, limit: Duration) -> Result<Halt, Elapsed> {
+        block_on_timeout(limit, self.halted())
     }
 
     /// Stops every service, dependants before what they need, within `limit`.
@@ -68,10 +78,16 @@ impl Running {
         block_on(self.stop(limit))
     }
 
-    /// Tells the services that nothing needs to stop, apart from those in `keep`, without waiting.
+    /// Tells the services that nothing needs or has waited for to stop, apart from those in
+    /// `keep`, without waiting.
     #[doc(hidden)]
     pub fn begin_stop_except(&self, keep: &[&str]) {
-        let unneeded = self.levels(keep).remove(&0).unwrap_or_default();
+        let waited_for = self.services.iter().filter(|it| it.was_waited_for());
+        let keep: Vec<_> = waited_for
+            .map(|it| it.name())
+            .chain(keep.iter().copied())
+            .collect();
+        let unneeded = self.levels(&keep).remove(&0).unwrap_or_default();
         self.order(&unneeded, Order::Stop);
     }
 

@@ -8,6 +8,7 @@ use tidegate_core::lifecycle::Lifecycle;
 use tidegate_core::readiness::Readiness;
 use tidegate_core::runtime::Threads;
 use tidegate_core::scope::{Cause, Scope, StepErrorKind};
+use tidegate_core::supervisor::{Supervisor, on_thread};
 use tidegate_core::time::{Clock, ManualClock};
 
 use crate::support::{AMPLE, FIRST, NEVER, ms};
@@ -116,6 +117,34 @@ fn a_thread_with_a_scope_waits_on_the_scopes_clock() {
         ),
         Ok(Cause::Host)
     );
+}
+
+#[test]
+fn a_thread_waits_for_a_service_to_start_and_then_to_halt() {
+    let (mut supervisor, cue) = (Supervisor::new(Threads), Lifecycle::new());
+    let their_cue = cue.clone();
+    let run = on_thread(move |instance| {
+        their_cue.draining_blocking(AMPLE)?;
+        instance.ready(7)?;
+        Ok(their_cue.closed_blocking(AMPLE)?)
+    });
+    let db = supervisor.supervise("db", run);
+    let running = supervisor.start().unwrap();
+    assert_eq!(db.until_ready_blocking(ms(1)).unwrap_err().limit, ms(1));
+    assert_eq!(
+        running.until_ready_blocking(ms(1)).unwrap_err().limit,
+        ms(1)
+    );
+
+    cue.drain();
+    assert_eq!(*db.until_ready_blocking(AMPLE).unwrap().unwrap(), 7);
+    assert_eq!(running.until_ready_blocking(AMPLE), Ok(Ok(())));
+    assert_eq!(running.halted_blocking(ms(1)).unwrap_err().limit, ms(1));
+
+    cue.close();
+    let halt = running.halted_blocking(AMPLE).unwrap();
+    assert_eq!(halt.service(), "db");
+    assert_eq!(running.until_ready_blocking(AMPLE), Ok(Err(halt)));
 }
 
 #[test]

@@ -9,6 +9,20 @@ use tidegate_core::runtime::block_on;
 use super::{Flush, Hook, Report, Service};
 
 impl Service {
+    /// [`Service::watch`] for a plain thread.
+    #[cfg(feature = "watch")]
+    pub fn watch_blocking<T, E>(
+        &self,
+        path: impl AsRef<Path>,
+        parse: impl FnMut(&str) -> Result<T, E> + Send + 'static,
+    ) -> Result<crate::stable::Watcher<T>, crate::stable::FileError>
+    where
+        T: Send + Sync + 'static,
+        E: Into<BoxError>,
+    {
+        crate::stable::watch_blocking(path, parse)
+    }
+
     /// [`Service::journal`] for a plain thread.
     pub fn journal_blocking(&mut self, path: impl AsRef<Path>) -> Result<Journal, JournalError> {
         block_on(self.journal(path))

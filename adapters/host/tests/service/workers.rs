@@ -34,6 +34,28 @@ fn the_shutdown_waits_for_a_task_pool_whose_refusal_restarts_nothing() {
 }
 
 #[test]
+fn a_service_that_work_has_waited_for_outlives_the_work_undeclared() {
+    let (rig, mut service) = Rig::new();
+    let smtp = service.supervise("smtp", rig.steady("smtp"));
+    service.supervise("unused", rig.steady("unused"));
+    let pool = service.task_pool(Admission::new(Policy::builder(1).build().unwrap()));
+    for _ in 0..2 {
+        let (smtp, rig) = (smtp.clone(), rig.clone());
+        let job = async move |scope: Scope| {
+            smtp.wait(&scope, secs(1)).await?;
+            scope.sleep(secs(20)).await.map(|()| rig.note("sent"))
+        };
+        pool.spawn(Tenant::new("acme").unwrap(), job).unwrap();
+    }
+    rig.drain_at(0, &service);
+    assert_eq!(rig.run(service).outcome(), ShutdownOutcome::Completed);
+    assert_eq!(
+        rig.diary(),
+        ["10s unused stops", "20s sent", "40s sent", "40s smtp stops"]
+    );
+}
+
+#[test]
 fn a_closed_gate_met_inside_a_step_is_no_failure() {
     for in_a_step in [StepError::from, |closed| PoolError::Closed(closed).into()] {
         let (rig, mut service) = Rig::new();
@@ -58,6 +80,10 @@ fn a_program_with_no_async_restarts_stops_and_flushes() {
     let journal = service
         .journal_blocking(folder.path().join("journal"))
         .unwrap();
+    let paper = folder.path().join("paper");
+    std::fs::write(&paper, "A4").unwrap();
+    let paper = service.watch_blocking(paper, str::parse::<String>).unwrap();
+    assert_eq!(*paper.current(), "A4");
     let (lifecycle, printer) = (service.lifecycle().clone(), note.clone());
     service.supervise(
         "printer",
