@@ -3,7 +3,7 @@
 use core::pin::Pin;
 use core::task::{Context, Poll, Waker};
 
-use super::tally::Counted;
+use super::tally::{Counted, Stage};
 use super::{AcquireOwned, Admission, OwnedPermit, PoolError, Tenant};
 use crate::lifecycle::OwnedGuard;
 use crate::scope::Scope;
@@ -33,7 +33,7 @@ impl<W: FnOnce(Result<Scope, PoolError>) -> F, F: Future> Job<W> {
         let (arrival, work) = (self.arrival, self.work);
         match async { arrival?.turn().await }.await {
             Ok((scope, _permit)) => {
-                counted.started();
+                counted.advance(Stage::Running);
                 work(Ok(scope)).await
             }
             Err(error) => work(Err(error)).await,

@@ -5,7 +5,7 @@ use core::future::pending;
 use core::pin::{Pin, pin};
 
 use super::job::{Arrival, Job};
-use super::tally::Counted;
+use super::tally::{Counted, Stage};
 use super::{PoolError, TaskPool, Tenant};
 use crate::lifecycle::{Closed, Lifecycle, OwnedGuard};
 use crate::runtime::{Runtime, Task};
@@ -23,7 +23,8 @@ pub struct Reservation<'a> {
 
 impl TaskPool {
     /// How many jobs [`TaskPool::admit_next`] may take ahead, to wait for a permit. The default is
-    /// as many as there are permits, and the policy's queue bounds apply too.
+    /// as many as the permits that one tenant may hold, and the policy's queue bounds apply too.
+    /// Each worker after the first may add one.
     ///
     /// Tenants take turns only among the jobs that have been taken, so more is fairer. But a
     /// shutdown has to finish all of them within its deadline.
@@ -41,6 +42,8 @@ impl TaskPool {
     ///
     /// The next job may be any tenant's, so there is room only if the busiest would not be refused.
     /// With no queue or no [prefetch](Self::prefetch), the per-tenant limit thus bounds the pool.
+    /// Room is held while `next` is awaited, so the policy needs a permit or a place in the queue
+    /// for each worker that may be idle.
     ///
     /// ```
     /// # use tidegate_core::admission::{Admission, Policy, TaskPool, Tenant};
@@ -62,16 +65,15 @@ impl TaskPool {
         scope: &Scope,
         next: F,
     ) -> Result<(Reservation<'_>, F::Output), StepError> {
-        let room = self
-            .tally
-            .add_when_there_is_room(&self.admission, self.prefetch);
-        let counted = self.while_open(scope, pin!(room)).await??;
+        let room = self.tally.reserve(&self.admission, self.prefetch);
+        let mut counted = self.while_open(scope, pin!(room)).await??;
         let guard = self
             .lifecycle
             .as_ref()
             .map(Lifecycle::admit_owned)
             .transpose()?;
         let job = self.while_open(scope, pin!(next.into_future())).await?;
+        counted.advance(Stage::Waiting);
         let room = Reservation {
             pool: self,
             counted,
@@ -108,7 +110,8 @@ impl Reservation<'_> {
     /// That reason is the end of the pool's scope, as when a shutdown abandons work, or a refusal.
     /// There is no refusal unless the [`Admission`](super::Admission) has a `max_wait`, has other
     /// users, or was closed or made smaller meanwhile. A task that is aborted, or that the runtime
-    /// drops, drops `work`.
+    /// drops, drops `work`. A panic is the task's outcome, so with the task dropped only the panic
+    /// hook tells of it.
     pub fn spawn<F>(
         self,
         tenant: Tenant,

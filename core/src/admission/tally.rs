@@ -3,6 +3,7 @@
 use alloc::sync::Arc;
 use core::fmt;
 
+use super::limits::Limits;
 use super::waiting::Pool;
 use super::{Admission, Refusal, Tenant};
 use crate::sync::{Lock, Watched, first};
@@ -10,17 +11,23 @@ use crate::sync::{Lock, Watched, first};
 #[derive(Clone)]
 pub(super) struct Tally(Arc<Watched<Counts>>);
 
-#[derive(Default)]
-struct Counts {
-    unfinished: usize,
-    /// Those of them that have not yet seen their permit.
-    waiting: usize,
+#[derive(Clone, Copy)]
+pub(super) enum Stage {
+    /// It is room for a job that has not come yet.
+    Reserved,
+    /// It has not seen its permit yet.
+    Waiting,
+    Running,
 }
+
+/// How many tasks are at each [`Stage`].
+#[derive(Default)]
+struct Counts([usize; 3]);
 
 /// One task's part in a [`Tally`].
 pub(super) struct Counted {
     tally: Tally,
-    waiting: bool,
+    stage: Stage,
 }
 
 impl Tally {
@@ -29,13 +36,12 @@ impl Tally {
     }
 
     pub(super) fn add(&self) -> Counted {
-        self.0.update(Counts::add);
-        self.counted()
+        self.0.update(|counts| counts.add(Stage::Waiting));
+        self.counted(Stage::Waiting)
     }
 
-    /// [`Tally::add`], once the task is sure of a permit, or of a place in the queue behind fewer
-    /// than `prefetch` others, whoever its tenant is.
-    pub(super) async fn add_when_there_is_room(
+    /// Waits for room for one more task, and holds it.
+    pub(super) async fn reserve(
         &self,
         admission: &Admission,
         prefetch: Option<usize>,
@@ -49,62 +55,67 @@ impl Tally {
                 .lock()
                 .with(|scheduler| (!scheduler.is_closed()).then_some(scheduler.policy().limits));
             let limits = limits.ok_or(Refusal::Closed)?;
-            let sure_of_a_permit = limits
-                .per_tenant_limit
-                .min(limits.permits - limits.reserve)
-                .max(1);
-            let may_wait = prefetch
-                .unwrap_or(limits.permits)
-                .min(limits.queue_per_tenant)
-                .min(limits.queue_total);
-            let room = |counts: &Counts| {
-                (counts.unfinished < sure_of_a_permit || counts.waiting < may_wait).then_some(())
-            };
+            let room = |counts: &Counts| counts.has_room(&limits, prefetch).then_some(());
+            let take = |counts: &mut Counts| room(counts).map(|()| counts.add(Stage::Reserved));
             // An update wakes every waiter, so one that would change nothing is not tried.
             if self.0.read(room).is_none() {
                 let revised = revision.until(|revision| (*revision != seen).then_some(()));
                 first(self.0.until(room), revised).await;
-            } else if let Some(()) = self.0.update(|counts| room(counts).map(|()| counts.add())) {
-                return Ok(self.counted());
+            } else if self.0.update(take).is_some() {
+                return Ok(self.counted(Stage::Reserved));
             }
         }
     }
 
-    fn counted(&self) -> Counted {
+    fn counted(&self, stage: Stage) -> Counted {
         Counted {
             tally: self.clone(),
-            waiting: true,
+            stage,
         }
     }
 }
 
 impl Counts {
-    fn add(&mut self) {
-        self.unfinished += 1;
-        self.waiting += 1;
+    fn add(&mut self, stage: Stage) {
+        self.0[stage as usize] += 1;
+    }
+
+    fn remove(&mut self, stage: Stage) {
+        self.0[stage as usize] -= 1;
+    }
+
+    /// Whether one more job is wanted, and would not be refused even if all were one tenant's.
+    /// Only the second counts reserved room, so that idle workers do not use up the prefetch.
+    fn has_room(&self, limits: &Limits, prefetch: Option<usize>) -> bool {
+        let [reserved, waiting, running] = self.0;
+        let usable = limits.permits - limits.reserve;
+        let permits = usable.min(limits.per_tenant_limit).max(1);
+        let places = limits.queue_per_tenant.min(limits.queue_total);
+        let fits = |waiting, places| waiting + running < permits || waiting < places;
+        fits(waiting, prefetch.unwrap_or(permits)) && fits(reserved + waiting, places)
     }
 }
 
 impl Counted {
-    pub(super) fn started(&mut self) {
-        self.waiting = false;
-        self.tally.0.update(|counts| counts.waiting -= 1);
+    pub(super) fn advance(&mut self, stage: Stage) {
+        self.tally.0.update(|counts| {
+            counts.remove(self.stage);
+            counts.add(stage);
+            self.stage = stage;
+        });
     }
 }
 
 impl Drop for Counted {
     fn drop(&mut self) {
-        self.tally.0.update(|counts| {
-            counts.unfinished -= 1;
-            counts.waiting -= usize::from(self.waiting);
-        });
+        self.tally.0.update(|counts| counts.remove(self.stage));
     }
 }
 
 impl fmt::Debug for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Tally")
-            .field(&self.0.read(|counts| counts.unfinished))
+            .field(&self.0.read(|counts| counts.0))
             .finish()
     }
 }

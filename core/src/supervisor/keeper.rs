@@ -4,6 +4,7 @@ use alloc::format;
 use alloc::string::{String, ToString};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::error::Error;
 use core::time::Duration;
 
 use super::board::{Board, Order};
@@ -11,7 +12,7 @@ use super::handle::{AnyService, join_all};
 use super::options::Budget;
 use super::{EventKind, Halt, Instance, SuperviseOptions, Supervised};
 use crate::BoxError;
-use crate::admission::PoolError;
+use crate::admission::{PoolError, Refusal, Tenant};
 use crate::lifecycle::Closed;
 use crate::readiness::{Readiness, SignalError};
 use crate::runtime::{Panic, Runtime, RuntimeHandle, Task, TaskError};
@@ -307,9 +308,16 @@ fn failure_on_the_way_out(outcome: Result<Result<(), BoxError>, TaskError>) -> O
 }
 
 fn met_a_closed_gate(error: &BoxError) -> bool {
-    let (gate, pool) = match error.downcast_ref::<StepError>() {
-        Some(step) => (step.downcast_ref::<Closed>(), step.downcast_ref()),
-        None => (error.downcast_ref(), error.downcast_ref()),
-    };
-    gate.is_some() || matches!(pool, Some(PoolError::Closed(_)))
+    fn inside<E: Error + 'static>(error: &BoxError) -> Option<&E> {
+        match error.downcast_ref::<StepError>() {
+            Some(step) => step.downcast_ref(),
+            None => error.downcast_ref(),
+        }
+    }
+    inside::<Closed>(error).is_some()
+        || matches!(inside(error), Some(Refusal::<Tenant>::Closed))
+        || matches!(
+            inside(error),
+            Some(PoolError::Closed(_) | PoolError::Refused(Refusal::Closed))
+        )
 }

@@ -5,9 +5,9 @@ use std::future::{pending, poll_fn};
 use std::task::Poll;
 
 use tidegate_core::lifecycle::{Closed, Lifecycle};
-use tidegate_core::scope::Cause;
+use tidegate_core::scope::{Cause, StepErrorKind};
 
-use crate::support::{root, start};
+use crate::support::{ms, root, start};
 
 #[test]
 fn the_close_ends_the_wait_and_releases_its_guard() {
@@ -36,6 +36,16 @@ fn no_job_is_taken_after_the_close() {
             .done()
             .is_err()
     );
+}
+
+#[test]
+fn no_job_is_taken_past_the_workers_deadline() {
+    let (lifecycle, late) = (
+        Lifecycle::new(),
+        root().child_within("late", ms(0)).unwrap(),
+    );
+    let ended = start(lifecycle.admit_next(&late, async { panic!("it was taken") })).done();
+    assert_eq!(ended.unwrap_err().kind(), StepErrorKind::TimedOut);
 }
 
 #[test]

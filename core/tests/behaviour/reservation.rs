@@ -111,10 +111,25 @@ fn workers_that_wait_for_room_lose_none_of_a_backlog() {
 #[test]
 fn the_prefetch_and_the_queue_both_bound_what_is_taken_ahead() {
     assert_eq!(Rig::new(Policy::builder(16)).fill(), 16 + 16);
+    assert_eq!(Rig::new(Policy::builder(16).reserve(1)).fill(), 15 + 15);
+    assert_eq!(
+        Rig::new(Policy::builder(16).per_tenant_limit(2)).fill(),
+        2 + 2
+    );
     for (prefetch, ahead) in [(0, 0), (3, 3), (usize::MAX, 100)] {
         let mut rig = Rig::new(Policy::builder(16).queue_total(100));
         rig.pool = rig.pool.prefetch(prefetch);
         assert_eq!((rig.fill(), rig.fair.load().queued), (16 + ahead, ahead));
+    }
+}
+
+#[test]
+fn idle_workers_hold_places_in_the_queue_and_none_of_the_prefetch() {
+    for (places, prefetch, taken) in [(100, 4, 4 + 4), (100, 0, 4), (10, 4, 4 + 2), (8, 4, 0)] {
+        let mut rig = Rig::new(Policy::builder(4).queue_total(places));
+        rig.pool = rig.pool.prefetch(prefetch);
+        let _idle = [(); 8].map(|()| start(rig.pool.admit_next(&rig.worker, pending::<()>())));
+        assert_eq!(rig.fill(), taken);
     }
 }
 

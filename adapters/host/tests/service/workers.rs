@@ -3,7 +3,7 @@
 use std::sync::mpsc;
 
 use tidegate_core::Generation;
-use tidegate_core::admission::{Admission, Policy, PoolError, Tenant};
+use tidegate_core::admission::{Admission, Policy, PoolError, Refusal, Tenant};
 use tidegate_core::journal::JournalError;
 use tidegate_core::runtime::Threads;
 use tidegate_core::scope::{Scope, StepError};
@@ -57,7 +57,12 @@ fn a_service_that_work_has_waited_for_outlives_the_work_undeclared() {
 
 #[test]
 fn a_closed_gate_met_inside_a_step_is_no_failure() {
-    for in_a_step in [StepError::from, |closed| PoolError::Closed(closed).into()] {
+    for in_a_step in [
+        StepError::from,
+        |closed| PoolError::Closed(closed).into(),
+        |_| Refusal::<Tenant>::Closed.into(),
+        |_| StepError::failed(PoolError::Refused(Refusal::Closed)),
+    ] {
         let (rig, mut service) = Rig::new();
         let lifecycle = service.lifecycle().clone();
         service.supervise("worker", async move |instance| {
