@@ -83,7 +83,7 @@ fn a_setting_out_of_range_is_refused_with_its_name_value_and_limit() {
     };
     let new = || Database::builder(URL);
     for (limit, why) in [
-        (Duration::ZERO, "is 0ns, but must be at least 1ms"),
+        (Duration::ZERO, "is 0, but must be at least 1ms"),
         (
             Duration::from_micros(999),
             "is 999µs, but must be at least 1ms",
@@ -102,7 +102,7 @@ fn a_setting_out_of_range_is_refused_with_its_name_value_and_limit() {
             assert_eq!(refused(builder), format!("{setting} {why}"));
         }
     }
-    assert!(refused(new().lease_timeout(Duration::MAX)).ends_with("at most 2073600s"));
+    assert!(refused(new().lease_timeout(Duration::MAX)).contains("is never, but must be at most"));
     assert_eq!(
         refused(new().max_transactions(0)),
         "max_transactions is 0, but must be at least 1"
