@@ -167,6 +167,26 @@ fn an_append_racing_the_close_is_committed_or_refused() {
 }
 
 #[test]
+fn a_dispatch_racing_the_close_is_unknown_only_if_its_effect_ran() {
+    model(2, || {
+        let (store, runs) = (MemoryStore::new(), AtomicUsize::new(0));
+        let journal = Journal::open_blocking(store.clone()).unwrap();
+        let owner = block_on(journal.claim("env")).unwrap();
+        let closer = spawn(move || journal.close_blocking().unwrap());
+        let result = dispatch(&owner, &runs);
+        closer.join().unwrap();
+        let status = Journal::open_blocking(store).unwrap().status_blocking();
+        let may_have_run = [AttemptStage::Prepared, AttemptStage::Applied]
+            .map(|stage| status.as_ref().unwrap().count(stage));
+        assert_eq!(
+            may_have_run != [0, 0],
+            runs.load(Ordering::Relaxed) == 1,
+            "{result:?}"
+        );
+    });
+}
+
+#[test]
 fn no_old_write_lands_after_the_fence_is_raised() {
     model(4, || {
         let token = |epoch| Token::new(EnvironmentId::new(1).unwrap(), Epoch::new(epoch).unwrap());

@@ -99,7 +99,7 @@ impl Owner {
             Begun::AlreadyApplied(settlement) => return Ok(Dispatched::AlreadyApplied(settlement)),
         };
         let key = running.key;
-        if let Err(refused) = self.revalidate(scope, &authority) {
+        if let Err(refused) = self.clear_to_start(scope, &authority, &mut running) {
             // If this cannot be recorded the attempt is unknown, which is safe, and the refusal is still the news.
             drop(running.end(Ending::NeverStarted, wait).await);
             return Err(refused);
@@ -123,15 +123,16 @@ impl Owner {
         }
     }
 
-    fn revalidate(&self, scope: &Scope, authority: &Authority) -> Result<(), DispatchError> {
-        let shared = self.journal().shared();
+    fn clear_to_start(
+        &self,
+        scope: &Scope,
+        authority: &Authority,
+        running: &mut Running,
+    ) -> Result<(), DispatchError> {
+        let broker = &self.journal().shared().broker;
         scope.check()?;
-        shared.broker.with(|broker| broker.revalidate(authority))?;
-        if shared.is_closing() {
-            Err(JournalError::Closed.into())
-        } else {
-            Ok(())
-        }
+        broker.with(|broker| broker.revalidate(authority))?;
+        Ok(running.start()?)
     }
 
     async fn record(

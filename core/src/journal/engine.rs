@@ -113,21 +113,21 @@ impl Engine {
         }
     }
 
-    /// Commits a group as one batch, and leaves each job holding its answer.
+    /// Commits a group as one batch, and leaves each job holding its answer. Returns whether outcomes are still owed
+    /// to a store that is within reach.
     pub(super) fn serve(
         &mut self,
         group: &mut Vec<Box<dyn Job>>,
         shared: &Arc<Shared>,
-        last: bool,
-    ) {
-        // With no caller waiting, a store that is out of reach is left alone.
-        if !self.owed.is_empty() && (last || !group.is_empty()) {
-            let owed = self.owed.drain(..self.owed.len().min(OWED_PER_GROUP));
-            group.splice(..0, owed.map(|finish| job(finish).0));
+        closing: bool,
+    ) -> bool {
+        // With no caller waiting, a store that is out of reach is left alone until the close.
+        let outstanding = !self.owed.is_empty() || !self.doubts.is_empty();
+        if group.is_empty() && !(closing && outstanding) {
+            return false;
         }
-        if group.is_empty() {
-            return;
-        }
+        let owed = self.owed.drain(..self.owed.len().min(OWED_PER_GROUP));
+        group.splice(..0, owed.map(|finish| job(finish).0));
         let served = self.guarded(|engine| {
             let committed =
                 engine.commit(&mut |draft| group.iter_mut().for_each(|job| job.stage(draft)));
@@ -142,12 +142,13 @@ impl Engine {
             });
             Ok(())
         });
-        if let Err(error) = served {
+        if let Err(error) = &served {
             let retry = self.failure.is_none();
             group
                 .iter_mut()
-                .for_each(|job| job.fail(&error, retry.then_some(&mut *self)));
+                .for_each(|job| job.fail(error, retry.then_some(&mut *self)));
         }
+        served.is_ok() && !self.owed.is_empty()
     }
 
     /// Commits one event of the journal's own.

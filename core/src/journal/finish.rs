@@ -9,7 +9,7 @@ use super::queue::{Shared, Wait};
 use super::request::{Answer, Done, Request};
 use super::rules::View;
 use super::{AttemptStage, Event, JournalError, Outcome, Settlement, Verdict, Violation, Witness};
-use crate::fencing::EffectKey;
+use crate::fencing::{AttemptKey, EffectKey};
 
 /// How the effect or the reconciler of an attempt ended.
 #[derive(Clone)]
@@ -27,17 +27,27 @@ pub(super) struct Running {
     shared: Arc<Shared>,
     pub(super) key: EffectKey,
     if_dropped: Option<Ending>,
+    started: bool,
 }
 
 impl Running {
     pub(super) fn new(key: EffectKey, if_dropped: Ending, done: Done<'_>) -> Self {
         done.engine.running.insert(key.attempt(), key.token());
-        done.shared.effect_began();
+        let ending = if_dropped.clone();
+        done.shared.taken_up(key.attempt(), Finish { key, ending });
         Self {
             shared: done.shared.clone(),
             key,
             if_dropped: Some(if_dropped),
+            started: false,
         }
+    }
+
+    /// Must succeed before the effect or the reconciler runs. Until then, the close ends it as dropping it would.
+    pub(super) fn start(&mut self) -> Result<(), JournalError> {
+        self.shared.start_effect(self.key.attempt())?;
+        self.started = true;
+        Ok(())
     }
 
     /// Gives the attempt's recorded verdict, if it has one now.
@@ -57,7 +67,7 @@ impl Running {
         self.if_dropped = Some(ending);
     }
 
-    /// Ends each as dropping it would, but in one batch.
+    /// Ends each as dropping it would, but in one batch. All must have started.
     pub(super) async fn end_all(
         shared: &Arc<Shared>,
         group: Vec<Self>,
@@ -76,7 +86,9 @@ impl Running {
     }
 
     fn submit(&self, ending: Ending, wait: Wait) -> Result<Answer<Finish>, JournalError> {
-        self.shared.effect_ended();
+        if self.started {
+            self.shared.effect_ended();
+        }
         self.shared.submit(
             Finish {
                 key: self.key,
@@ -123,6 +135,10 @@ impl Request for Finish {
         } else {
             0
         }
+    }
+
+    fn ends(&self) -> Option<AttemptKey> {
+        Some(self.key.attempt())
     }
 
     fn stage(&self, draft: &mut Draft<'_>) -> Result<Option<Verdict>, JournalError> {

@@ -261,8 +261,9 @@ impl Journal {
 
     /// Commits what is queued, refuses everything later, and closes the store. Every caller gets the same result.
     ///
-    /// It does not wait for running effects, whose attempts stay unknown. A store's exclusive lock is kept until they
-    /// end, so that no successor takes them for dead.
+    /// Attempts whose effects have not started are recorded as not applied. It does not wait for running effects,
+    /// whose attempts stay unknown. A store's exclusive lock is kept until they end, so that no successor takes them
+    /// for dead.
     ///
     /// Dropping the future loses only the answer.
     pub async fn close(&self) -> Result<(), JournalError> {

@@ -5,7 +5,7 @@
 //! that thread asleep and saves the hand-over. Any other store's are taken by whoever queues a request.
 
 use alloc::boxed::Box;
-use alloc::collections::VecDeque;
+use alloc::collections::{BTreeMap, VecDeque};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::future::poll_fn;
@@ -17,9 +17,10 @@ pub(super) use {crate::runtime::block_on, std::thread};
 pub(super) use loom::{future::block_on, thread};
 
 use super::engine::Engine;
+use super::finish::Finish;
 use super::request::{Answer, Job, Request, job};
 use super::{JournalError, Recovery, Store};
-use crate::fencing::Broker;
+use crate::fencing::{AttemptKey, Broker};
 use crate::runtime::Panic;
 use crate::storage::Growable;
 use crate::sync::{HasWaiters, Lock, Mutex, Waiters, keep_waker, until, wake_all};
@@ -58,7 +59,9 @@ struct Queue {
     led: bool,
     /// That caller left background work behind.
     nudged: bool,
-    /// Effects that are running, or about to.
+    /// How the close is to end each attempt that has been taken up, but whose effect or reconciler has not started.
+    unstarted: BTreeMap<AttemptKey, Finish>,
+    /// Effects and reconcilers that are running.
     effects: usize,
     /// A closed store whose lock must outlive those effects, because a successor takes it as proof that they are over.
     lingering: Option<Box<dyn Store>>,
@@ -109,6 +112,7 @@ impl Shared {
             sleeper: None,
             led: false,
             nudged: false,
+            unstarted: BTreeMap::new(),
             effects: 0,
             lingering: None,
         };
@@ -128,6 +132,7 @@ impl Shared {
         request: R,
         wait: Wait,
     ) -> Result<Answer<R>, JournalError> {
+        let ends = request.ends();
         let (job, answer) = job(request);
         let (lead, sleeper) = self.queue.with(|queue| {
             if queue.closing {
@@ -139,6 +144,9 @@ impl Shared {
             let lead = wait == Wait::Blocking && queue.sleeper.is_some() && !queue.led;
             queue.led |= lead;
             queue.jobs.push_back(job);
+            if let Some(attempt) = ends {
+                queue.unstarted.remove(&attempt);
+            }
             Ok((lead, queue.sleeper_to_wake()))
         })?;
         if let Some(sleeper) = sleeper {
@@ -194,16 +202,25 @@ impl Shared {
             .unwrap_or(Err(JournalError::Closed))
     }
 
-    pub(super) fn is_closing(&self) -> bool {
-        self.queue.with(|queue| queue.closing)
-    }
-
     pub(super) fn is_commit_thread(&self) -> bool {
         self.commit_thread == Some(thread::current().id())
     }
 
-    pub(super) fn effect_began(&self) {
-        self.queue.with(|queue| queue.effects += 1);
+    pub(super) fn taken_up(&self, attempt: AttemptKey, at_close: Finish) {
+        self.queue
+            .with(|queue| queue.unstarted.insert(attempt, at_close));
+    }
+
+    /// Either this lets the effect start, or the close records that it never did.
+    pub(super) fn start_effect(&self, attempt: AttemptKey) -> Result<(), JournalError> {
+        self.queue.with(|queue| {
+            if queue.closing {
+                return Err(JournalError::Closed);
+            }
+            queue.unstarted.remove(&attempt);
+            queue.effects += 1;
+            Ok(())
+        })
     }
 
     pub(super) fn effect_ended(&self) {
@@ -234,11 +251,12 @@ impl Shared {
             let Some(engine) = slot else {
                 return After::Closed;
             };
-            let last = self.take_group(&mut group) && !lead;
-            engine.serve(&mut group, self, last);
-            if !lead && !last {
+            let closing = self.take_group(&mut group) && !lead;
+            let more_owed = engine.serve(&mut group, self, closing);
+            if !lead && !closing {
                 engine.compact_a_little();
             }
+            let last = closing && !more_owed && self.queue.with(|queue| queue.unstarted.is_empty());
             if !last {
                 notices = core::mem::take(&mut engine.notices);
                 return if engine.wants_compaction() {
@@ -276,9 +294,13 @@ impl Shared {
         after
     }
 
-    /// Returns whether the journal is closing and these are its last requests.
+    /// Returns whether the journal is closing and these are the last requests in its queue.
     fn take_group(&self, group: &mut Vec<Box<dyn Job>>) -> bool {
         self.queue.with(|queue| {
+            if queue.closing {
+                let unstarted = core::mem::take(&mut queue.unstarted).into_values();
+                queue.jobs.extend(unstarted.map(|finish| job(finish).0));
+            }
             group.reserve(queue.jobs.len().min(GROUP_BYTES / 256));
             let mut weight = 0;
             while let Some(job) = queue.jobs.pop_front() {

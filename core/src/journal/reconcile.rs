@@ -189,6 +189,7 @@ impl Owner {
                     }
                 };
                 scope.check()?;
+                running.start()?;
                 // Judged before looking: a write that lands between the look and the raising would be missed.
                 let shut_out =
                     orphaned || (self.fence_is_raised() && unknown.key.epoch() < owner.epoch());

@@ -8,6 +8,7 @@ use super::engine::Engine;
 use super::oneshot::{Receiver, Sender, channel};
 use super::queue::Shared;
 use super::{Ack, JournalError, Violation};
+use crate::fencing::AttemptKey;
 
 /// Work for the engine, in two halves either side of a commit.
 pub(super) trait Request: Send + 'static {
@@ -22,6 +23,11 @@ pub(super) trait Request: Send + 'static {
     /// The bytes of names, notes, receipts or encoded events that it carries.
     fn payload_len(&self) -> usize {
         0
+    }
+
+    /// The attempt that it ends, which the close then need not.
+    fn ends(&self) -> Option<AttemptKey> {
+        None
     }
 
     /// Decides, and writes to the draft. It is called again if another writer moves the tail first.

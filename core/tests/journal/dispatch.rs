@@ -185,16 +185,37 @@ fn an_owner_replaced_while_preparing_fails_revalidation() {
 }
 
 #[test]
-fn a_journal_closed_while_preparing_starts_no_effect() {
-    let rig = Rig::default().threaded();
-    let (owner, scope, held) = (rig.owner(), scope(), rig.hold());
-    let dispatch = start(owner.dispatch(&scope, action("a"), async |_| unreachable!()));
-    held.release();
-    owner.journal().close_blocking().unwrap();
-    assert_is!(
-        block_on(dispatch),
-        Err(DispatchError::Journal(JournalError::Closed))
-    );
+fn a_journal_closed_while_preparing_starts_no_effect_and_leaves_no_unknown() {
+    for (caller_waits, closed_in_the_commit) in
+        [(true, true), (true, false), (false, true), (false, false)]
+    {
+        let (lock, rig) = (Arc::new(()), Rig::default().threaded());
+        let owner = claim(Journal::open_blocking(rig.exclusive(&lock)).unwrap());
+        let (scope, held) = (scope(), rig.hold());
+        let dispatches = ["a", "b"].map(|name| {
+            let dispatch = start(owner.dispatch(&scope, action(name), async |_| unreachable!()));
+            if name == "a" {
+                held.reached();
+            }
+            caller_waits.then_some(dispatch)
+        });
+        if closed_in_the_commit {
+            drop(start(owner.journal().close()));
+            held.release();
+        } else {
+            held.release();
+            status(&owner);
+        }
+        owner.journal().close_blocking().unwrap();
+        assert_eq!(Arc::strong_count(&lock), 1, "no effect needs the lock");
+        assert_eq!(status(&rig.owner()).count(AttemptStage::NotApplied), 2);
+        for dispatch in dispatches.into_iter().flatten() {
+            assert_is!(
+                block_on(dispatch),
+                Err(DispatchError::Journal(JournalError::Closed))
+            );
+        }
+    }
 }
 
 #[test]

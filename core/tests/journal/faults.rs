@@ -1,7 +1,12 @@
 //! Stores that fail, lose replies, or panic.
 
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::task::Poll;
+
 use tidegate_core::journal::StoreErrorKind::{Full, Other, Unavailable};
 use tidegate_core::journal::*;
+use tidegate_core::runtime::block_on;
 
 use crate::rig::*;
 
@@ -92,6 +97,16 @@ fn an_attempt_whose_prepare_stayed_in_doubt_is_later_settled_as_never_started() 
 }
 
 #[test]
+fn the_close_settles_a_prepare_that_stayed_in_doubt() {
+    let rig = Rig::default();
+    let owner = rig.owner();
+    rig.script([Step::LoseReply(Unavailable), Step::Refuse(Unavailable)]);
+    assert!(probe(&owner, "a").is_err());
+    owner.journal().close_blocking().unwrap();
+    assert_eq!(status(&rig.owner()).count(AttemptStage::NotApplied), 1);
+}
+
+#[test]
 fn an_outcome_is_kept_until_the_store_is_back() {
     let rig = Rig::default();
     let owner = rig.owner();
@@ -112,6 +127,23 @@ fn an_outcome_is_kept_until_the_store_is_back() {
         Err(DispatchError::Journal(JournalError::Store(_)))
     );
     assert_is!(probe(&owner, "a"), Ok(Dispatched::AlreadyApplied(settlement)) if settlement.receipt() == b"a");
+}
+
+#[test]
+fn the_close_writes_every_outcome_that_is_owed() {
+    let (rig, scope) = (Rig::default(), scope());
+    let (owner, ended) = (rig.owner(), Cell::new(Poll::Pending));
+    let effect = async |_| Ok(Outcome::applied(poll_fn(|_| ended.get()).await));
+    let running: Vec<_> = (0..300)
+        .map(|n| start(owner.dispatch(&scope, action(&n.to_string()), effect)))
+        .collect();
+    ended.set(Poll::Ready(""));
+    for dispatch in running {
+        rig.script([Step::Refuse(Unavailable)]);
+        assert_is!(block_on(dispatch), Err(DispatchError::Unrecorded { .. }));
+    }
+    owner.journal().close_blocking().unwrap();
+    assert_eq!(status(&rig.owner()).count(AttemptStage::Applied), 300);
 }
 
 #[test]

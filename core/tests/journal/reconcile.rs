@@ -178,6 +178,29 @@ fn a_reconciler_that_takes_the_process_down_is_counted_too() {
 }
 
 #[test]
+fn a_close_before_the_reconciler_starts_is_not_a_crash() {
+    let (rig, scope) = (Rig::default().threaded(), scope());
+    lose(&rig.owner(), "a");
+    for _ in 0..4 {
+        let (owner, held) = (rig.owner(), rig.hold());
+        std::thread::scope(|threads| {
+            let round = threads.spawn(|| owner.reconcile_blocking(&scope, |_| unreachable!()));
+            held.reached();
+            drop(start(owner.journal().close()));
+            held.release();
+            assert_is!(
+                round.join().unwrap(),
+                Err(ReconcileError::Journal(JournalError::Closed))
+            );
+        });
+    }
+    assert_is!(
+        not_found(&rig.owner()).unresolved(),
+        [(_, Unresolved::OwnerMayBeAlive)]
+    );
+}
+
+#[test]
 fn giving_up_or_being_dropped_is_not_a_crash() {
     let rig = Rig::default();
     let (owner, scope) = (rig.owner(), scope());
