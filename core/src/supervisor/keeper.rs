@@ -302,22 +302,23 @@ fn failure_on_the_way_out(outcome: Result<Result<(), BoxError>, TaskError>) -> O
     let cancelled = error
         .downcast_ref::<StepError>()
         .is_some_and(|error| error.cause().is_some());
-    let expected =
-        cancelled || error.is::<Cause>() || error.is::<SignalError>() || met_a_closed_gate(&error);
+    let closed = met_a_closed_gate(&error) || met_a_closed_admission(&error);
+    let expected = cancelled || closed || error.is::<Cause>() || error.is::<SignalError>();
     (!expected).then(|| error.to_string())
 }
 
 fn met_a_closed_gate(error: &BoxError) -> bool {
-    fn inside<E: Error + 'static>(error: &BoxError) -> Option<&E> {
-        match error.downcast_ref::<StepError>() {
-            Some(step) => step.downcast_ref(),
-            None => error.downcast_ref(),
-        }
+    inside::<Closed>(error).is_some() || matches!(inside(error), Some(PoolError::Closed(_)))
+}
+
+fn met_a_closed_admission(error: &BoxError) -> bool {
+    matches!(inside(error), Some(Refusal::<Tenant>::Closed))
+        || matches!(inside(error), Some(PoolError::Refused(Refusal::Closed)))
+}
+
+fn inside<E: Error + 'static>(error: &BoxError) -> Option<&E> {
+    match error.downcast_ref::<StepError>() {
+        Some(step) => step.downcast_ref(),
+        None => error.downcast_ref(),
     }
-    inside::<Closed>(error).is_some()
-        || matches!(inside(error), Some(Refusal::<Tenant>::Closed))
-        || matches!(
-            inside(error),
-            Some(PoolError::Closed(_) | PoolError::Refused(Refusal::Closed))
-        )
 }

@@ -77,6 +77,23 @@ fn a_closed_gate_met_inside_a_step_is_no_failure() {
 }
 
 #[test]
+fn a_closed_admission_is_a_failure_unless_the_service_was_told_to_stop() {
+    let (rig, mut service) = Rig::new();
+    let noted = rig.clone();
+    service.supervise("worker", async move |instance| {
+        instance.ready(())?;
+        if instance.generation() != Generation::FIRST {
+            instance.stopping().await;
+            noted.note("its successor stops");
+        }
+        Err(Refusal::<Tenant>::Closed.into())
+    });
+    rig.drain_at(50, &service);
+    assert_eq!(rig.run(service).outcome(), ShutdownOutcome::Completed);
+    assert_eq!(rig.diary(), ["60s its successor stops"]);
+}
+
+#[test]
 fn a_program_with_no_async_restarts_stops_and_flushes() {
     let (folder, (note, notes)) = (tempfile::tempdir().unwrap(), mpsc::channel());
     let mut service = Service::new(Threads)
