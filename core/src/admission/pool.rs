@@ -29,7 +29,6 @@ pub struct TaskPool {
     pub(super) admission: Admission,
     pub(super) lifecycle: Option<Lifecycle>,
     pub(super) tally: Tally,
-    pub(super) prefetch: Option<usize>,
 }
 
 /// Why a pool's task has no value.
@@ -68,7 +67,6 @@ impl TaskPool {
             admission,
             lifecycle: None,
             tally: Tally::new(),
-            prefetch: None,
         })
     }
 

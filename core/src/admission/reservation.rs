@@ -6,7 +6,7 @@ use core::pin::{Pin, pin};
 
 use super::job::{Arrival, Job};
 use super::tally::{Counted, Stage};
-use super::{PoolError, TaskPool, Tenant};
+use super::{PoolError, Refusal, TaskPool, Tenant};
 use crate::lifecycle::{Closed, Lifecycle, OwnedGuard};
 use crate::runtime::{Runtime, Task};
 use crate::scope::{Scope, StepError};
@@ -22,28 +22,26 @@ pub struct Reservation<'a> {
 }
 
 impl TaskPool {
-    /// How many jobs [`TaskPool::admit_next`] may take ahead, to wait for a permit. The default is
-    /// as many as the permits that one tenant may hold, and the policy's queue bounds apply too.
+    /// Sets how many jobs [`TaskPool::admit_next`] may take ahead, to wait for a permit. The default
+    /// is as many as the permits that one tenant may hold, and the policy's queue bounds apply too.
     /// Each worker after the first may add one.
     ///
-    /// Tenants take turns only among the jobs that have been taken, so more is fairer. But a
-    /// shutdown has to finish all of them within its deadline.
-    #[must_use]
-    pub fn prefetch(self, jobs: usize) -> Self {
-        Self {
-            prefetch: Some(jobs),
-            ..self
-        }
+    /// Tenants take turns only among the jobs that have been taken, so more is fairer, and keeps more
+    /// permits busy under a small per-tenant limit. But a shutdown has to finish all of them within
+    /// its deadline.
+    pub fn set_prefetch(&self, jobs: usize) {
+        self.tally.set_prefetch(jobs);
     }
 
     /// Waits for room for one more task, and only then for `next` to supply its job, so that a
-    /// backlog stays in its source. The wait ends with `scope` or the pool, or at the close of a
+    /// backlog stays in its source. Workers get room in the order in which they asked. The wait ends
+    /// with `scope` or the pool, or at the close of its admission or of a
     /// [guarded](Self::guarded_by) pool's lifecycle. Dropping the future drops `next`.
     ///
     /// The next job may be any tenant's, so there is room only if the busiest would not be refused.
-    /// With no queue or no [prefetch](Self::prefetch), the per-tenant limit thus bounds the pool.
-    /// Room is held while `next` is awaited, so the policy needs a permit or a place in the queue
-    /// for each worker that may be idle.
+    /// With no queue or no [prefetch](Self::set_prefetch), the per-tenant limit thus bounds the pool.
+    /// Room is held while `next` is awaited, so the permits and places in the queue that one tenant
+    /// may hold must together outnumber the workers that may be idle.
     ///
     /// ```
     /// # use tidegate_core::admission::{Admission, Policy, TaskPool, Tenant};
@@ -65,8 +63,8 @@ impl TaskPool {
         scope: &Scope,
         next: F,
     ) -> Result<(Reservation<'_>, F::Output), StepError> {
-        let room = self.tally.reserve(&self.admission, self.prefetch);
-        let mut counted = self.while_open(scope, pin!(room)).await??;
+        let room = self.tally.reserve(&self.admission);
+        let mut counted = self.while_open(scope, pin!(room)).await?;
         let guard = self
             .lifecycle
             .as_ref()
@@ -82,7 +80,7 @@ impl TaskPool {
         Ok((room, job))
     }
 
-    /// Runs `future` until the lifecycle closes or either scope ends, and not at all if one has.
+    /// Runs `future` until something closes or either scope ends, and not at all if a scope has.
     async fn while_open<T>(
         &self,
         scope: &Scope,
@@ -90,15 +88,20 @@ impl TaskPool {
     ) -> Result<T, StepError> {
         self.scope.check()?;
         scope.check()?;
-        let closed = async {
+        let gate = async {
             match &self.lifecycle {
                 Some(lifecycle) => lifecycle.closed().await,
                 None => pending().await,
             }
-            Err(Closed)
+            Err(StepError::from(Closed))
         };
-        let open = pin!(first(async { Ok(future.await) }, closed));
-        Ok(scope.run(self.scope.run(open)).await???)
+        let admission = async {
+            let revision = &self.admission.0.revision;
+            revision.until(|now| now.closed.then_some(())).await;
+            Err(Refusal::<Tenant>::Closed.into())
+        };
+        let open = pin!(first(async { Ok(future.await) }, first(gate, admission)));
+        scope.run(self.scope.run(open)).await??
     }
 }
 

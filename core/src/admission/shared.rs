@@ -34,8 +34,14 @@ pub(super) struct Shared<K: Key> {
     scheduler: Mutex<Locked<Self>>,
     pub(super) timer: TimerHandle,
     pub(super) observer: Observer<K>,
-    /// Moves on after each new policy, and after the close.
-    pub(super) revision: Watched<u64>,
+    pub(super) revision: Watched<Revision>,
+}
+
+/// Changes after each new policy, and after the close.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Revision {
+    policies: u64,
+    pub(super) closed: bool,
 }
 
 impl<K: Key> Admission<K> {
@@ -52,7 +58,7 @@ impl<K: Key> Admission<K> {
             scheduler,
             timer: TimerHandle::new(timer),
             observer: Observer::new(),
-            revision: Watched::new(0),
+            revision: Watched::new(Revision::default()),
         }))
     }
 
@@ -104,7 +110,7 @@ impl<K: Key> Admission<K> {
     /// than the new limits allow. A waiter keeps the wait limit that it arrived under.
     pub fn set_policy(&self, policy: Policy<K>) {
         self.0.set_policy(policy);
-        self.0.revision.update(|revision| *revision += 1);
+        self.0.revision.update(|revision| revision.policies += 1);
     }
 
     /// A copy of the policy in force.
@@ -117,7 +123,7 @@ impl<K: Key> Admission<K> {
     /// Refuses every waiter and all later arrivals. Permits in flight stay valid.
     pub fn close(&self) {
         self.0.update(Scheduler::close);
-        self.0.revision.update(|revision| *revision += 1);
+        self.0.revision.update(|revision| revision.closed = true);
     }
 
     /// The counts for the whole pool.

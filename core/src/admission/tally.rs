@@ -1,15 +1,18 @@
-//! Counts a pool's tasks, so that a worker can wait until one more would not be refused.
+//! Counts a pool's tasks, so that workers can wait in line until one more would not be refused.
 
+use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 use core::fmt;
+use core::future::poll_fn;
+use core::task::{Context, Poll, Waker};
 
+use super::Admission;
 use super::limits::Limits;
 use super::waiting::Pool;
-use super::{Admission, Refusal, Tenant};
-use crate::sync::{Lock, Watched, first};
+use crate::sync::{Lock, Mutex, first, keep_waker};
 
 #[derive(Clone)]
-pub(super) struct Tally(Arc<Watched<Counts>>);
+pub(super) struct Tally(Arc<Mutex<State>>);
 
 #[derive(Clone, Copy)]
 pub(super) enum Stage {
@@ -20,9 +23,14 @@ pub(super) enum Stage {
     Running,
 }
 
-/// How many tasks are at each [`Stage`].
 #[derive(Default)]
-struct Counts([usize; 3]);
+struct State {
+    /// How many tasks are at each [`Stage`].
+    counts: [usize; 3],
+    prefetch: Option<usize>,
+    /// The workers that wait for room, by ticket. Only the first may take it.
+    line: BTreeMap<u64, Option<Waker>>,
+}
 
 /// One task's part in a [`Tally`].
 pub(super) struct Counted {
@@ -30,23 +38,29 @@ pub(super) struct Counted {
     stage: Stage,
 }
 
+/// One worker's place in the line.
+struct Place<'a> {
+    tally: &'a Tally,
+    ticket: u64,
+}
+
 impl Tally {
     pub(super) fn new() -> Self {
-        Self(Arc::new(Watched::new(Counts::default())))
+        Self(Arc::new(Mutex::new(State::default())))
+    }
+
+    pub(super) fn set_prefetch(&self, jobs: usize) {
+        self.update(|state| state.prefetch = Some(jobs));
     }
 
     pub(super) fn add(&self) -> Counted {
-        self.0.update(|counts| counts.add(Stage::Waiting));
+        self.0.with(|state| state.add(Stage::Waiting));
         self.counted(Stage::Waiting)
     }
 
-    /// Waits for room for one more task, and holds it.
-    pub(super) async fn reserve(
-        &self,
-        admission: &Admission,
-        prefetch: Option<usize>,
-    ) -> Result<Counted, Refusal<Tenant>> {
-        let revision = &admission.0.revision;
+    /// Waits for room for one more task, and holds it. A closed admission never has any.
+    pub(super) async fn reserve(&self, admission: &Admission) -> Counted {
+        let (place, revision) = (Place::last(self), &admission.0.revision);
         loop {
             // Read before the limits, so that a change after them is not missed.
             let seen = revision.read(|revision| *revision);
@@ -54,17 +68,26 @@ impl Tally {
                 .0
                 .lock()
                 .with(|scheduler| (!scheduler.is_closed()).then_some(scheduler.policy().limits));
-            let limits = limits.ok_or(Refusal::Closed)?;
-            let room = |counts: &Counts| counts.has_room(&limits, prefetch).then_some(());
-            let take = |counts: &mut Counts| room(counts).map(|()| counts.add(Stage::Reserved));
-            // An update wakes every waiter, so one that would change nothing is not tried.
-            if self.0.read(room).is_none() {
-                let revised = revision.until(|revision| (*revision != seen).then_some(()));
-                first(self.0.until(room), revised).await;
-            } else if self.0.update(take).is_some() {
-                return Ok(self.counted(Stage::Reserved));
+            let revised = revision.until(|revision| (*revision != seen).then_some(None));
+            let room = poll_fn(|cx| match &limits {
+                Some(limits) => place.poll_room(limits, cx).map(Some),
+                None => Poll::Pending,
+            });
+            if let Some(counted) = first(revised, room).await {
+                return counted;
             }
         }
+    }
+
+    /// Makes a change that may give room to the first in line.
+    fn update<R>(&self, change: impl FnOnce(&mut State) -> R) -> R {
+        let (result, front) = self.0.with(|state| {
+            let result = change(state);
+            let front = state.line.values_mut().next();
+            (result, front.and_then(Option::take))
+        });
+        front.into_iter().for_each(Waker::wake);
+        result
     }
 
     fn counted(&self, stage: Stage) -> Counted {
@@ -75,32 +98,62 @@ impl Tally {
     }
 }
 
-impl Counts {
+impl State {
     fn add(&mut self, stage: Stage) {
-        self.0[stage as usize] += 1;
+        self.counts[stage as usize] += 1;
     }
 
     fn remove(&mut self, stage: Stage) {
-        self.0[stage as usize] -= 1;
+        self.counts[stage as usize] -= 1;
     }
 
     /// Whether one more job is wanted, and would not be refused even if all were one tenant's.
     /// Only the second counts reserved room, so that idle workers do not use up the prefetch.
-    fn has_room(&self, limits: &Limits, prefetch: Option<usize>) -> bool {
-        let [reserved, waiting, running] = self.0;
+    fn has_room(&self, limits: &Limits) -> bool {
+        let [reserved, waiting, running] = self.counts;
         let usable = limits.permits - limits.reserve;
         let permits = usable.min(limits.per_tenant_limit).max(1);
         let places = limits.queue_per_tenant.min(limits.queue_total);
-        let fits = |waiting, places| waiting + running < permits || waiting < places;
-        fits(waiting, prefetch.unwrap_or(permits)) && fits(reserved + waiting, places)
+        let free = permits.saturating_sub(running);
+        let wanted = waiting < free.max(self.prefetch.unwrap_or(permits));
+        wanted && reserved + waiting < free.saturating_add(places)
+    }
+}
+
+impl<'a> Place<'a> {
+    fn last(tally: &'a Tally) -> Self {
+        let ticket = tally.0.with(|state| {
+            let ticket = state.line.keys().next_back().map_or(0, |last| last + 1);
+            state.line.insert(ticket, None);
+            ticket
+        });
+        Self { tally, ticket }
+    }
+
+    fn poll_room(&self, limits: &Limits, cx: &Context<'_>) -> Poll<Counted> {
+        let (poll, _stale_waker) = self.tally.0.with(|state| {
+            if state.line.keys().next() == Some(&self.ticket) && state.has_room(limits) {
+                state.add(Stage::Reserved);
+                return (Poll::Ready(()), None);
+            }
+            let slot = state.line.entry(self.ticket).or_default();
+            (Poll::Pending, keep_waker(slot, cx.waker()))
+        });
+        poll.map(|()| self.tally.counted(Stage::Reserved))
+    }
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        let _stale_waker = self.tally.update(|state| state.line.remove(&self.ticket));
     }
 }
 
 impl Counted {
     pub(super) fn advance(&mut self, stage: Stage) {
-        self.tally.0.update(|counts| {
-            counts.remove(self.stage);
-            counts.add(stage);
+        self.tally.update(|state| {
+            state.remove(self.stage);
+            state.add(stage);
             self.stage = stage;
         });
     }
@@ -108,14 +161,14 @@ impl Counted {
 
 impl Drop for Counted {
     fn drop(&mut self) {
-        self.tally.0.update(|counts| counts.remove(self.stage));
+        self.tally.update(|state| state.remove(self.stage));
     }
 }
 
 impl fmt::Debug for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Tally")
-            .field(&self.0.read(|counts| counts.0))
+            .field(&self.0.with(|state| state.counts))
             .finish()
     }
 }

@@ -109,6 +109,79 @@ fn workers_that_wait_for_room_lose_none_of_a_backlog() {
 }
 
 #[test]
+fn workers_with_backlogs_take_turns_at_the_room() {
+    let (rig, taken) = (
+        Rig::new(Policy::builder(2)),
+        Arc::new(Mutex::new(String::new())),
+    );
+    for name in ["a", "b", "c"] {
+        let (pool, worker, taken) = (rig.pool.clone(), rig.worker.clone(), taken.clone());
+        rig.runtime.spawn(async move {
+            while let Ok((room, ())) = pool.admit_next(&worker, async {}).await {
+                taken.lock().unwrap().push_str(name);
+                room.spawn(tenant(name), async |turn| turn.unwrap().sleep(ms(10)).await);
+            }
+        });
+    }
+    rig.runtime.block_on(rig.worker.sleep(ms(1000))).unwrap();
+    let taken = taken.lock().unwrap();
+    assert!(
+        taken.ends_with(&taken[taken.len() - 3..].repeat(60)),
+        "{taken}"
+    );
+    for name in ["a", "b", "c"] {
+        assert!(taken[taken.len() - 3..].contains(name), "{taken}");
+    }
+}
+
+#[test]
+fn each_worker_after_the_first_may_take_one_job_past_the_prefetch() {
+    for workers in [1, 2, 16] {
+        let rig = Rig::new(Policy::builder(4));
+        for _ in 0..4 + 3 {
+            rig.room().spawn(tenant("a"), |_| pending::<()>());
+            rig.runtime.run_until_stalled();
+        }
+        let mut rooms = Vec::new();
+        for _ in 0..workers {
+            rooms.push(start(
+                rig.pool.admit_next(&rig.worker, rig.worker.sleep(ms(1))),
+            ));
+        }
+        rig.runtime.clock().advance(ms(1));
+        for room in rooms {
+            room.done()
+                .unwrap()
+                .0
+                .spawn(tenant("a"), |_| pending::<()>());
+        }
+        assert_eq!((rig.fill(), rig.fair.load().queued), (0, 4 + workers - 1));
+    }
+}
+
+#[test]
+fn a_worker_that_stops_waiting_leaves_its_turn_to_the_next() {
+    let rig = Rig::single();
+    let (held, first, mut second) = (rig.room(), rig.reserve(), rig.reserve());
+    drop(held);
+    let mut late = rig.reserve();
+    assert!(second.is_pending() && late.is_pending());
+    drop(first);
+    let _held = second.done().unwrap();
+    assert!(late.is_pending());
+}
+
+#[test]
+fn a_closed_admission_ends_the_wait_for_a_job() {
+    let rig = Rig::single();
+    let idle = start(rig.pool.admit_next(&rig.worker, pending::<()>()));
+    rig.fair.close();
+    let error = idle.done().unwrap_err();
+    assert_eq!(error.downcast_ref(), Some(&Refusal::<Tenant>::Closed));
+    assert_eq!(rig.lifecycle.in_flight(), 0);
+}
+
+#[test]
 fn the_prefetch_and_the_queue_both_bound_what_is_taken_ahead() {
     assert_eq!(Rig::new(Policy::builder(16)).fill(), 16 + 16);
     assert_eq!(Rig::new(Policy::builder(16).reserve(1)).fill(), 15 + 15);
@@ -117,17 +190,23 @@ fn the_prefetch_and_the_queue_both_bound_what_is_taken_ahead() {
         2 + 2
     );
     for (prefetch, ahead) in [(0, 0), (3, 3), (usize::MAX, 100)] {
-        let mut rig = Rig::new(Policy::builder(16).queue_total(100));
-        rig.pool = rig.pool.prefetch(prefetch);
+        let rig = Rig::new(Policy::builder(16).queue_total(100));
+        rig.pool.set_prefetch(prefetch);
         assert_eq!((rig.fill(), rig.fair.load().queued), (16 + ahead, ahead));
     }
 }
 
 #[test]
 fn idle_workers_hold_places_in_the_queue_and_none_of_the_prefetch() {
-    for (places, prefetch, taken) in [(100, 4, 4 + 4), (100, 0, 4), (10, 4, 4 + 2), (8, 4, 0)] {
-        let mut rig = Rig::new(Policy::builder(4).queue_total(places));
-        rig.pool = rig.pool.prefetch(prefetch);
+    for (places, prefetch, taken) in [
+        (100, 4, 4 + 4),
+        (100, 0, 4),
+        (10, 4, 4 + 2),
+        (5, 4, 1),
+        (4, 4, 0),
+    ] {
+        let rig = Rig::new(Policy::builder(4).queue_total(places));
+        rig.pool.set_prefetch(prefetch);
         let _idle = [(); 8].map(|()| start(rig.pool.admit_next(&rig.worker, pending::<()>())));
         assert_eq!(rig.fill(), taken);
     }
@@ -145,6 +224,15 @@ fn room_is_held_until_it_is_used_or_dropped() {
 }
 
 #[test]
+fn a_larger_prefetch_makes_room_at_once_for_every_clone() {
+    let rig = Rig::new(Policy::builder(1));
+    let (_taken, mut next) = (rig.fill(), rig.reserve());
+    assert!(next.is_pending());
+    rig.pool.clone().set_prefetch(2);
+    assert!(next.done().is_ok());
+}
+
+#[test]
 fn a_larger_policy_makes_room_at_once() {
     let rig = Rig::single();
     let (_held, mut next) = (rig.room(), rig.reserve());
@@ -158,7 +246,14 @@ fn a_larger_policy_makes_room_at_once() {
 fn no_job_is_taken_once_anything_has_stopped_even_if_room_comes_with_it() {
     type Case = (fn(&Rig), fn(&StepError) -> bool);
     let cancelled = |error: &StepError| error.cause() == Some(&Cause::Host);
-    let cases: [Case; 4] = [
+    let cases: [Case; 5] = [
+        (
+            |rig| {
+                rig.fair.close();
+                rig.lifecycle.close();
+            },
+            |error| error.downcast_ref::<Closed>().is_some(),
+        ),
         (|rig| rig.pool.cancel(), cancelled),
         (|rig| rig.worker.cancel(), cancelled),
         (
