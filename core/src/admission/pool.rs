@@ -2,7 +2,7 @@ use core::pin::Pin;
 use core::task::{Context, Poll};
 
 use super::job::{Arrival, Job};
-use super::tally::Tally;
+use super::tally::{Stage, Tally};
 use super::{Admission, Refusal, Tenant};
 use crate::lifecycle::{Closed, Lifecycle, OwnedGuard};
 use crate::runtime::{Runtime, RuntimeHandle, Task, TaskError, block_on};
@@ -64,9 +64,9 @@ impl TaskPool {
         Ok(Self {
             runtime: RuntimeHandle::new(runtime),
             scope: parent.child("pool")?,
+            tally: Tally::new(admission.clone()),
             admission,
             lifecycle: None,
-            tally: Tally::new(),
         })
     }
 
@@ -129,7 +129,7 @@ impl TaskPool {
     {
         let job = Job {
             work: |turn: Result<Scope, PoolError>| async { Ok(work(turn?).await) },
-            counted: self.tally.add(),
+            counted: self.tally.add(Stage::Waiting),
             arrival: Ok(Arrival::new(&self.admission, &self.scope, tenant)?),
             guard,
         };

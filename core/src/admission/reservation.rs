@@ -63,7 +63,7 @@ impl TaskPool {
         scope: &Scope,
         next: F,
     ) -> Result<(Reservation<'_>, F::Output), StepError> {
-        let room = self.tally.reserve(&self.admission);
+        let room = self.tally.reserve();
         let mut counted = self.while_open(scope, pin!(room)).await?;
         let guard = self
             .lifecycle

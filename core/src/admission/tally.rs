@@ -3,7 +3,7 @@
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 use core::fmt;
-use core::future::poll_fn;
+use core::future::{pending, poll_fn};
 use core::task::{Context, Poll, Waker};
 
 use super::Admission;
@@ -12,13 +12,17 @@ use super::waiting::Pool;
 use crate::sync::{Lock, Mutex, first, keep_waker};
 
 #[derive(Clone)]
-pub(super) struct Tally(Arc<Mutex<State>>);
+pub(super) struct Tally {
+    admission: Admission,
+    /// Taken before the admission's lock.
+    state: Arc<Mutex<State>>,
+}
 
 #[derive(Clone, Copy)]
 pub(super) enum Stage {
     /// It is room for a job that has not come yet.
     Reserved,
-    /// It has not seen its permit yet.
+    /// It has not seen its permit yet, or is room that its worker has not seen yet.
     Waiting,
     Running,
 }
@@ -28,8 +32,9 @@ struct State {
     /// How many tasks are at each [`Stage`].
     counts: [usize; 3],
     prefetch: Option<usize>,
-    /// The workers that wait for room, by ticket. Only the first may take it.
+    /// The workers that wait for room, by ticket. One that is given room leaves the line.
     line: BTreeMap<u64, Option<Waker>>,
+    tickets: u64,
 }
 
 /// One task's part in a [`Tally`].
@@ -38,62 +43,64 @@ pub(super) struct Counted {
     stage: Stage,
 }
 
-/// One worker's place in the line.
+/// One worker's place in the line, and then the room that it was given.
 struct Place<'a> {
     tally: &'a Tally,
     ticket: u64,
 }
 
 impl Tally {
-    pub(super) fn new() -> Self {
-        Self(Arc::new(Mutex::new(State::default())))
+    pub(super) fn new(admission: Admission) -> Self {
+        let state = Arc::new(Mutex::new(State::default()));
+        Self { admission, state }
     }
 
     pub(super) fn set_prefetch(&self, jobs: usize) {
         self.update(|state| state.prefetch = Some(jobs));
     }
 
-    pub(super) fn add(&self) -> Counted {
-        self.0.with(|state| state.add(Stage::Waiting));
-        self.counted(Stage::Waiting)
+    pub(super) fn add(&self, stage: Stage) -> Counted {
+        self.state.with(|state| state.add(stage));
+        Counted {
+            tally: self.clone(),
+            stage,
+        }
     }
 
     /// Waits for room for one more task, and holds it. A closed admission never has any.
-    pub(super) async fn reserve(&self, admission: &Admission) -> Counted {
-        let (place, revision) = (Place::last(self), &admission.0.revision);
+    pub(super) async fn reserve(&self) -> Counted {
+        let (place, revision) = (Place::last(self), &self.admission.0.revision);
         loop {
             // Read before the limits, so that a change after them is not missed.
             let seen = revision.read(|revision| *revision);
-            let limits = admission
-                .0
-                .lock()
-                .with(|scheduler| (!scheduler.is_closed()).then_some(scheduler.policy().limits));
-            let revised = revision.until(|revision| (*revision != seen).then_some(None));
-            let room = poll_fn(|cx| match &limits {
-                Some(limits) => place.poll_room(limits, cx).map(Some),
-                None => Poll::Pending,
-            });
-            if let Some(counted) = first(revised, room).await {
-                return counted;
+            if seen.closed {
+                return pending().await;
+            }
+            self.give_room();
+            let revised = revision.until(|revision| (*revision != seen).then_some(false));
+            if first(revised, poll_fn(|cx| place.poll_given(cx).map(|()| true))).await {
+                return self.add(Stage::Reserved);
             }
         }
     }
 
-    /// Makes a change that may give room to the first in line.
     fn update<R>(&self, change: impl FnOnce(&mut State) -> R) -> R {
-        let (result, front) = self.0.with(|state| {
-            let result = change(state);
-            let front = state.line.values_mut().next();
-            (result, front.and_then(Option::take))
-        });
-        front.into_iter().for_each(Waker::wake);
+        let result = self.state.with(change);
+        self.give_room();
         result
     }
 
-    fn counted(&self, stage: Stage) -> Counted {
-        Counted {
-            tally: self.clone(),
-            stage,
+    /// Gives whatever room there is to the front of the line.
+    fn give_room(&self) {
+        let next = |state: &mut State| {
+            state.line.first_key_value()?;
+            let scheduler = self.admission.0.lock();
+            let limits = scheduler.with(|scheduler| scheduler.policy().limits);
+            state.has_room(&limits).then(|| state.add(Stage::Waiting))?;
+            state.line.pop_first()
+        };
+        while let Some((_, waker)) = self.state.with(next) {
+            waker.into_iter().for_each(Waker::wake);
         }
     }
 }
@@ -122,30 +129,34 @@ impl State {
 
 impl<'a> Place<'a> {
     fn last(tally: &'a Tally) -> Self {
-        let ticket = tally.0.with(|state| {
-            let ticket = state.line.keys().next_back().map_or(0, |last| last + 1);
-            state.line.insert(ticket, None);
-            ticket
+        let ticket = tally.state.with(|state| {
+            state.tickets += 1;
+            state.line.insert(state.tickets, None);
+            state.tickets
         });
         Self { tally, ticket }
     }
 
-    fn poll_room(&self, limits: &Limits, cx: &Context<'_>) -> Poll<Counted> {
-        let (poll, _stale_waker) = self.tally.0.with(|state| {
-            if state.line.keys().next() == Some(&self.ticket) && state.has_room(limits) {
-                state.add(Stage::Reserved);
+    fn poll_given(&self, cx: &Context<'_>) -> Poll<()> {
+        let (poll, _stale_waker) = self.tally.state.with(|state| {
+            let Some(slot) = state.line.get_mut(&self.ticket) else {
                 return (Poll::Ready(()), None);
-            }
-            let slot = state.line.entry(self.ticket).or_default();
+            };
             (Poll::Pending, keep_waker(slot, cx.waker()))
         });
-        poll.map(|()| self.tally.counted(Stage::Reserved))
+        poll
     }
 }
 
 impl Drop for Place<'_> {
     fn drop(&mut self) {
-        let _stale_waker = self.tally.update(|state| state.line.remove(&self.ticket));
+        let _stale_waker = self.tally.update(|state| {
+            let waiting = state.line.remove(&self.ticket);
+            if waiting.is_none() {
+                state.remove(Stage::Waiting);
+            }
+            waiting
+        });
     }
 }
 
@@ -168,7 +179,7 @@ impl Drop for Counted {
 impl fmt::Debug for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Tally")
-            .field(&self.0.with(|state| state.counts))
+            .field(&self.state.with(|state| state.counts))
             .finish()
     }
 }

@@ -172,6 +172,19 @@ fn a_worker_that_stops_waiting_leaves_its_turn_to_the_next() {
 }
 
 #[test]
+fn a_worker_that_is_not_polled_holds_room_for_one_task_only() {
+    let rig = Rig::new(Policy::builder(3).queue_total(0));
+    let held = [(); 3].map(|()| rig.room());
+    let (stalled, next) = (rig.reserve(), rig.reserve());
+    drop(held);
+    let _held = (next.done().unwrap(), rig.room());
+    let mut last = rig.reserve();
+    assert!(last.is_pending());
+    drop(stalled);
+    assert!(last.done().is_ok());
+}
+
+#[test]
 fn a_closed_admission_ends_the_wait_for_a_job() {
     let rig = Rig::single();
     let idle = start(rig.pool.admit_next(&rig.worker, pending::<()>()));
