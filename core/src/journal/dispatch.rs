@@ -104,7 +104,6 @@ impl Owner {
             drop(running.end(Ending::NeverStarted, wait).await);
             return Err(refused);
         }
-        running.will_end(Ending::CannotTell);
         let ran = catch_panic(async { effect(Handoff { key, authority }).await }).await;
         match ran.unwrap_or_else(|panic| Err(Box::new(panic))) {
             Ok(outcome) => self.record(running, outcome, wait).await,
@@ -132,7 +131,7 @@ impl Owner {
         let broker = &self.journal().shared().broker;
         scope.check()?;
         broker.with(|broker| broker.revalidate(authority))?;
-        Ok(running.start()?)
+        Ok(running.start(Ending::CannotTell)?)
     }
 
     async fn record(

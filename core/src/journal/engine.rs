@@ -42,6 +42,8 @@ pub(super) struct Engine {
     pub(super) orphans: HashSet<u64>,
     /// Outcomes that could not be written while the store was out of reach.
     pub(super) owed: VecDeque<Finish>,
+    /// Why the last group failed, if it did.
+    setback: Option<JournalError>,
     pub(super) contradictions: u64,
     pub(super) schedule: Schedule,
     /// Answers for callers of `compact`, to be sent once the lock is released.
@@ -102,6 +104,7 @@ impl Engine {
             running: HashMap::new(),
             orphans,
             owed: VecDeque::new(),
+            setback: None,
             contradictions: 0,
             schedule,
             notices: Vec::new(),
@@ -148,7 +151,8 @@ impl Engine {
                 .iter_mut()
                 .for_each(|job| job.fail(error, retry.then_some(&mut *self)));
         }
-        served.is_ok() && !self.owed.is_empty()
+        self.setback = served.err();
+        self.setback.is_none() && !self.owed.is_empty()
     }
 
     /// Commits one event of the journal's own.
@@ -228,6 +232,8 @@ impl Engine {
             Some(failure) => Err(JournalError::Poisoned(failure.error.clone())),
             None => Ok(engine.store.close()?),
         });
+        let unwritten = self.setback.filter(|_| !self.owed.is_empty());
+        let result = result.and(unwritten.map_or(Ok(()), Err));
         (result, self.store, self.notices)
     }
 
@@ -371,10 +377,12 @@ impl Engine {
                 news.compacted = true;
                 return Ok(ControlFlow::Break(()));
             }
-            news.found |= look_for == Some(batch.position());
+            let found = look_for == Some(batch.position());
+            news.found |= found;
+            // A quick retry makes the very batch that is in doubt, and then its attempts do run.
             for doubt in doubts
                 .drain(..)
-                .filter(|doubt| doubt.position == batch.position())
+                .filter(|doubt| !found && doubt.position == batch.position())
             {
                 owed.extend(doubt.begun.into_iter().map(Finish::never_started));
             }

@@ -33,21 +33,30 @@ pub(super) struct Running {
 impl Running {
     pub(super) fn new(key: EffectKey, if_dropped: Ending, done: Done<'_>) -> Self {
         done.engine.running.insert(key.attempt(), key.token());
-        let ending = if_dropped.clone();
-        done.shared.taken_up(key.attempt(), Finish { key, ending });
-        Self {
+        let mut running = Self {
             shared: done.shared.clone(),
             key,
-            if_dropped: Some(if_dropped),
+            if_dropped: None,
             started: false,
-        }
+        };
+        running.rest(if_dropped);
+        running
     }
 
-    /// Must succeed before the effect or the reconciler runs. Until then, the close ends it as dropping it would.
-    pub(super) fn start(&mut self) -> Result<(), JournalError> {
+    /// Must succeed before the effect or the reconciler runs. The close leaves it alone from here on.
+    pub(super) fn start(&mut self, if_dropped: Ending) -> Result<(), JournalError> {
         self.shared.start_effect(self.key.attempt())?;
-        self.started = true;
+        (self.started, self.if_dropped) = (true, Some(if_dropped));
         Ok(())
+    }
+
+    /// Notes that nothing is running, and decides how it ends: at a drop, the close or [`end_all`](Self::end_all).
+    pub(super) fn rest(&mut self, ending: Ending) {
+        let key = self.key;
+        self.if_dropped = Some(ending.clone());
+        self.shared
+            .leave_to_the_close(key.attempt(), Finish { key, ending });
+        self.stop();
     }
 
     /// Gives the attempt's recorded verdict, if it has one now.
@@ -62,12 +71,7 @@ impl Running {
         answer?.await
     }
 
-    /// Decides how it ends, whether it is dropped or given to [`end_all`](Self::end_all).
-    pub(super) fn will_end(&mut self, ending: Ending) {
-        self.if_dropped = Some(ending);
-    }
-
-    /// Ends each as dropping it would, but in one batch. All must have started.
+    /// Ends each as dropping it would, but in one batch. All must be at rest.
     pub(super) async fn end_all(
         shared: &Arc<Shared>,
         group: Vec<Self>,
@@ -75,7 +79,6 @@ impl Running {
     ) -> Result<(), JournalError> {
         let finishes = group.into_iter().filter_map(|mut running| {
             let (key, ending) = (running.key, running.if_dropped.take()?);
-            shared.effect_ended();
             Some(Finish { key, ending })
         });
         let finishes: Vec<_> = finishes.collect();
@@ -85,10 +88,14 @@ impl Running {
         shared.call(FinishAll(finishes), wait).await
     }
 
-    fn submit(&self, ending: Ending, wait: Wait) -> Result<Answer<Finish>, JournalError> {
-        if self.started {
+    fn stop(&mut self) {
+        if core::mem::take(&mut self.started) {
             self.shared.effect_ended();
         }
+    }
+
+    fn submit(&mut self, ending: Ending, wait: Wait) -> Result<Answer<Finish>, JournalError> {
+        self.stop();
         self.shared.submit(
             Finish {
                 key: self.key,
@@ -137,8 +144,8 @@ impl Request for Finish {
         }
     }
 
-    fn ends(&self) -> Option<AttemptKey> {
-        Some(self.key.attempt())
+    fn ends(&self) -> Vec<AttemptKey> {
+        alloc::vec![self.key.attempt()]
     }
 
     fn stage(&self, draft: &mut Draft<'_>) -> Result<Option<Verdict>, JournalError> {
@@ -213,6 +220,10 @@ impl Request for FinishAll {
 
     fn payload_len(&self) -> usize {
         self.0.iter().map(|one| 256 + one.payload_len()).sum()
+    }
+
+    fn ends(&self) -> Vec<AttemptKey> {
+        self.0.iter().map(|one| one.key.attempt()).collect()
     }
 
     fn stage(&self, draft: &mut Draft<'_>) -> Result<Vec<JournalError>, JournalError> {

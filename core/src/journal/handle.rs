@@ -266,6 +266,11 @@ impl Journal {
     /// for dead.
     ///
     /// Dropping the future loses only the answer.
+    ///
+    /// # Errors
+    ///
+    /// The store's error if it cannot be closed, or cannot take the outcomes that are still to be written. Those
+    /// attempts come back as unknown.
     pub async fn close(&self) -> Result<(), JournalError> {
         self.shared().begin_close();
         self.shared().closed().await

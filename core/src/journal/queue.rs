@@ -59,8 +59,8 @@ struct Queue {
     led: bool,
     /// That caller left background work behind.
     nudged: bool,
-    /// How the close is to end each attempt that has been taken up, but whose effect or reconciler has not started.
-    unstarted: BTreeMap<AttemptKey, Finish>,
+    /// How the close is to end each attempt that is in somebody's hands with no effect or reconciler running.
+    at_rest: BTreeMap<AttemptKey, Finish>,
     /// Effects and reconcilers that are running.
     effects: usize,
     /// A closed store whose lock must outlive those effects, because a successor takes it as proof that they are over.
@@ -112,7 +112,7 @@ impl Shared {
             sleeper: None,
             led: false,
             nudged: false,
-            unstarted: BTreeMap::new(),
+            at_rest: BTreeMap::new(),
             effects: 0,
             lingering: None,
         };
@@ -144,8 +144,8 @@ impl Shared {
             let lead = wait == Wait::Blocking && queue.sleeper.is_some() && !queue.led;
             queue.led |= lead;
             queue.jobs.push_back(job);
-            if let Some(attempt) = ends {
-                queue.unstarted.remove(&attempt);
+            for attempt in &ends {
+                queue.at_rest.remove(attempt);
             }
             Ok((lead, queue.sleeper_to_wake()))
         })?;
@@ -206,9 +206,9 @@ impl Shared {
         self.commit_thread == Some(thread::current().id())
     }
 
-    pub(super) fn taken_up(&self, attempt: AttemptKey, at_close: Finish) {
+    pub(super) fn leave_to_the_close(&self, attempt: AttemptKey, at_close: Finish) {
         self.queue
-            .with(|queue| queue.unstarted.insert(attempt, at_close));
+            .with(|queue| queue.at_rest.insert(attempt, at_close));
     }
 
     /// Either this lets the effect start, or the close records that it never did.
@@ -217,7 +217,7 @@ impl Shared {
             if queue.closing {
                 return Err(JournalError::Closed);
             }
-            queue.unstarted.remove(&attempt);
+            queue.at_rest.remove(&attempt);
             queue.effects += 1;
             Ok(())
         })
@@ -256,7 +256,7 @@ impl Shared {
             if !lead && !closing {
                 engine.compact_a_little();
             }
-            let last = closing && !more_owed && self.queue.with(|queue| queue.unstarted.is_empty());
+            let last = closing && !more_owed && self.queue.with(|queue| queue.at_rest.is_empty());
             if !last {
                 notices = core::mem::take(&mut engine.notices);
                 return if engine.wants_compaction() {
@@ -298,8 +298,8 @@ impl Shared {
     fn take_group(&self, group: &mut Vec<Box<dyn Job>>) -> bool {
         self.queue.with(|queue| {
             if queue.closing {
-                let unstarted = core::mem::take(&mut queue.unstarted).into_values();
-                queue.jobs.extend(unstarted.map(|finish| job(finish).0));
+                let at_rest = core::mem::take(&mut queue.at_rest).into_values();
+                queue.jobs.extend(at_rest.map(|finish| job(finish).0));
             }
             group.reserve(queue.jobs.len().min(GROUP_BYTES / 256));
             let mut weight = 0;

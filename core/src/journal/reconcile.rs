@@ -189,14 +189,14 @@ impl Owner {
                     }
                 };
                 scope.check()?;
-                running.start()?;
+                running.start(Ending::Inconclusive)?;
                 // Judged before looking: a write that lands between the look and the raising would be missed.
                 let shut_out =
                     orphaned || (self.fence_is_raised() && unknown.key.epoch() < owner.epoch());
                 let found = scope
                     .run(catch_panic(async { reconciler(unknown.clone()).await }))
                     .await?;
-                running.will_end(report.count(unknown, conclude(found, shut_out)));
+                running.rest(report.count(unknown, conclude(found, shut_out)));
                 examined.push(running);
             }
             scope

@@ -2,6 +2,7 @@
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
+use alloc::vec::Vec;
 
 use super::draft::Draft;
 use super::engine::Engine;
@@ -25,9 +26,9 @@ pub(super) trait Request: Send + 'static {
         0
     }
 
-    /// The attempt that it ends, which the close then need not.
-    fn ends(&self) -> Option<AttemptKey> {
-        None
+    /// The attempts that it ends, which the close then need not.
+    fn ends(&self) -> Vec<AttemptKey> {
+        Vec::new()
     }
 
     /// Decides, and writes to the draft. It is called again if another writer moves the tail first.

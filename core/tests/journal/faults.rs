@@ -97,6 +97,42 @@ fn an_attempt_whose_prepare_stayed_in_doubt_is_later_settled_as_never_started() 
 }
 
 #[test]
+fn a_retry_that_repeats_a_batch_in_doubt_keeps_its_outcome() {
+    // Batches are the same only if they are made within one millisecond.
+    let repeated = (0..100_000).any(|_| {
+        let rig = Rig::default();
+        let (owner, first) = (rig.owner(), rig.appends());
+        rig.script([
+            Step::LoseRequest(Unavailable),
+            Step::Refuse(Unavailable),
+            Step::LoseReply(Unavailable),
+        ]);
+        assert!(probe(&owner, "a").is_err());
+        assert_is!(apply(&owner, "a"), Ok(Dispatched::Applied(_)));
+        assert_is!(probe(&rig.owner(), "a"), Ok(Dispatched::AlreadyApplied(_)));
+        rig.offers()[first] == rig.offers()[first + 2]
+    });
+    assert!(repeated);
+}
+
+#[test]
+fn a_close_that_cannot_write_an_outcome_says_so() {
+    let rig = Rig::default();
+    let owner = rig.owner();
+    rig.script([
+        Step::Pass,
+        Step::Refuse(Unavailable),
+        Step::Refuse(Unavailable),
+    ]);
+    assert_is!(apply(&owner, "a"), Err(DispatchError::Unrecorded { .. }));
+    assert_is!(
+        owner.journal().close_blocking(),
+        Err(JournalError::Store(error)) if error.kind() == Unavailable
+    );
+    assert_eq!(unknowns(&rig.owner()), ["a"]);
+}
+
+#[test]
 fn the_close_settles_a_prepare_that_stayed_in_doubt() {
     let rig = Rig::default();
     let owner = rig.owner();

@@ -201,6 +201,24 @@ fn a_close_before_the_reconciler_starts_is_not_a_crash() {
 }
 
 #[test]
+fn a_close_in_the_middle_of_a_group_records_what_it_had_found() {
+    let rig = Rig::default();
+    let owner = rig.owner();
+    for name in ["a", "b", "c", "d"] {
+        lose(&owner, name);
+    }
+    let round = owner.reconcile_blocking(&scope(), |unknown| {
+        assert_ne!(unknown.name(), "d");
+        if unknown.name() == "c" {
+            owner.journal().close_blocking().unwrap();
+        }
+        Ok(Finding::applied(""))
+    });
+    assert_is!(round, Err(ReconcileError::Journal(JournalError::Closed)));
+    assert_eq!(unknowns(&rig.owner()), ["c", "d"]);
+}
+
+#[test]
 fn giving_up_or_being_dropped_is_not_a_crash() {
     let rig = Rig::default();
     let (owner, scope) = (rig.owner(), scope());

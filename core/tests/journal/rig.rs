@@ -37,7 +37,8 @@ pub(crate) struct Rig {
 #[derive(Default)]
 struct State {
     script: VecDeque<Step>,
-    appends: usize,
+    /// Where each batch that was offered would end.
+    offers: Vec<Position>,
     tail_locks: usize,
     /// The most bytes that one read has gone through.
     longest_read: usize,
@@ -99,7 +100,11 @@ impl Rig {
     }
 
     pub(crate) fn appends(&self) -> usize {
-        self.state.lock().unwrap().appends
+        self.offers().len()
+    }
+
+    pub(crate) fn offers(&self) -> Vec<Position> {
+        self.state.lock().unwrap().offers.clone()
     }
 
     pub(crate) fn longest_read(&self) -> usize {
@@ -148,7 +153,7 @@ impl Store for Rig {
     fn append(&mut self, batch: Batch<'_>) -> Result<Durability, WriteError> {
         let step = {
             let mut state = self.state.lock().unwrap();
-            state.appends += 1;
+            state.offers.push(batch.position());
             state.script.pop_front().unwrap_or(Step::Pass)
         };
         let error = |kind| StoreError::new(kind, "a scripted fault");
