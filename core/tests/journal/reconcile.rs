@@ -188,6 +188,7 @@ fn a_close_before_the_reconciler_starts_is_not_a_crash() {
             held.reached();
             drop(start(owner.journal().close()));
             held.release();
+            owner.journal().close_blocking().unwrap();
             assert_is!(
                 round.join().unwrap(),
                 Err(ReconcileError::Journal(JournalError::Closed))
