@@ -167,10 +167,7 @@ where
                 log!(error, "a request's handler {panic}");
                 Problem::internal().answer(asked)
             }
-            None => {
-                let why = "the request was abandoned at the shutdown deadline";
-                return last(Problem::unavailable("abandoned", why));
-            }
+            None => return last(Problem::abandoned()),
         };
         if draining {
             asked.end_keep_alive(&mut response);

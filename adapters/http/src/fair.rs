@@ -276,6 +276,11 @@ impl Shared {
         tenant: Tenant,
         head: &mut Parts,
     ) -> Result<Lease, Problem> {
+        // Abandonment frees permits, and can come after the drain layer's own check.
+        let in_flight = head.extensions.get::<InFlight>();
+        if in_flight.is_some_and(|request| request.origin.lifecycle.is_abandoned()) {
+            return Err(Problem::abandoned());
+        }
         let report = self.on_end.as_ref().map(|on_end| {
             let timer = head.extensions.get().unwrap_or(&self.root).timer();
             Box::new(Report {
@@ -283,7 +288,7 @@ impl Shared {
                 tenant: tenant.clone(),
                 timer: timer.clone(),
                 since: timer.now(),
-                admitted: (head.extensions.get::<InFlight>())
+                admitted: in_flight
                     .and_then(|request| Some((request.origin.clone(), request.guard.upgrade()?))),
             })
         });

@@ -62,6 +62,11 @@ impl Problem {
         Self::unavailable("closed", "the server is shutting down")
     }
 
+    pub(crate) fn abandoned() -> Self {
+        let why = "the request was abandoned at the shutdown deadline";
+        Self::unavailable("abandoned", why)
+    }
+
     /// The details belong in the log, not with the client.
     pub(crate) fn internal() -> Self {
         let status = StatusCode::INTERNAL_SERVER_ERROR;

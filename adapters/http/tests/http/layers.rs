@@ -3,6 +3,8 @@
 use std::convert::Infallible;
 use std::future::pending;
 use std::pin::pin;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -338,6 +340,37 @@ fn a_handler_that_answers_its_abandonment_is_still_503() {
     });
     assert_eq!(refusal(rig.call(from("a", "/"))).2["error"], "abandoned");
     assert_eq!(rig.app.outcomes(), [Abandoned]);
+}
+
+/// Another thread can abandon, and so free a permit, after the drain layer has let a poll through.
+#[test]
+fn a_permit_freed_by_abandonment_starts_no_request() {
+    for queues_first in [true, false] {
+        let app = App::new(1);
+        let started = Arc::new(AtomicBool::new(false));
+        let handler = service_fn(|_: Request<Body>| {
+            started.store(true, SeqCst);
+            async { Ok::<_, Infallible>(Response::new(Body::empty())) }
+        });
+        let fair = app.fair_layer().layer(handler);
+        let interrupted = service_fn(|request| async {
+            let occupant = app.fair.acquire_owned("b".parse().unwrap()).await.unwrap();
+            let mut response = pin!(fair.clone().oneshot(request));
+            if queues_first {
+                assert!(poll_once(&mut response).await.is_none());
+            }
+            app.lifecycle.abandon();
+            drop(occupant);
+            response.await
+        });
+        let drain = DrainLayer::new(ManualRuntime::new(), app.lifecycle.clone());
+
+        let response = block_on(drain.layer(interrupted).oneshot(from("a", "/"))).unwrap();
+        assert_eq!(refusal(response.map(Body::new)).2["error"], "abandoned");
+        assert!(!started.load(SeqCst), "queues first: {queues_first}");
+        assert_eq!(app.outcomes(), []);
+        assert_eq!(app.fair.load().in_flight, 0);
+    }
 }
 
 #[test]
