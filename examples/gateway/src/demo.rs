@@ -67,7 +67,7 @@ fn story(executor: Executor) -> Outcome {
 fn readiness(gateway: &Gateway) -> Outcome {
     say("\n1. Readiness: the backend crashes under a request that needs it.");
     let mut request = gateway.send_as("acme", "GET /work?ms=60000")?;
-    gateway.until_load(1, 0)?;
+    gateway.until_backend_called()?;
     let crashed = Instant::now();
     gateway.call("POST /backend/crash")?;
     let status = request.reply()?.status;

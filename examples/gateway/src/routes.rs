@@ -74,6 +74,7 @@ async fn work(
     let worked = async {
         // From here on, losing the backend cancels this request's scope.
         let backend = app.backend.wait(&scope, Duration::from_secs(2)).await?;
+        metrics::counter!("gateway_backend_calls_total").increment(1);
         match work.block {
             0 => scope.sleep(Duration::from_millis(work.ms)).await?,
             _ => std::thread::sleep(Duration::from_millis(work.ms)),

@@ -188,6 +188,14 @@ impl Gateway {
         )
     }
 
+    /// Waits until a request has reached the backend. One that only holds a permit may not have,
+    /// and would outlive a crash by waiting for the next generation.
+    pub fn until_backend_called(&self) -> io::Result<Duration> {
+        until("a request has reached the backend", || {
+            Ok(self.metric("gateway_backend_calls_total")? > 0.0)
+        })
+    }
+
     /// Waits until `/readyz` answers `status`.
     pub fn until_readyz(&self, status: u16) -> io::Result<Duration> {
         until(&format!("/readyz is {status}"), || {

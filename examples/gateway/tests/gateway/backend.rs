@@ -7,6 +7,7 @@ fn a_crash_fails_requests_in_flight_and_the_next_generation_takes_over() {
         let mut in_flight = gateway.send_as("acme", "GET /work?ms=600000")?;
         let mut unrelated = gateway.send_as("acme", "GET /stream?chunks=2&ms=500&size=4")?;
         gateway.until_load(2, 0)?;
+        gateway.until_backend_called()?;
         assert_eq!(gateway.call("POST /backend/crash")?.status, 200);
         assert_eq!(
             (
