@@ -51,8 +51,10 @@ impl FromStr for Digest {
 }
 
 /// The text is not a [`Digest`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[error("a digest is exactly 64 hexadecimal digits")]
 #[non_exhaustive]
 pub struct ParseDigestError;
+
+crate::error::debug_as_sentence!(ParseDigestError);

@@ -35,21 +35,26 @@ pub mod storage;
 pub mod supervisor;
 pub mod time;
 
+#[doc(hidden)]
+#[path = "private.rs"]
+pub mod __private;
+
 mod digest;
+mod error;
 mod generation;
 #[cfg(feature = "serde")]
 mod millis;
 mod setting;
 #[cfg(any(feature = "std", feature = "critical-section"))]
 mod sync;
+#[cfg(feature = "std")]
+mod telemetry;
 #[cfg(feature = "alloc")]
 mod tenant;
-#[cfg(feature = "std")]
-mod unbox;
 
 pub use digest::{Digest, ParseDigestError};
 pub use generation::Generation;
-pub use setting::SettingError;
+pub use setting::{SettingError, SettingValue};
 
 /// Any error from the user's own code.
 #[cfg(feature = "alloc")]

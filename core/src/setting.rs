@@ -4,19 +4,23 @@ use core::time::Duration;
 /// A setting is out of range. Nothing is ever clamped instead.
 ///
 /// It reads like `permits is 0, but must be at least 1`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct SettingError {
     setting: &'static str,
-    value: Amount,
-    limit: Amount,
+    value: SettingValue,
+    limit: SettingValue,
     relation: Relation,
 }
 
+/// The value or the limit in a [`SettingError`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
-enum Amount {
+#[non_exhaustive]
+pub enum SettingValue {
+    /// A number of things.
     Count(u64),
+    /// A length of time.
     Time(Duration),
 }
 
@@ -31,6 +35,16 @@ impl SettingError {
     /// The name of the setting that was refused.
     pub const fn setting(&self) -> &'static str {
         self.setting
+    }
+
+    /// The value that was refused.
+    pub const fn value(&self) -> SettingValue {
+        self.value
+    }
+
+    /// The least or the most that the setting may be, whichever the value was beyond.
+    pub const fn limit(&self) -> SettingValue {
+        self.limit
     }
 
     /// The same error under the name that a config file uses for the setting.
@@ -51,8 +65,8 @@ impl SettingError {
         };
         Err(Self {
             setting,
-            value: Amount::Count(value),
-            limit: Amount::Count(limit),
+            value: SettingValue::Count(value),
+            limit: SettingValue::Count(limit),
             relation,
         })
     }
@@ -74,8 +88,8 @@ impl SettingError {
         };
         Err(Self {
             setting,
-            value: Amount::Time(value),
-            limit: Amount::Time(limit),
+            value: SettingValue::Time(value),
+            limit: SettingValue::Time(limit),
             relation,
         })
     }
@@ -97,7 +111,7 @@ impl fmt::Display for SettingError {
         } = self;
         write!(f, "{setting} is {value}, but must be ")?;
         match (relation, limit) {
-            (Relation::AtLeast, Amount::Time(time)) if time.as_nanos() == 1 => {
+            (Relation::AtLeast, SettingValue::Time(time)) if time.as_nanos() == 1 => {
                 f.write_str("more than zero")
             }
             (Relation::AtLeast, _) => write!(f, "at least {limit}"),
@@ -108,7 +122,9 @@ impl fmt::Display for SettingError {
 
 impl core::error::Error for SettingError {}
 
-impl fmt::Display for Amount {
+crate::error::debug_as_sentence!(SettingError);
+
+impl fmt::Display for SettingValue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Count(count) => write!(f, "{count}"),

@@ -7,9 +7,10 @@ use core::str::FromStr;
 
 use arrayvec::ArrayString;
 
-/// A tenant's name: 1 to 128 bytes of ASCII letters, digits and `-_.:`. Cheap to clone.
+/// A tenant's name: 1 to 128 bytes of ASCII letters, digits and `-_.:@|/+=`. Cheap to clone.
 ///
-/// The alphabet makes it safe as it is in a log line, a header, a metric label or a file.
+/// E-mail addresses and identity providers' subjects fit. The alphabet makes a name safe as it is
+/// in a log line, a header or a metric label. In a path or a URL it needs escaping.
 ///
 /// ```
 /// # use tidegate_core::scope::Tenant;
@@ -27,7 +28,7 @@ enum Name {
 }
 
 /// The text is not a [`Tenant`] name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum InvalidTenant {
@@ -41,7 +42,9 @@ pub enum InvalidTenant {
         len: usize,
     },
     /// It has a character outside the alphabet.
-    #[error("the name has {found:?} at byte {at}; only ASCII letters, digits and -_.: are allowed")]
+    #[error(
+        "the name has {found:?} at byte {at}; only ASCII letters, digits and -_.:@|/+= are allowed"
+    )]
     Character {
         /// The first such character.
         found: char,
@@ -56,7 +59,7 @@ impl Tenant {
 
     /// Checks `name`.
     pub fn new(name: &str) -> Result<Self, InvalidTenant> {
-        let allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.' | ':');
+        let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.:@|/+=".contains(c);
         if name.is_empty() {
             Err(InvalidTenant::Empty)
         } else if name.len() > Self::MAX_LEN {
@@ -172,3 +175,5 @@ impl<'de> serde::Deserialize<'de> for Tenant {
             .map_err(|error| serde::de::Error::custom(format_args!("tenant {name:?}: {error}")))
     }
 }
+
+crate::error::debug_as_sentence!(InvalidTenant);

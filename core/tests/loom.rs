@@ -187,7 +187,7 @@ mod lifecycle {
 }
 
 mod readiness {
-    use tidegate_core::readiness::{Dependants, Readiness, SignalError, Status};
+    use tidegate_core::readiness::{Dependants, Readiness, RefusedSignal, SignalError, Status};
 
     use super::*;
 
@@ -196,7 +196,7 @@ mod readiness {
     }
 
     fn ready_against(
-        end: fn(Readiness<u8>) -> Result<(), SignalError>,
+        end: fn(Readiness<u8>) -> Result<(), RefusedSignal>,
         status: Status,
         refusal: SignalError,
     ) {
@@ -204,7 +204,7 @@ mod readiness {
             let db = db();
             let (ready, end) = (spawn(&db, |db| db.ready(FIRST, 7)), spawn(&db, end));
             let seen = block_on(db.until_ready()).copied();
-            let ready = ready.join().unwrap();
+            let ready = ready.join().unwrap().map_err(|refused| refused.reason());
             end.join().unwrap().unwrap();
             assert!(ready.is_ok() || ready == Err(refusal) && seen.is_err());
             assert_eq!((db.status(), db.value()), (status, None));

@@ -41,6 +41,7 @@ fn of_a_failure_and_a_shutdown_every_observer_sees_the_winner() {
             Some(_) => (Ok(()), Err(SignalError::AlreadyFailed)),
             None => (Err(SignalError::Closed), Ok(())),
         };
+        let [failed, shut_down] = [failed, shut_down].map(|it| it.map_err(|it| it.reason()));
         assert_eq!(((failed, shut_down), their_lost), (expected, lost));
     });
 }

@@ -35,8 +35,8 @@ pub use tidegate_core::BoxError;
 #[cfg(feature = "critical-section")]
 pub use tidegate_core::fixed;
 pub use tidegate_core::{
-    Digest, Generation, ParseDigestError, SettingError, admission, checked, fencing, lifecycle,
-    readiness, storage, time,
+    Digest, Generation, ParseDigestError, SettingError, SettingValue, admission, checked, fencing,
+    lifecycle, readiness, storage, time,
 };
 #[cfg(feature = "http")]
 #[doc(inline)]

@@ -1,4 +1,5 @@
-//! Server-sent events that end cleanly when the lifecycle closes, on any runtime.
+//! Server-sent events, on any runtime: an answer that runs to its end, or a feed that ends cleanly
+//! when the lifecycle closes.
 //!
 //! ```
 //! # use std::time::Duration;
@@ -7,7 +8,7 @@
 //! # use tidegate_http::{InFlight, events::{Event, EventStream}};
 //! async fn news(Extension(request): Extension<InFlight>) -> impl IntoResponse {
 //!     let events = stream::once(Event::new("hello").name("greeting")).chain(stream::pending());
-//!     EventStream::new(&request, events)
+//!     EventStream::endless(&request, events)
 //!         .keep_alive(Duration::from_secs(15))
 //!         .into_response()
 //! }
@@ -16,6 +17,7 @@
 use std::convert::Infallible;
 use std::fmt::{self, Write};
 use std::pin::Pin;
+use std::sync::Weak;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -25,9 +27,13 @@ use http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderValue, Response};
 use http_body::{Body, Frame};
 use tidegate_core::lifecycle::Reached;
-use tidegate_core::time::{Sleep, Timer, TimerHandle};
+use tidegate_core::time::{Clock, Instant, Sleep, Timer, TimerHandle};
 
-use crate::InFlight;
+use crate::answer::EVENT_STREAM;
+use crate::request::{InFlight, RequestState, StreamKind};
+
+/// How long a stream of unknown kind must be silent for the close to end it.
+const QUIET: Duration = Duration::from_secs(1);
 
 /// One event. No text can break out of its field.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -90,28 +96,59 @@ impl Event {
 }
 
 pin_project_lite::pin_project! {
-    /// A response body that sends a stream of [`Event`]s, until the stream ends or the lifecycle
-    /// closes. The client then sees a whole response, and reconnects elsewhere.
+    /// A response body that sends a stream of [`Event`]s.
     ///
-    /// Events that it has not yet taken from the stream at the close are not sent.
+    /// | Made with | Its permit | At the close |
+    /// |---|---|---|
+    /// | [`finite`](Self::finite) | kept | It runs on, until its end or the deadline. |
+    /// | [`endless`](Self::endless) | given up | It ends cleanly, and the client reconnects elsewhere. |
+    /// | [`new`](Self::new) | lent while it is silent | It runs on until it has been silent for 1 s. |
+    ///
+    /// A stream that the close ends is reported as cancelled, not completed.
     #[must_use]
     pub struct EventStream<S> {
         #[pin]
         events: Option<S>,
+        request: Weak<RequestState>,
+        kind: Option<StreamKind>,
         closed: Reached,
         timer: TimerHandle,
+        last_event: Instant,
+        quiet: Option<Sleep>,
         keep_alive: Duration,
         silence: Option<Sleep>,
     }
 }
 
 impl<S: Stream<Item = Event>> EventStream<S> {
-    /// Sends `events` in answer to `request`.
+    /// An answer that has an end, such as generated text.
+    pub fn finite(request: &InFlight, events: S) -> Self {
+        Self::of_kind(request, events, Some(StreamKind::Finite))
+    }
+
+    /// A feed that has none, such as notifications. Events that it has not yet taken from the
+    /// stream at the close are not sent.
+    pub fn endless(request: &InFlight, events: S) -> Self {
+        Self::of_kind(request, events, Some(StreamKind::Endless))
+    }
+
+    /// A stream that may be either, such as one that is passed on from another server.
     pub fn new(request: &InFlight, events: S) -> Self {
+        Self::of_kind(request, events, None)
+    }
+
+    fn of_kind(request: &InFlight, events: S, kind: Option<StreamKind>) -> Self {
+        if let Some((state, kind)) = request.state.upgrade().zip(kind) {
+            state.declare_stream(kind);
+        }
         Self {
             events: Some(events),
+            request: request.state.clone(),
+            kind,
             closed: request.lifecycle().closed(),
             timer: request.runtime().timer().clone(),
+            last_event: request.runtime().now(),
+            quiet: None,
             keep_alive: Duration::MAX,
             silence: None,
         }
@@ -128,8 +165,10 @@ impl<S: Stream<Item = Event>> EventStream<S> {
     pub fn into_response(self) -> Response<Self> {
         let mut response = Response::new(self);
         let headers = response.headers_mut();
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static(EVENT_STREAM));
         headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
+        // nginx would otherwise keep events back until its buffer is full.
+        headers.insert("x-accel-buffering", HeaderValue::from_static("no"));
         response
     }
 }
@@ -146,12 +185,31 @@ impl<S: Stream<Item = Event>> Body for EventStream<S> {
         let Some(events) = this.events.as_mut().as_pin_mut() else {
             return Poll::Ready(None);
         };
-        let next = match Pin::new(this.closed).poll(cx) {
-            Poll::Ready(()) => Poll::Ready(None),
-            Poll::Pending => events.poll_next(cx),
+        let closed =
+            *this.kind != Some(StreamKind::Finite) && Pin::new(this.closed).poll(cx).is_ready();
+        let mut next = match *this.kind {
+            Some(StreamKind::Endless) if closed => Poll::Pending,
+            _ => events.poll_next(cx),
         };
+        if closed && next.is_pending() {
+            let quiet = || this.timer.sleep_until(*this.last_event + QUIET);
+            let endless = this.kind.is_some();
+            if endless
+                || Pin::new(this.quiet.get_or_insert_with(quiet))
+                    .poll(cx)
+                    .is_ready()
+            {
+                this.request
+                    .upgrade()
+                    .inspect(|state| state.note_ended_by_close());
+                next = Poll::Ready(None);
+            }
+        }
         let bytes = match next {
-            Poll::Ready(Some(event)) => event.encode(),
+            Poll::Ready(Some(event)) => {
+                (*this.last_event, *this.quiet) = (this.timer.now(), None);
+                event.encode()
+            }
             Poll::Ready(None) => {
                 this.events.set(None);
                 return Poll::Ready(None);

@@ -10,46 +10,36 @@
 //! | hold a connection open until the close | [`events`], [`websocket`] |
 //!
 //! The features `tokio`, `smol` and `async-std` each let a [`Listener`] be bound on that runtime.
+//! The feature `axum` supplies `ConnectInfo`, and makes [`InFlight`] and [`RequestPermit`] extractors.
 
 #![forbid(unsafe_code)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
-/// Emits a `tracing` event, if that feature is on. Text from outside goes in with `{:?}`.
-macro_rules! log {
-    ($level:ident, $($message:tt)+) => {{
-        #[cfg(feature = "tracing")]
-        tracing::$level!($($message)+);
-        #[cfg(not(feature = "tracing"))]
-        let _ = format_args!($($message)+);
-    }};
-}
-
 pub mod events;
 pub mod websocket;
 
-mod body;
-mod call;
-mod drain;
+mod answer;
 mod errors;
-mod fair;
-mod in_flight;
+#[cfg(feature = "axum")]
+mod extract;
+mod layers;
 mod listener;
-mod probes;
 mod problem;
-mod request_body;
+mod request;
 mod server;
-mod usage;
 
-pub use body::{NoBody, ResponseAbandoned, ResponseBody};
-pub use drain::{Drain, DrainFuture, DrainLayer};
 pub use errors::error_response;
-pub use fair::{Fair, FairFuture, FairLayer, InvalidHeaderName};
-pub use in_flight::InFlight;
+pub use layers::{
+    Drain, DrainFuture, DrainLayer, Fair, FairFuture, FairLayer, InvalidHeaderName, ProbeFuture,
+    ProbeLayer, Probes,
+};
 pub use listener::{BindError, Listener, Network, Socket};
-pub use probes::{ProbeFuture, ProbeLayer, Probes};
-pub use request_body::{RequestBody, RequestBodyError};
+pub use problem::Problem;
+pub use request::{
+    FairLimits, FairLimitsBuilder, InFlight, NoBody, RequestBody, RequestBodyError, RequestOutcome,
+    RequestPermit, ResponseAbandoned, ResponseBody, Usage,
+};
 pub use server::{Http, Limits, LimitsBuilder};
-pub use usage::{RequestOutcome, Usage};
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

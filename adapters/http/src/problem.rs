@@ -1,61 +1,104 @@
-//! The answers that the layers give in place of the inner service's.
+//! A refusal or a failure, as a value.
 
-use std::fmt::{Display, Write};
+use std::borrow::Cow;
+use std::error::Error;
+use std::fmt::{self, Display};
 use std::time::Duration;
 
-use http::header::{CONNECTION, CONTENT_TYPE, RETRY_AFTER};
-use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use tidegate_core::__private::{Chain, Class, debug_as_sentence, log, sources};
+use tidegate_core::SettingValue;
+use tidegate_core::admission::{PoolError, Refusal, Tenant};
 
-use crate::ResponseBody;
+/// Why a request is refused or has failed: a status, a stable label, a message for the client and
+/// the limit that was reached.
+///
+/// A response that tidegate writes for one has it in its extensions. Return one from a tenant
+/// lookup, or pass one to [`error_response`](crate::error_response), to answer with a status of your own.
+///
+/// ```
+/// # use http::{HeaderValue, StatusCode, header::WWW_AUTHENTICATE};
+/// # use tidegate_http::{Problem, error_response};
+/// let problem = Problem::new(StatusCode::UNAUTHORIZED, "bad_key", "the API key is not known")
+///     .with_header(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+/// assert_eq!(error_response(problem).status(), 401);
+/// ```
+#[derive(Clone)]
+pub struct Problem(Box<Details>);
 
-/// What a layer must remember of a request to answer it.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Asked {
-    pub(crate) head: bool,
-    http1: bool,
-    grpc: bool,
-}
-
-impl Asked {
-    pub(crate) fn of<B>(request: &Request<B>) -> Self {
-        let http1 = request.version() < Version::HTTP_2;
-        let is_grpc = |kind: &HeaderValue| kind.as_bytes().starts_with(b"application/grpc");
-        Self {
-            head: request.method() == Method::HEAD,
-            http1,
-            grpc: !http1 && request.headers().get(CONTENT_TYPE).is_some_and(is_grpc),
-        }
-    }
-
-    /// Tells an HTTP/1 client not to use this connection again.
-    pub(crate) fn end_keep_alive<B>(self, response: &mut Response<B>) {
-        if self.http1 && response.status() != StatusCode::SWITCHING_PROTOCOLS {
-            let close = HeaderValue::from_static("close");
-            response.headers_mut().insert(CONNECTION, close);
-        }
-    }
-}
-
-/// A refusal or failure, by its cause and the limit that was reached.
-pub(crate) struct Problem {
+#[derive(Clone)]
+struct Details {
     status: StatusCode,
-    label: &'static str,
+    label: Cow<'static, str>,
     message: String,
-    limit: Option<(&'static str, u128)>,
+    limit: Option<SettingValue>,
+    headers: HeaderMap,
 }
 
 impl Problem {
-    pub(crate) fn new(status: StatusCode, label: &'static str, message: impl Display) -> Self {
-        Self {
+    /// The client is shown both `label` and `message`.
+    pub fn new(
+        status: StatusCode,
+        label: impl Into<Cow<'static, str>>,
+        message: impl Display,
+    ) -> Self {
+        Self(Box::new(Details {
             status,
-            label,
+            label: label.into(),
             message: message.to_string(),
             limit: None,
-        }
+            headers: HeaderMap::new(),
+        }))
+    }
+
+    /// Adds a header to its response.
+    #[must_use]
+    pub fn with_header(mut self, name: HeaderName, value: HeaderValue) -> Self {
+        self.0.headers.append(name, value);
+        self
+    }
+
+    /// Its HTTP status.
+    pub fn status(&self) -> StatusCode {
+        self.0.status
+    }
+
+    /// A stable name for its cause, such as `tenant_at_capacity`.
+    pub fn label(&self) -> &str {
+        &self.0.label
+    }
+
+    /// A sentence for the client.
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    /// The limit that was reached, if one was.
+    pub fn limit(&self) -> Option<SettingValue> {
+        self.0.limit
+    }
+
+    /// How long the client should wait, if another try may succeed.
+    pub fn retry_after(&self) -> Option<Duration> {
+        let passing = [
+            StatusCode::TOO_MANY_REQUESTS,
+            StatusCode::SERVICE_UNAVAILABLE,
+        ];
+        passing
+            .contains(&self.0.status)
+            .then_some(Duration::from_secs(1))
+    }
+
+    pub(crate) fn headers(&self) -> &HeaderMap {
+        &self.0.headers
     }
 
     pub(crate) fn unavailable(label: &'static str, message: impl Display) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, label, message)
+    }
+
+    pub(crate) fn too_many(label: &'static str, message: impl Display) -> Self {
+        Self::new(StatusCode::TOO_MANY_REQUESTS, label, message)
     }
 
     pub(crate) fn closed() -> Self {
@@ -73,77 +116,113 @@ impl Problem {
         Self::new(status, "internal", "the request failed inside the server")
     }
 
-    pub(crate) fn limit(mut self, count: usize) -> Self {
-        self.limit = Some(("limit", count as u128));
+    pub(crate) fn count_limit(mut self, count: usize) -> Self {
+        self.0.limit = Some(SettingValue::Count(count as u64));
         self
     }
 
     pub(crate) fn time_limit(mut self, time: Duration) -> Self {
-        self.limit = Some(("limit_ms", time.as_millis()));
+        self.0.limit = Some(SettingValue::Time(time));
         self
     }
 
-    pub(crate) fn answer<B>(self, asked: Asked) -> Response<ResponseBody<B>> {
-        let mut response = if asked.grpc {
-            self.to_grpc()
-        } else {
-            json(self.to_json(), asked)
-        };
-        *response.status_mut() = self.status;
-        if let StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE = self.status {
-            let seconds = HeaderValue::from_static("1");
-            response.headers_mut().insert(RETRY_AFTER, seconds);
+    pub(crate) fn of_refusal(refusal: &Refusal<Tenant>) -> Self {
+        let problem = Self::unavailable(refusal.label(), refusal);
+        match *refusal {
+            Refusal::TenantAtCapacity { limit, .. } => {
+                Self::too_many(refusal.label(), refusal).count_limit(limit)
+            }
+            Refusal::QueueFull { limit } | Refusal::Displaced { limit } => {
+                problem.count_limit(limit)
+            }
+            Refusal::TimedOut { limit } => problem.time_limit(limit),
+            _ => problem,
         }
-        response
     }
 
-    fn to_json(&self) -> String {
-        let mut json = format!(r#"{{"error":"{}","message":""#, self.label);
-        for c in self.message.chars() {
-            match c {
-                '"' | '\\' => json.extend(['\\', c]),
-                '\0'..' ' => _ = write!(json, "\\u{:04x}", u32::from(c)),
-                _ => json.push(c),
+    /// What a client is told of `error`, whose own text goes to the log.
+    pub(crate) fn of_error(error: &(dyn Error + 'static)) -> Self {
+        match Self::recognise(error) {
+            Some(problem) => {
+                log!(DEBUG, error = Chain(error), "a request was not served");
+                problem
+            }
+            None => {
+                log!(ERROR, error = Chain(error), "a request failed");
+                Self::internal()
             }
         }
-        json.push('"');
-        if let Some((key, limit)) = self.limit {
-            _ = write!(json, r#","{key}":{limit}"#);
-        }
-        json + "}"
     }
 
-    /// A gRPC client would take a JSON body for a corrupt message, and reads these headers instead.
-    fn to_grpc<B>(&self) -> Response<ResponseBody<B>> {
-        let code: u16 = match self.status {
-            StatusCode::BAD_REQUEST => 3,
-            StatusCode::TOO_MANY_REQUESTS => 8,
-            StatusCode::SERVICE_UNAVAILABLE => 14,
-            _ => 13,
+    /// The problem that `error` is or holds.
+    pub(crate) fn inside(error: &(dyn Error + 'static)) -> Option<Self> {
+        let details = sources(error).find_map(|error| error.downcast_ref::<Details>())?;
+        Some(Self(Box::new(details.clone())))
+    }
+
+    fn recognise(error: &(dyn Error + 'static)) -> Option<Self> {
+        const NEED_IS_DOWN: &str = "something that the request needs is down";
+        if let Some(problem) = Self::inside(error) {
+            return Some(problem);
+        }
+        // What the program said of an error counts only if the error says nothing itself.
+        let specific = |class: &Class| !matches!(class, Class::Transient | Class::Failed);
+        let class = Class::all_of(error).find(specific).or(Class::of(error))?;
+        let refusal = || {
+            sources(error).find_map(|error| match error.downcast_ref() {
+                Some(PoolError::Refused(refusal)) => Some(Self::of_refusal(refusal)),
+                _ => error.downcast_ref().map(Self::of_refusal),
+            })
         };
-        let mut message = String::new();
-        for byte in self.message.bytes() {
-            match byte {
-                b' '..=b'~' if byte != b'%' => message.push(byte.into()),
-                _ => _ = write!(message, "%{byte:02X}"),
+        let conflict = |label, why| Self::new(StatusCode::CONFLICT, label, why);
+        Some(match class {
+            Class::TenantAtCapacity => refusal().unwrap_or_else(|| {
+                Self::too_many(
+                    "tenant_at_capacity",
+                    "the tenant has too many requests waiting",
+                )
+            }),
+            Class::Refused(label) => {
+                refusal().unwrap_or_else(|| Self::unavailable(label, "no permit could be had"))
             }
-        }
-        let mut response = Response::<ResponseBody<B>>::default();
-        let headers = response.headers_mut();
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
-        headers.insert("grpc-status", code.into());
-        if let Ok(message) = HeaderValue::try_from(message) {
-            headers.insert("grpc-message", message);
-        }
-        response
+            Class::PoolClosed => Self::of_refusal(&Refusal::Closed),
+            Class::Closed => Self::closed(),
+            Class::Cancelled => {
+                Self::unavailable("cancelled", "the request was cancelled inside the server")
+            }
+            Class::TimedOut => Self::unavailable("timed_out", "the request ran out of time"),
+            Class::Transient | Class::Down => Self::unavailable("unavailable", NEED_IS_DOWN),
+            Class::Fenced => Self::unavailable("fenced", "this server has been replaced"),
+            Class::InProgress => conflict("in_progress", "the action is in progress"),
+            Class::Unknown => conflict("unknown", "the action may or may not have been applied"),
+            Class::Conflict => conflict(
+                "conflict",
+                "the action was dispatched before with a different payload",
+            ),
+            Class::Failed | Class::SignalRefused => return None,
+        })
     }
 }
 
-pub(crate) fn json<B>(text: String, asked: Asked) -> Response<ResponseBody<B>> {
-    // An HTTP/2 server sends whatever body it is given, even in answer to a `HEAD`.
-    let body = if asked.head { String::new() } else { text };
-    let mut response = Response::new(ResponseBody::own(body.into()));
-    let json = HeaderValue::from_static("application/json");
-    response.headers_mut().insert(CONTENT_TYPE, json);
-    response
+impl Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.message())
+    }
 }
+
+impl Error for Problem {
+    /// Its status and label, which is how it is found inside a wrapper that hides its type.
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        Some(&*self.0)
+    }
+}
+
+impl Display for Details {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", self.label, self.status)
+    }
+}
+
+impl Error for Details {}
+
+debug_as_sentence!(chain: Problem, Details);

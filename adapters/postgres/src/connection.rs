@@ -6,6 +6,7 @@ use std::task::{Context, Waker};
 use std::time::Duration;
 
 use futures_lite::future::{or, zip};
+use tidegate_core::__private::log;
 use tidegate_core::journal::StoreErrorKind;
 use tidegate_core::runtime::Threads;
 use tidegate_core::scope::Backoff;
@@ -78,9 +79,13 @@ impl Connection {
             if !hopeful || Threads.now() + pause >= deadline {
                 return Err(fault);
             }
-            #[cfg(feature = "tracing")]
             if failures == 1 {
-                tracing::warn!(database = %shared.url, %fault, "retrying the connection");
+                log!(
+                    WARN,
+                    database = shared.url.to_string(),
+                    fault = fault.to_string(),
+                    "retrying the connection"
+                );
             }
             Threads.sleep(pause).await;
         }

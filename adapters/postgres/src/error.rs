@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Write};
 
+use tidegate_core::__private::debug_as_sentence;
 use tidegate_core::fencing::Fenced;
 use tidegate_core::journal::{JournalError, MAX_TEXT_LEN, Outcome, StoreError};
 use tidegate_core::scope::StepError;
@@ -9,7 +10,7 @@ use tidegate_core::{BoxError, SettingError};
 use tokio_postgres::error::DbError;
 
 /// A call on a [`Database`](crate::Database) failed. No variant ever holds a password.
-#[derive(Debug, thiserror::Error)]
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// The URL or a name cannot be used.
@@ -32,7 +33,7 @@ pub enum Error {
     Database(#[from] StoreError),
     /// The reply to a commit was lost, and the server could not say what became of it.
     #[error("the transaction may or may not have been committed: {0}")]
-    InDoubt(StoreError),
+    InDoubt(#[source] StoreError),
     /// The journal failed, or refused a claim.
     #[error(transparent)]
     Journal(#[from] JournalError),
@@ -75,12 +76,12 @@ impl Error {
 }
 
 /// A URL or a name that cannot be used. It quotes nothing from the URL, any part of which may be a mistyped password.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct ConfigError(pub(crate) String);
 
 /// The server's refusal of a statement.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{} (SQLSTATE {code})", OneLine(message))]
 pub struct StatementError {
     code: String,
@@ -105,6 +106,8 @@ impl StatementError {
         }
     }
 }
+
+debug_as_sentence!(chain: Error, ConfigError, StatementError);
 
 /// Text from outside, with its control characters escaped so that it cannot forge a line of a log.
 pub(crate) struct OneLine<'a>(pub(crate) &'a str);

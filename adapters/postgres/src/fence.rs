@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use tidegate_core::__private::log;
 use tidegate_core::fencing::{Epoch, Fenced, Token};
 use tidegate_core::journal::{Owner, StoreErrorKind};
 use tidegate_core::runtime::Threads;
@@ -285,11 +286,13 @@ fn superseded(fault: &Fault, token: Token) -> Option<Fenced> {
     let refusal = fault
         .refusal()
         .filter(|refusal| refusal.code().code() == SUPERSEDED)?;
-    Some(Fenced::Superseded {
+    let fenced = Fenced::Superseded {
         environment: token.environment(),
         presented: token.epoch(),
         current: Epoch::new(refusal.detail()?.parse().ok()?)?,
-    })
+    };
+    log!(DEBUG, "a token was fenced: {fenced}");
+    Some(fenced)
 }
 
 fn failure(shared: &Shared, fault: Fault) -> Error {

@@ -8,11 +8,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use futures_lite::future::or;
+use tidegate_core::__private::{Chain, log};
 use tidegate_core::fencing::{EnvironmentId, Epoch, Token};
 use tidegate_core::journal::{Environment, Journal, Owner, StoreErrorKind};
 use tidegate_core::runtime::Threads;
 use tidegate_core::scope::Scope;
-use tidegate_core::time::Timer;
+use tidegate_core::time::{Clock, Timer};
 use tokio_postgres::types::Type;
 
 use crate::connection::{BACKOFF, Connection, Purpose};
@@ -107,12 +108,13 @@ impl Database {
     ) -> Result<Lease, Error> {
         let environment = &environment.into();
         let outlast = async {
-            let mut failures = 0_u32;
+            let (mut failures, warnings) = (0_u32, log::Throttle::default());
             loop {
                 match self.succeed(journal, environment, failures > 0).await {
                     Err(error) if error.is_transient() => {
-                        #[cfg(feature = "tracing")]
-                        tracing::warn!(%error, "the standby will try again");
+                        if warnings.admit(Threads.now()).is_some() {
+                            log!(WARN, error = Chain(&error), "the standby will try again");
+                        }
                         failures = failures.saturating_add(1);
                         Threads.sleep(BACKOFF.delay(failures)).await;
                     }

@@ -27,6 +27,7 @@
 #![forbid(unsafe_code)]
 
 mod connection;
+mod crypto;
 mod database;
 mod driver;
 mod error;

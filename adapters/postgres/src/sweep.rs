@@ -8,6 +8,8 @@ use std::sync::Arc;
 use tidegate_core::runtime::block_on;
 use tokio_postgres::types::Type;
 
+use tidegate_core::__private::{Chain, log};
+
 use crate::connection::{Connection, Purpose};
 use crate::database::Shared;
 use crate::driver::{Task, within};
@@ -33,9 +35,12 @@ impl Sweeper {
     pub(crate) fn start(&mut self, shared: &Arc<Shared>, journal: i64, abandoned: Option<i64>) {
         let owned = shared.clone();
         self.0 = Some(shared.driver.spawn(async move {
-            if let Err(_fault) = sweep(&owned, journal, abandoned).await {
-                #[cfg(feature = "tracing")]
-                tracing::warn!(error = %owned.report(_fault), "replaced batches are left for the next compaction");
+            if let Err(fault) = sweep(&owned, journal, abandoned).await {
+                log!(
+                    WARN,
+                    error = Chain(&owned.report(fault)),
+                    "replaced batches are left for the next compaction"
+                );
             }
         }));
     }

@@ -62,9 +62,7 @@ impl Mode {
 impl Tls {
     /// Reads the files. It is done for each connection, so that renewed certificates are picked up.
     pub(crate) fn connector(&self) -> Result<MakeRustlsConnect, Fault> {
-        // ring has no post-quantum key exchange, but it builds with a C compiler alone.
-        #[allow(deprecated)]
-        let provider = Arc::new(crypto::ring::default_provider());
+        let provider = Arc::new(crate::crypto::provider());
         let verifier = Verifier {
             trust: self.trust()?,
             check_name: self.mode == Mode::VerifyFull,

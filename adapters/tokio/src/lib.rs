@@ -85,6 +85,11 @@ impl Spawner for Tokio {
             block_on(task);
         }));
     }
+
+    fn in_context(&self, call: Box<dyn FnOnce() + '_>) {
+        let _context = self.0.enter();
+        call();
+    }
 }
 
 impl BlockingPool for Tokio {

@@ -96,6 +96,8 @@ impl Held {
 struct Wait {
     ticket: Option<Ticket>,
     limit: Duration,
+    /// The limit under a policy that has chosen none.
+    default_limit: Duration,
     sleep: Option<Sleep>,
     trace: Trace,
 }
@@ -106,6 +108,7 @@ impl Wait {
         Self {
             ticket: None,
             limit: Duration::MAX,
+            default_limit: Duration::MAX,
             sleep: None,
             trace: Trace::default(),
         }
@@ -127,13 +130,15 @@ impl Wait {
             since = pool.timer.now();
             since
         };
-        let limit = &mut self.limit;
-        let queued = |policy: &super::Policy<K>| *limit = policy.max_wait.min(*limit);
+        let (limit, default) = (&mut self.limit, self.default_limit);
+        let queued =
+            |policy: &super::Policy<K>| *limit = policy.max_wait.unwrap_or(default).min(*limit);
         let answer = match pool.poll_permit(&mut self.ticket, tenant, cx, note, queued) {
             Poll::Ready(answer) => answer,
             Poll::Pending => {
                 if arriving {
                     self.trace.queued(since);
+                    pool.announce_queue();
                     self.sleep = (self.limit != Duration::MAX)
                         .then(|| pool.timer.sleep_until(since + self.limit));
                 }
@@ -206,6 +211,11 @@ impl<K: Key> AcquireOwned<K> {
     /// the first poll.
     pub fn within(mut self, limit: Duration) -> Self {
         self.wait.limit = limit;
+        self
+    }
+
+    pub(crate) fn with_default_limit(mut self, limit: Duration) -> Self {
+        self.wait.default_limit = limit;
         self
     }
 }

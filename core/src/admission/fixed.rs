@@ -3,7 +3,7 @@ use core::pin::Pin;
 use core::task::{Context, Poll};
 use core::time::Duration;
 
-use super::waiting::{Locked, Pool};
+use super::waiting::{Locked, Pool, Sleeper};
 use super::{Grant, Key, Load, Refusal, Scheduler, StaticPolicy, Ticket};
 use crate::storage::Fixed;
 use crate::sync::{CriticalSection, Lock};
@@ -29,7 +29,9 @@ pub struct Admission<K: Key, const TENANTS: usize, const WAITERS: usize>(
     Inner<K, TENANTS, WAITERS>,
 );
 
-struct Inner<K: Key, const TENANTS: usize, const WAITERS: usize>(CriticalSection<Locked<Self>>);
+struct Inner<K: Key, const TENANTS: usize, const WAITERS: usize>(
+    CriticalSection<Scheduler<StaticPolicy<K>, Fixed<TENANTS>, Fixed<WAITERS>, Sleeper<()>>>,
+);
 
 /// One permit, which is released when dropped, from an interrupt too.
 #[must_use = "the permit is released when dropped"]

@@ -17,7 +17,9 @@ impl<K: Clone + Eq + Hash + 'static> Key for K {}
 /// A policy that a [`Scheduler`](super::Scheduler) can follow. This trait is sealed.
 pub trait Rules: Sealed {
     /// What tells tenants apart.
-    type Key: Key;
+    // Not `Key`, here or in the impls. The compiler forgets lifetimes when it asks whether a future
+    // is `Send`, and could then not show that `&'static str` is `'static`.
+    type Key: Clone + Eq + Hash;
 
     /// The tenant's weight, which is 1 unless it was given another.
     fn weight(&self, tenant: &Self::Key) -> u32;
@@ -27,7 +29,7 @@ pub trait Rules: Sealed {
 
     /// Given exactly when the policy charges by time.
     #[doc(hidden)]
-    fn tariff(&self) -> Option<&'static Tariff<Self::Key>>;
+    fn tariff(&self) -> Option<&Tariff<Self::Key>>;
 }
 
 pub trait Sealed {}

@@ -5,10 +5,8 @@ pub(super) use measured::{Observer, Trace};
 #[cfg(not(feature = "metrics"))]
 pub(super) use unmeasured::{Observer, Trace};
 
-#[cfg_attr(not(feature = "tracing"), expect(unused_variables))]
 fn log_refusal(cause: &'static str) {
-    #[cfg(feature = "tracing")]
-    tracing::debug!(cause, "permit refused");
+    crate::telemetry::log!(DEBUG, cause = cause, "permit refused");
 }
 
 #[cfg(not(feature = "metrics"))]
@@ -50,15 +48,15 @@ mod measured {
     use alloc::string::{String, ToString};
     use alloc::sync::Arc;
     use core::fmt::Display;
-    use std::sync::{OnceLock, PoisonError, RwLock};
+    use std::sync::{Mutex, OnceLock, PoisonError, RwLock};
 
     use hashbrown::HashMap;
-    use metrics::{Gauge, Histogram, Label, counter, gauge, histogram};
 
     use crate::admission::Key;
     use crate::admission::shared::Shared;
     use crate::admission::waiting::Pool;
     use crate::sync::Lock;
+    use crate::telemetry::metrics;
     use crate::time::{Clock, Instant, TimerHandle};
 
     /// How many tenants get series of their own by arriving, and how many more by having a weight.
@@ -74,10 +72,27 @@ mod measured {
     }
 
     struct Series {
-        labels: [Label; 2],
+        pool: Arc<str>,
+        tenant: String,
         in_flight: Gauge,
         queued: Gauge,
-        wait: Histogram,
+        wait: metrics::Series,
+    }
+
+    /// A count, published under its own lock so that the latest value is the one that stands.
+    struct Gauge(Mutex<f64>, metrics::Series);
+
+    impl Gauge {
+        fn new(series: metrics::Series) -> Self {
+            series.update(0.0);
+            Self(Mutex::new(0.0), series)
+        }
+
+        fn add(&self, change: f64) {
+            let mut count = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+            *count += change;
+            self.1.update(*count);
+        }
     }
 
     impl<K: Key> Observer<K> {
@@ -133,15 +148,15 @@ mod measured {
 
     impl Series {
         fn new(pool: &Arc<str>, tenant: String) -> Arc<Self> {
-            let labels = [
-                Label::new("pool", pool.clone()),
-                Label::new("tenant", Arc::<str>::from(tenant)),
-            ];
+            metrics::describe();
+            let series =
+                |metric| metrics::Series::new(metric, &[("pool", pool), ("tenant", &tenant)]);
             Arc::new(Self {
-                in_flight: gauge!("tidegate_admission_in_flight", labels.iter()),
-                queued: gauge!("tidegate_admission_queued", labels.iter()),
-                wait: histogram!("tidegate_admission_wait_seconds", labels.iter()),
-                labels,
+                in_flight: Gauge::new(series(metrics::IN_FLIGHT)),
+                queued: Gauge::new(series(metrics::QUEUED)),
+                wait: series(metrics::WAIT),
+                pool: pool.clone(),
+                tenant,
             })
         }
     }
@@ -179,7 +194,7 @@ mod measured {
         #[inline]
         pub(crate) fn queued(&mut self, since: Instant) {
             if let Some(request) = &mut self.0 {
-                request.series.queued.increment(1);
+                request.series.queued.add(1.0);
                 request.step = Step::Queued(since);
             }
         }
@@ -194,9 +209,9 @@ mod measured {
         pub(crate) fn refused(&mut self, cause: &'static str) {
             super::log_refusal(cause);
             if let Some(request) = &self.0 {
-                let [pool, tenant] = request.series.labels.clone();
-                let labels = alloc::vec![pool, tenant, Label::from_static_parts("cause", cause)];
-                counter!("tidegate_admission_refusals_total", labels).increment(1);
+                let Series { pool, tenant, .. } = &*request.series;
+                let labels = [("pool", &**pool), ("tenant", tenant), ("cause", cause)];
+                metrics::REFUSALS.update(&labels, 1.0);
             }
         }
 
@@ -210,11 +225,14 @@ mod measured {
         fn granted(&mut self, timer: &TimerHandle) {
             let mut waited = core::time::Duration::ZERO;
             if let Step::Queued(since) = core::mem::replace(&mut self.step, Step::InFlight) {
-                self.series.queued.decrement(1);
+                self.series.queued.add(-1.0);
                 waited = timer.now() - since;
+            } else {
+                // A tenant that never queues keeps this series from going idle too.
+                self.series.queued.add(0.0);
             }
-            self.series.wait.record(waited);
-            self.series.in_flight.increment(1);
+            self.series.wait.update(waited.as_secs_f64());
+            self.series.in_flight.add(1.0);
         }
     }
 
@@ -222,8 +240,8 @@ mod measured {
         fn drop(&mut self) {
             match self.step {
                 Step::Arrived => {}
-                Step::Queued(_) => self.series.queued.decrement(1),
-                Step::InFlight => self.series.in_flight.decrement(1),
+                Step::Queued(_) => self.series.queued.add(-1.0),
+                Step::InFlight => self.series.in_flight.add(-1.0),
             }
         }
     }

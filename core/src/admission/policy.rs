@@ -1,3 +1,4 @@
+use core::hash::Hash;
 use core::time::Duration;
 
 use hashbrown::HashMap;
@@ -24,7 +25,8 @@ use crate::SettingError;
 #[derive(Clone, Debug)]
 pub struct Policy<K = Tenant> {
     pub(super) limits: Limits,
-    pub(super) max_wait: Duration,
+    /// `None` until one is chosen.
+    pub(super) max_wait: Option<Duration>,
     pub(super) weights: HashMap<K, u32>,
 }
 
@@ -38,7 +40,7 @@ impl<K: Key> Policy<K> {
     pub fn builder(permits: usize) -> PolicyBuilder<K> {
         PolicyBuilder(Self {
             limits: Limits::new(permits),
-            max_wait: Duration::MAX,
+            max_wait: None,
             weights: HashMap::new(),
         })
     }
@@ -85,7 +87,7 @@ impl<K: Key> Policy<K> {
 
     /// How long a waiter may queue, which is `Duration::MAX` if there is no limit.
     pub fn max_wait(&self) -> Duration {
-        self.max_wait
+        self.max_wait.unwrap_or(Duration::MAX)
     }
 
     /// The tenants that were given a weight, in no order.
@@ -138,9 +140,10 @@ impl<K: Key> PolicyBuilder<K> {
         self.charge(Charge::Time)
     }
 
-    /// Refuses a waiter that has queued for this long. By default there is no limit.
+    /// Refuses a waiter that has queued for this long. By default there is no limit, except
+    /// that an HTTP request waits at most 30 s.
     pub fn max_wait(mut self, limit: Duration) -> Self {
-        self.0.max_wait = limit;
+        self.0.max_wait = Some(limit);
         self
     }
 
@@ -166,7 +169,7 @@ impl<K: Key> Eq for Policy<K> {}
 
 impl<K> super::limits::Sealed for Policy<K> {}
 
-impl<K: Key> Rules for Policy<K> {
+impl<K: Clone + Eq + Hash> Rules for Policy<K> {
     type Key = K;
 
     #[inline]
@@ -180,7 +183,7 @@ impl<K: Key> Rules for Policy<K> {
     }
 
     #[inline]
-    fn tariff(&self) -> Option<&'static Tariff<K>> {
-        (self.limits.charge == Charge::Time).then_some(Tariff::BY_TIME)
+    fn tariff(&self) -> Option<&Tariff<K>> {
+        (self.limits.charge == Charge::Time).then_some(&Tariff::BY_TIME)
     }
 }

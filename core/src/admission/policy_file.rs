@@ -36,7 +36,7 @@ impl<K: Key + Ord + Serialize> Serialize for Policy<K> {
             queue_per_tenant: Some(limits.queue_per_tenant),
             queue_total: Some(limits.queue_total),
             overflow: Some(limits.overflow),
-            max_wait_ms: Some(Millis(self.max_wait)),
+            max_wait_ms: self.max_wait.map(Millis),
             max_debt_ms: Some(Millis(limits.max_debt)),
             weights: Some(self.weights().collect()),
         };
@@ -69,7 +69,7 @@ impl<'de, K: Key + Ord + Debug + Deserialize<'de>> Deserialize<'de> for Policy<K
                 .max_debt_ms
                 .map_or(default.limits.max_debt, |debt| debt.0),
         };
-        let max_wait = keys.max_wait_ms.map_or(default.max_wait, |wait| wait.0);
+        let max_wait = keys.max_wait_ms.map(|wait| wait.0);
         let built = PolicyBuilder(Policy {
             limits,
             max_wait,

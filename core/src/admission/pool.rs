@@ -32,7 +32,7 @@ pub struct TaskPool {
 }
 
 /// Why a pool's task has no value.
-#[derive(Debug, thiserror::Error)]
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum PoolError {
     /// It got no permit, and never started.
@@ -169,3 +169,5 @@ impl<T> Future for PoolTask<T> {
             .map(|ended| ended.map_err(PoolError::Task)?)
     }
 }
+
+crate::error::debug_as_sentence!(chain: PoolError);

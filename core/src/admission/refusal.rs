@@ -1,14 +1,16 @@
+use core::error::Error;
+use core::fmt;
 use core::time::Duration;
 
+use crate::error::mark;
 use crate::storage::TableFull;
 
 /// Why a tenant got no permit. Nothing of the request is retained.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum Refusal<K> {
     /// The tenant's own queue is full.
-    #[error("tenant {tenant:?} already has {limit} requests waiting (limit {limit})")]
     TenantAtCapacity {
         /// Whose queue it is.
         tenant: K,
@@ -16,35 +18,65 @@ pub enum Refusal<K> {
         limit: usize,
     },
     /// The total queue is full.
-    #[error("the queue is full (limit {limit})")]
     QueueFull {
         /// The policy's `queue_total`.
         limit: usize,
     },
     /// It was the newest waiter of the longest queue, and gave way to a quieter tenant.
-    #[error("displaced from the full queue by a quieter tenant (limit {limit})")]
     Displaced {
         /// The policy's `queue_total`.
         limit: usize,
     },
     /// It queued for too long.
-    #[error("no permit came in time (limit {limit:?})")]
     TimedOut {
         /// How long it was allowed to wait.
         limit: Duration,
     },
     /// It would have had to wait, and asked not to.
-    #[error("no permit is free for this tenant (limit {limit})")]
     WouldWait {
         /// The permits that the pool, or the tenant if that is the obstacle, may hold.
         limit: usize,
     },
     /// The pool has been closed.
-    #[error("admission has closed")]
     Closed,
     /// A fixed table has no room for the tenant or the waiter.
-    #[error(transparent)]
     TableFull(TableFull),
+}
+
+impl<K: fmt::Debug> fmt::Display for Refusal<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::TenantAtCapacity { tenant, limit } => write!(
+                f,
+                "tenant {tenant:?} already has {limit} requests waiting (limit {limit})"
+            ),
+            Self::QueueFull { limit } => write!(f, "the queue is full (limit {limit})"),
+            Self::Displaced { limit } => write!(
+                f,
+                "displaced from the full queue by a quieter tenant (limit {limit})"
+            ),
+            Self::TimedOut { limit } => write!(f, "no permit came in time (limit {limit:?})"),
+            Self::WouldWait { limit } => {
+                write!(f, "no permit is free for this tenant (limit {limit})")
+            }
+            Self::Closed => f.write_str("admission has closed"),
+            Self::TableFull(full) => write!(f, "{full}"),
+        }
+    }
+}
+
+impl<K: fmt::Debug> Error for Refusal<K> {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        match self {
+            Self::TenantAtCapacity { .. } => mark!(TenantAtCapacity),
+            Self::QueueFull { .. } => mark!(Refused("queue_full")),
+            Self::Displaced { .. } => mark!(Refused("displaced")),
+            Self::TimedOut { .. } => mark!(Refused("timed_out")),
+            Self::WouldWait { .. } => mark!(Refused("would_wait")),
+            Self::Closed => mark!(PoolClosed),
+            Self::TableFull(_) => mark!(Refused("table_full")),
+        }
+    }
 }
 
 impl<K> Refusal<K> {
@@ -64,7 +96,7 @@ impl<K> Refusal<K> {
 
 /// Transient, unless the pool has closed.
 #[cfg(feature = "std")]
-impl<K: core::fmt::Debug + Send + Sync + 'static> From<Refusal<K>> for crate::scope::StepError {
+impl<K: fmt::Debug + Send + Sync + 'static> From<Refusal<K>> for crate::scope::StepError {
     fn from(refusal: Refusal<K>) -> Self {
         match refusal {
             Refusal::Closed => Self::failed(refusal),

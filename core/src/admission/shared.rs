@@ -4,13 +4,14 @@ use core::time::Duration;
 
 use super::acquire::Held;
 use super::observe::Observer;
-use super::waiting::{Locked, Pool};
+use super::waiting::{Locked, Pool, Sleeper};
 use super::{
     Acquire, AcquireOwned, Key, Load, OwnedPermit, Permit, Policy, Refusal, Scheduler, Snapshot,
     Tenant,
 };
 use crate::runtime::{Threads, block_on};
 use crate::storage::Growable;
+use crate::sync::atomic::{AtomicBool, Ordering};
 use crate::sync::{Lock, Mutex, Watched};
 use crate::time::{Instant, SharedTimer, TimerHandle};
 
@@ -31,10 +32,13 @@ use crate::time::{Instant, SharedTimer, TimerHandle};
 pub struct Admission<K: Key = Tenant>(pub(super) Arc<Shared<K>>);
 
 pub(super) struct Shared<K: Key> {
-    scheduler: Mutex<Locked<Self>>,
+    scheduler: Mutex<Scheduler<Policy<K>, Growable, Growable, Sleeper<Instant>>>,
     pub(super) timer: TimerHandle,
     pub(super) observer: Observer<K>,
     pub(super) revision: Watched<Revision>,
+    /// Set by whoever waits for a queue to form, and cleared by the arrival that tells them.
+    queue_watched: AtomicBool,
+    queue_formed: Watched<u64>,
 }
 
 /// Changes after each new policy, and after the close.
@@ -59,6 +63,8 @@ impl<K: Key> Admission<K> {
             timer: TimerHandle::new(timer),
             observer: Observer::new(),
             revision: Watched::new(Revision::default()),
+            queue_watched: AtomicBool::new(false),
+            queue_formed: Watched::new(0),
         }))
     }
 
@@ -152,6 +158,37 @@ impl<K: Key> Admission<K> {
         K: fmt::Display,
     {
         self.0.observer.report_metrics(name);
+    }
+
+    pub(crate) fn timer(&self) -> &TimerHandle {
+        &self.0.timer
+    }
+
+    /// Waits until somebody is queued.
+    pub(crate) async fn contended(&self) {
+        let pool = &*self.0;
+        loop {
+            let seen = pool.queue_formed.read(|&times| times);
+            // The scheduler's lock orders this against an arrival: either the look below finds it
+            // queued, or it finds the flag. Whoever clears the flag then moves the count on.
+            pool.queue_watched.swap(true, Ordering::AcqRel);
+            if self.load().queued > 0 {
+                return;
+            }
+            let moved = |&times: &u64| (times != seen).then_some(());
+            pool.queue_formed.until(moved).await;
+        }
+    }
+}
+
+impl<K: Key> Shared<K> {
+    /// Call it once an arrival has queued, and the lock is released.
+    #[inline]
+    pub(super) fn announce_queue(&self) {
+        let watched = &self.queue_watched;
+        if watched.load(Ordering::Relaxed) && watched.swap(false, Ordering::AcqRel) {
+            self.queue_formed.update(|times| *times += 1);
+        }
     }
 }
 

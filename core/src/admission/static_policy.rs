@@ -1,6 +1,8 @@
+use core::hash::Hash;
+
 use super::limits::Limits;
 use super::scheduler::Tariff;
-use super::{Charge, Key, Rules};
+use super::{Charge, Rules};
 use crate::SettingError;
 use crate::setting::require;
 use crate::time::Instant;
@@ -49,7 +51,7 @@ impl<K> StaticPolicyBuilder<K> {
     /// no timer to hand, so the policy carries `now`.
     pub const fn charge_by_time(mut self, now: fn() -> Instant) -> Self {
         self.0.limits.charge = Charge::Time;
-        self.0.tariff = Some(Tariff::BY_TIME);
+        self.0.tariff = Some(&Tariff::BY_TIME);
         self.0.now = now;
         self
     }
@@ -76,7 +78,7 @@ impl<K> Copy for StaticPolicy<K> {}
 
 impl<K> super::limits::Sealed for StaticPolicy<K> {}
 
-impl<K: Key> Rules for StaticPolicy<K> {
+impl<K: Clone + Eq + Hash> Rules for StaticPolicy<K> {
     type Key = K;
 
     fn weight(&self, tenant: &K) -> u32 {
@@ -90,7 +92,7 @@ impl<K: Key> Rules for StaticPolicy<K> {
         &self.limits
     }
 
-    fn tariff(&self) -> Option<&'static Tariff<K>> {
+    fn tariff(&self) -> Option<&Tariff<K>> {
         self.tariff
     }
 }

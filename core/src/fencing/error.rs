@@ -1,26 +1,27 @@
 //! Why a token or a claim is refused.
 
+use core::error::Error;
+use core::fmt;
+
 use super::{EnvironmentId, Epoch};
+use crate::error::{debug_as_sentence, mark};
 
 /// A token that may not act.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum Fenced {
     /// The environment is not known here.
-    #[error("environment {environment} is not known here")]
     UnknownEnvironment {
         /// The token's environment.
         environment: EnvironmentId,
     },
     /// The environment's owner has given it up.
-    #[error("environment {environment} is closed")]
     Closed {
         /// The token's environment.
         environment: EnvironmentId,
     },
     /// A later owner has taken over.
-    #[error("epoch {presented} of environment {environment} is superseded by epoch {current}")]
     Superseded {
         /// The token's environment.
         environment: EnvironmentId,
@@ -30,9 +31,6 @@ pub enum Fenced {
         current: Epoch,
     },
     /// The epoch is later than any that was issued.
-    #[error(
-        "epoch {presented} of environment {environment} was never issued: the current one is {current}"
-    )]
     NeverIssued {
         /// The token's environment.
         environment: EnvironmentId,
@@ -43,8 +41,43 @@ pub enum Fenced {
     },
 }
 
+impl fmt::Display for Fenced {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::UnknownEnvironment { environment } => {
+                write!(f, "environment {environment} is not known here")
+            }
+            Self::Closed { environment } => write!(f, "environment {environment} is closed"),
+            Self::Superseded {
+                environment,
+                presented,
+                current,
+            } => write!(
+                f,
+                "epoch {presented} of environment {environment} is superseded by epoch {current}"
+            ),
+            Self::NeverIssued {
+                environment,
+                presented,
+                current,
+            } => write!(
+                f,
+                "epoch {presented} of environment {environment} was never issued: the current one is {current}"
+            ),
+        }
+    }
+}
+
+impl Error for Fenced {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        mark!(Fenced)
+    }
+}
+
+debug_as_sentence!(Fenced);
+
 /// A refusal to register, adopt, replace or close an environment. Nothing has changed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum ClaimError {
@@ -84,3 +117,5 @@ pub enum ClaimError {
         capacity: usize,
     },
 }
+
+debug_as_sentence!(ClaimError);

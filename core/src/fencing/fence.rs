@@ -5,6 +5,7 @@ use core::fmt;
 
 use super::{EnvironmentId, Fenced, Token, Watermark};
 use crate::sync::{Lock, Mutex};
+use crate::telemetry::log;
 
 /// A resource that only its latest owner can write to. Clones are the same fence.
 ///
@@ -59,6 +60,7 @@ impl<T> Fence<T> {
     pub fn apply<R>(&self, token: Token, write: impl FnOnce(&mut T) -> R) -> Result<R, Fenced> {
         self.0
             .with(|(mark, resource)| mark.raise(token).map(|()| write(resource)))
+            .inspect_err(|fenced| log!(DEBUG, "a token was fenced: {fenced}"))
     }
 
     /// Looks at the resource, between writes.

@@ -5,7 +5,7 @@ use core::num::{NonZeroU32, NonZeroU64};
 use core::str::FromStr;
 
 /// Text that is not an id.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum ParseIdError {
@@ -215,3 +215,5 @@ fn parse(text: &str) -> Result<u128, ParseIdError> {
             Ok(value << 4 | u128::from(digit))
         })
 }
+
+crate::error::debug_as_sentence!(ParseIdError);

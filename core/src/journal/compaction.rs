@@ -17,6 +17,7 @@ use super::oneshot::{Receiver, Sender, channel};
 use super::request::{Done, Request};
 use super::{Batch, Damage, Event, JournalError, Position, Record, Store, StoreError, WriteError};
 use crate::fencing::ActionKey;
+use crate::telemetry::log;
 
 /// The size of a snapshot's batches: small enough that reading one receipt is cheap.
 const BATCH_BYTES: usize = 16 << 10;
@@ -116,8 +117,11 @@ impl Engine {
                 self.notices.extend(waiting.map(|sender| (sender, Ok(()))));
             }
             Err(error) => {
-                #[cfg(feature = "tracing")]
-                tracing::warn!(error = ?alloc::format!("{error}"), "the journal could not be compacted");
+                log!(
+                    WARN,
+                    error = crate::error::Chain(&error),
+                    "the journal could not be compacted"
+                );
                 if let JournalError::Store(error) | JournalError::InDoubt(error) = &error {
                     self.schedule.last_error = Some(error.clone());
                 }

@@ -16,6 +16,7 @@ use crate::fencing::Authority;
 use crate::runtime::catch_panic;
 use crate::scope::Scope;
 use crate::sync::Lock;
+use crate::telemetry::{log, metrics};
 
 impl Owner {
     /// Runs `effect` unless `action` has been applied, or may have been.
@@ -192,18 +193,18 @@ fn reported(
     name: String,
     result: Result<Dispatched, DispatchError>,
 ) -> Result<Dispatched, DispatchError> {
-    #[cfg(feature = "metrics")]
-    {
-        let label = match &result {
-            Ok(Dispatched::Applied(_)) => "applied",
-            Ok(Dispatched::AlreadyApplied(_)) => "already-applied",
-            Ok(Dispatched::NotApplied(_)) => "not-applied",
-            Err(DispatchError::Fenced(_)) => "fenced",
-            Err(DispatchError::InProgress { .. }) => "in-progress",
-            Err(DispatchError::Unknown { .. }) => "unknown",
-            Err(_) => "error",
-        };
-        metrics::counter!("tidegate_journal_dispatches_total", "result" => label).increment(1);
-    }
+    let label = match &result {
+        Ok(Dispatched::Applied(_)) => "applied",
+        Ok(Dispatched::AlreadyApplied(_)) => "already-applied",
+        Ok(Dispatched::NotApplied(_)) => "not-applied",
+        Err(DispatchError::Fenced(fenced)) => {
+            log!(DEBUG, action = name, "a dispatch was fenced: {fenced}");
+            "fenced"
+        }
+        Err(DispatchError::InProgress { .. }) => "in-progress",
+        Err(DispatchError::Unknown { .. }) => "unknown",
+        Err(_) => "error",
+    };
+    metrics::DISPATCHES.update(&[("result", label)], 1.0);
     result.map_err(|error| error.of_action(name))
 }

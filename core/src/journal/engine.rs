@@ -20,9 +20,11 @@ use super::{
     Ack, Batch, Durability, Event, JournalError, Position, Recovery, Store, StoreError,
     StoreErrorKind, Violation, WriteError,
 };
+use crate::error::Chain;
 use crate::fencing::{AttemptKey, EffectKey, Token};
 use crate::runtime::Panic;
 use crate::sync::Lock;
+use crate::telemetry::{log, metrics};
 
 /// How often one group may lose the race for the tail.
 const MAX_RACES: usize = 64;
@@ -180,10 +182,13 @@ impl Engine {
         });
     }
 
-    pub(super) fn contradicted(&mut self, _refusal: &Violation) {
+    pub(super) fn contradicted(&mut self, refusal: &Violation) {
         self.contradictions += 1;
-        #[cfg(feature = "tracing")]
-        tracing::error!(refusal = %_refusal, "an outcome contradicts the journal");
+        log!(
+            ERROR,
+            refusal = Chain(refusal),
+            "an outcome contradicts the journal"
+        );
     }
 
     /// Stops the journal if a read has found damage: nothing written after it could be recovered.
@@ -216,8 +221,11 @@ impl Engine {
         if error.is_transient() {
             return;
         }
-        #[cfg(feature = "tracing")]
-        tracing::error!(error = ?alloc::format!("{error}"), "the journal has stopped, and must be reopened");
+        log!(
+            ERROR,
+            error = Chain(error),
+            "the journal has stopped, and must be reopened"
+        );
         self.failure
             .get_or_insert_with(|| Failure {
                 error: error.clone(),
@@ -352,8 +360,7 @@ impl Engine {
         self.durability = durability;
         self.doubts.clear();
         self.schedule.wrote(batch.as_bytes().len());
-        #[cfg(feature = "metrics")]
-        metrics::counter!("tidegate_journal_commits_total").increment(1);
+        metrics::COMMITS.update(&[], 1.0);
         self.fold.push(batch).map(|()| true).map_err(|damage| {
             let error = damaged(batch.parent(), damage);
             self.fail(&error, false);

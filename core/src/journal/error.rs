@@ -2,25 +2,24 @@
 
 use alloc::boxed::Box;
 use alloc::string::String;
+use core::error::Error;
 use core::fmt;
 
 use super::{MAX_TEXT_LEN, Position, StoreError, Verdict, Violation};
+use crate::error::{Chain, debug_as_sentence, mark};
 use crate::fencing::{ActionKey, AttemptKey, ClaimError, Fenced};
 use crate::scope::StepError;
 use crate::{BoxError, SettingError};
 
 /// A journal could not do what was asked. Except after [`InDoubt`](Self::InDoubt), nothing was written.
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone)]
 #[non_exhaustive]
 pub enum JournalError {
     /// The history does not allow an event.
-    #[error(transparent)]
-    Refused(#[from] Violation),
+    Refused(Violation),
     /// A claim was refused.
-    #[error(transparent)]
-    Claim(#[from] ClaimError),
+    Claim(ClaimError),
     /// An append expected a different tail.
-    #[error("the journal's tail is at event {}, and is not the expected one at event {}", actual.sequence(), expected.sequence())]
     #[non_exhaustive]
     TailMoved {
         /// The tail that the caller expected.
@@ -29,54 +28,89 @@ pub enum JournalError {
         actual: Position,
     },
     /// The attempt is being run or examined in this process right now.
-    #[error("{attempt} is in progress")]
     #[non_exhaustive]
     InProgress {
         /// The attempt named.
         attempt: AttemptKey,
     },
     /// Too many calls are waiting for the store.
-    #[error("the journal already has {limit} requests waiting (limit {limit})")]
     #[non_exhaustive]
     QueueFull {
         /// The limit.
         limit: usize,
     },
     /// Other writers kept changing the store first. The call can be repeated.
-    #[error("other writers kept changing the journal first")]
     Contended,
     /// The store failed, before anything was written.
-    #[error(transparent)]
-    Store(#[from] StoreError),
+    Store(StoreError),
     /// The store failed during a write, which may or may not have been committed.
-    #[error("the write may or may not have been committed: {0}")]
     InDoubt(StoreError),
     /// An earlier failure has stopped the journal. Close it and open it again.
-    #[error("the journal must be reopened after an earlier failure: {0}")]
     Poisoned(StoreError),
     /// The journal is closed.
-    #[error("the journal is closed")]
     Closed,
     /// A setting or a size is out of range.
-    #[error(transparent)]
-    Setting(#[from] SettingError),
+    Setting(SettingError),
 }
+
+impl fmt::Display for JournalError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Refused(violation) => write!(f, "{violation}"),
+            Self::Claim(refusal) => write!(f, "{refusal}"),
+            Self::TailMoved { expected, actual } => write!(
+                f,
+                "the journal's tail is at event {}, and is not the expected one at event {}",
+                actual.sequence(),
+                expected.sequence()
+            ),
+            Self::InProgress { attempt } => write!(f, "{attempt} is in progress"),
+            Self::QueueFull { limit } => write!(
+                f,
+                "the journal already has {limit} requests waiting (limit {limit})"
+            ),
+            Self::Contended => f.write_str("other writers kept changing the journal first"),
+            Self::Store(error) => write!(f, "{error}"),
+            Self::InDoubt(error) => {
+                write!(f, "the write may or may not have been committed: {error}")
+            }
+            Self::Poisoned(error) => write!(
+                f,
+                "the journal must be reopened after an earlier failure: {error}"
+            ),
+            Self::Closed => f.write_str("the journal is closed"),
+            Self::Setting(error) => write!(f, "{error}"),
+        }
+    }
+}
+
+impl Error for JournalError {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        match self {
+            Self::Refused(violation) => violation.source(),
+            Self::Claim(refusal) => refusal.source(),
+            Self::InProgress { .. } => mark!(InProgress),
+            Self::QueueFull { .. } | Self::Contended | Self::Closed => mark!(Down),
+            Self::Store(error) => error.source(),
+            Self::InDoubt(error) | Self::Poisoned(error) => Some(error),
+            Self::TailMoved { .. } | Self::Setting(_) => None,
+        }
+    }
+}
+
+debug_as_sentence!(chain: JournalError);
 
 /// A dispatch did not end with a recorded outcome and receipt.
 ///
 /// The effect has run only after [`Unknown`](Self::Unknown), [`Unrecorded`](Self::Unrecorded) and
 /// [`ReceiptTooLong`](Self::ReceiptTooLong). After any other error, this call has applied nothing.
-#[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum DispatchError {
     /// This owner has been replaced, or has given the environment up.
-    #[error(transparent)]
-    Fenced(#[from] Fenced),
+    Fenced(Fenced),
     /// The scope was cancelled or ran out of time before the effect began.
-    #[error(transparent)]
-    Stopped(#[from] StepError),
+    Stopped(StepError),
     /// Another dispatch of the action, or its reconciler, is running now.
-    #[error("{}{attempt} is in progress", Prefix(name))]
     #[non_exhaustive]
     InProgress {
         /// The action's name, which is empty if it was made from ids.
@@ -85,11 +119,6 @@ pub enum DispatchError {
         attempt: AttemptKey,
     },
     /// An attempt may have been applied. Nothing more is run until a reconciler or an operator settles it.
-    #[error(
-        "{}{attempt} may or may not have been applied, and must be settled first{}",
-        Prefix(name),
-        because(cause)
-    )]
     #[non_exhaustive]
     Unknown {
         /// The action's name, which is empty if it was made from ids.
@@ -100,10 +129,6 @@ pub enum DispatchError {
         cause: Option<BoxError>,
     },
     /// The action was dispatched before with another payload.
-    #[error(
-        "{}{action} was dispatched before with a different payload",
-        Prefix(name)
-    )]
     #[non_exhaustive]
     Conflict {
         /// The action's name, which is empty if it was made from ids.
@@ -112,10 +137,6 @@ pub enum DispatchError {
         action: ActionKey,
     },
     /// The effect gave an outcome, which the journal refused or could not write.
-    #[error(
-        "{}{attempt} ended as {verdict}, but that could not be recorded: {cause}",
-        Prefix(name)
-    )]
     #[non_exhaustive]
     Unrecorded {
         /// The action's name, which is empty if it was made from ids.
@@ -128,10 +149,6 @@ pub enum DispatchError {
         cause: Box<JournalError>,
     },
     /// The outcome is recorded, but with an empty receipt.
-    #[error(
-        "{}{attempt} is recorded as {verdict} without its receipt, which is {len} bytes long (limit {MAX_TEXT_LEN})",
-        Prefix(name)
-    )]
     #[non_exhaustive]
     ReceiptTooLong {
         /// The action's name, which is empty if it was made from ids.
@@ -144,8 +161,96 @@ pub enum DispatchError {
         len: usize,
     },
     /// The journal could not prepare the attempt.
-    #[error(transparent)]
     Journal(JournalError),
+}
+
+impl fmt::Display for DispatchError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Fenced(fenced) => write!(f, "{fenced}"),
+            Self::Stopped(stopped) => write!(f, "{stopped}"),
+            Self::InProgress { name, attempt } => {
+                write!(f, "{}{attempt} is in progress", Prefix(name))
+            }
+            Self::Unknown {
+                name,
+                attempt,
+                cause,
+            } => {
+                let name = Prefix(name);
+                write!(
+                    f,
+                    "{name}{attempt} may or may not have been applied, and must be settled first"
+                )?;
+                cause
+                    .as_deref()
+                    .map_or(Ok(()), |cause| write!(f, ": {}", Chain(cause)))
+            }
+            Self::Conflict { name, action } => write!(
+                f,
+                "{}{action} was dispatched before with a different payload",
+                Prefix(name)
+            ),
+            Self::Unrecorded {
+                name,
+                attempt,
+                verdict,
+                cause,
+            } => write!(
+                f,
+                "{}{attempt} ended as {verdict}, but that could not be recorded: {cause}",
+                Prefix(name)
+            ),
+            Self::ReceiptTooLong {
+                name,
+                attempt,
+                verdict,
+                len,
+            } => write!(
+                f,
+                "{}{attempt} is recorded as {verdict} without its receipt, which is {len} bytes long (limit {MAX_TEXT_LEN})",
+                Prefix(name)
+            ),
+            Self::Journal(error) => write!(f, "{error}"),
+        }
+    }
+}
+
+impl Error for DispatchError {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        match self {
+            Self::Fenced(fenced) => fenced.source(),
+            Self::Stopped(stopped) => stopped.source(),
+            Self::InProgress { .. } => mark!(InProgress),
+            // Not the effect's own error, which may say that another attempt is worth making.
+            Self::Unknown { .. } => mark!(Unknown),
+            Self::Conflict { .. } => mark!(Conflict),
+            Self::Unrecorded { cause, .. } => Some(&**cause),
+            Self::ReceiptTooLong { .. } => None,
+            Self::Journal(error) => error.source(),
+        }
+    }
+}
+
+debug_as_sentence!(chain: DispatchError);
+
+macro_rules! from {
+    ($($from:ty => $to:ident::$variant:ident,)+) => {$(
+        impl From<$from> for $to {
+            fn from(error: $from) -> Self {
+                Self::$variant(error)
+            }
+        }
+    )+};
+}
+
+from! {
+    Violation => JournalError::Refused,
+    ClaimError => JournalError::Claim,
+    StoreError => JournalError::Store,
+    SettingError => JournalError::Setting,
+    Fenced => DispatchError::Fenced,
+    StepError => DispatchError::Stopped,
 }
 
 impl From<JournalError> for DispatchError {
@@ -208,15 +313,8 @@ impl fmt::Display for Prefix<'_> {
     }
 }
 
-fn because(cause: &Option<BoxError>) -> String {
-    cause
-        .as_ref()
-        .map(|cause| alloc::format!(": {cause}"))
-        .unwrap_or_default()
-}
-
 /// Reconciliation stopped early. What it had settled stays settled.
-#[derive(Debug, thiserror::Error)]
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum ReconcileError {
     /// This owner has been replaced, or has given the environment up.
@@ -238,3 +336,5 @@ impl From<JournalError> for ReconcileError {
         }
     }
 }
+
+debug_as_sentence!(chain: ReconcileError);

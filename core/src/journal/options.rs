@@ -12,6 +12,7 @@ use super::queue::{Shared, block_on, thread};
 use super::{Access, Event, Journal, JournalError, Store, StoreError, StoreErrorKind};
 use crate::SettingError;
 use crate::runtime::Panic;
+use crate::telemetry::{log, metrics};
 
 /// Settings for opening a [`Journal`]. Each is checked by [`open`](Self::open).
 ///
@@ -140,9 +141,13 @@ impl JournalOptions {
     ) -> Result<Arc<Shared>, JournalError> {
         let recover = move || {
             let (fold, recovery) = Fold::load(&mut *store, self.access)?;
-            #[cfg(feature = "tracing")]
+            metrics::describe();
             if recovery.is_unclean() {
-                tracing::warn!(torn_tail = ?recovery.torn_tail(), "the journal was not closed cleanly");
+                log!(
+                    WARN,
+                    torn_tail = recovery.torn_tail(),
+                    "the journal was not closed cleanly"
+                );
             }
             let mut engine = Engine::new(store, fold, &recovery, Schedule::new(self.compact_after));
             if let Some(actions) = self.retention.and_then(NonZeroU32::new)

@@ -8,6 +8,7 @@ use core::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use super::{Batch, Damage, Position};
+use crate::error::{Class, Mark, debug_as_sentence};
 
 /// Receives stored batches in order. It stops a read by breaking, or fails it by finding damage.
 pub type Visitor<'a> = dyn FnMut(Batch<'_>) -> Result<ControlFlow<()>, Damage> + 'a;
@@ -250,19 +251,18 @@ impl TornTail {
 }
 
 /// A failure of a [`Store`]: a kind to act on, and a message for people.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct StoreError {
     kind: StoreErrorKind,
-    cause: Arc<dyn Error + Send + Sync>,
+    mark: Arc<Mark>,
 }
 
 impl StoreError {
     /// An error whose message is that of `cause`, which should name the store and hold no secret.
     pub fn new(kind: StoreErrorKind, cause: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
-        Self {
-            kind,
-            cause: cause.into().into(),
-        }
+        let (class, cause) = (Class::Down, Some(cause.into()));
+        let mark = Arc::new(Mark { class, cause });
+        Self { kind, mark }
     }
 
     /// Reports `damage` in the store called `name`, at an offset of the store's choosing.
@@ -286,15 +286,23 @@ impl StoreError {
 
 impl fmt::Display for StoreError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.cause.fmt(f)
+        self.mark
+            .cause
+            .iter()
+            .try_for_each(|cause| write!(f, "{cause}"))
     }
 }
 
 impl Error for StoreError {
     fn source(&self) -> Option<&(dyn Error + 'static)> {
-        self.cause.source()
+        match self.is_transient() {
+            true => Some(&*self.mark),
+            false => self.mark.source(),
+        }
     }
 }
+
+debug_as_sentence!(chain: StoreError);
 
 /// The kinds of [`StoreError`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,6 +6,8 @@
 mod phase;
 mod plan;
 
+#[cfg(feature = "std")]
+mod entrance;
 #[cfg(all(feature = "critical-section", not(loom)))]
 pub(crate) mod fixed;
 #[cfg(any(feature = "std", feature = "critical-section"))]
@@ -21,6 +23,7 @@ pub use phase::{Closed, Phase};
 pub use plan::{Plan, PlanBuilder};
 #[cfg(feature = "std")]
 pub use {
+    entrance::Entrance,
     shard::{Guard, OwnedGuard},
     shared::Lifecycle,
     waits::{Phases, Reached},

@@ -1,4 +1,7 @@
+use core::error::Error;
 use core::fmt;
+
+use crate::error::{debug_as_sentence, mark};
 
 /// Where a process is in its life. Phases only move forward, and compare in that order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -35,11 +38,24 @@ impl fmt::Display for Phase {
 }
 
 /// The gate has closed, and admits no more work.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
-#[error("shutting down: no new work is admitted")]
 #[non_exhaustive]
 pub struct Closed;
+
+impl fmt::Display for Closed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("shutting down: no new work is admitted")
+    }
+}
+
+impl Error for Closed {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        mark!(Closed)
+    }
+}
+
+debug_as_sentence!(Closed);
 
 /// A failure, since a gate never opens again.
 #[cfg(feature = "std")]

@@ -1,7 +1,7 @@
 use core::time::Duration;
 
-use crate::SettingError;
 use crate::setting::require;
+use crate::{SettingError, SettingValue};
 
 /// How long each part of a shutdown may take. `Duration::MAX` means no limit.
 ///
@@ -63,6 +63,18 @@ impl Plan {
         self.drain_grace
             .saturating_add(self.deadline)
             .saturating_add(self.flush_timeout)
+    }
+}
+
+/// It reads like `grace 5s, deadline 15s, flush timeout 5s`.
+impl core::fmt::Display for Plan {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        let times = [self.drain_grace, self.deadline, self.flush_timeout];
+        let [grace, deadline, flush] = times.map(SettingValue::Time);
+        write!(
+            f,
+            "grace {grace}, deadline {deadline}, flush timeout {flush}"
+        )
     }
 }
 

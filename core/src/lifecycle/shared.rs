@@ -12,6 +12,7 @@ use crate::scope::{Cause, Scope, StepError, WeakScope};
 use crate::storage::Growable;
 use crate::sync::atomic::{AtomicU8, Ordering};
 use crate::sync::{Lock, Mutex, first, until, wake_all};
+use crate::telemetry::{log, metrics};
 use crate::time::{Elapsed, SharedTimer, Timer};
 
 /// The gate that work passes through, and the phase that the process is in.
@@ -37,8 +38,18 @@ pub(super) struct Gate {
     /// A copy of the stage, for reading without the lock.
     stage: AtomicU8,
     shards: [Arc<Shard>; SHARDS],
-    /// Beside the stage are the root scopes to cancel when work is abandoned.
-    pub(super) progress: Mutex<Progress<Growable, Vec<WeakScope>>>,
+    pub(super) progress: Mutex<Progress<Growable, Attached>>,
+}
+
+/// What a change of stage acts on.
+#[derive(Default)]
+pub(super) struct Attached {
+    /// The root scopes to cancel when work is abandoned.
+    roots: Vec<WeakScope>,
+    /// How many [`Entrance`](super::Entrance)s exist.
+    pub(super) entrances: usize,
+    /// What they hold between them, from the close on.
+    pub(super) entrance_guard: Option<OwnedGuard>,
 }
 
 impl Lifecycle {
@@ -47,7 +58,7 @@ impl Lifecycle {
         Self(Arc::new_cyclic(|gate| Gate {
             stage: AtomicU8::new(Stage::Serving as u8),
             shards: array::from_fn(|_| Arc::new(Shard::new(gate.clone()))),
-            progress: Mutex::new(Progress::new(Vec::new())),
+            progress: Mutex::new(Progress::new(Attached::default())),
         }))
     }
 
@@ -99,9 +110,12 @@ impl Lifecycle {
 
     /// A root scope on `timer` that is cancelled with [`Cause::Abandoned`] when work is abandoned.
     pub fn scope(&self, timer: impl SharedTimer) -> Scope {
-        let scope = Scope::root(timer);
+        self.adopt_root(Scope::root(timer))
+    }
+
+    pub(crate) fn adopt_root(&self, scope: Scope) -> Scope {
         let abandoned = self.0.progress.with(|progress| {
-            let roots = &mut progress.extra;
+            let roots = &mut progress.extra.roots;
             if roots.len() == roots.capacity() {
                 roots.retain(|root| !root.has_ended());
                 roots.reserve(roots.len());
@@ -220,39 +234,54 @@ impl Lifecycle {
     fn advance(&self, to: Stage) {
         let moved = self.0.progress.with(|progress| {
             progress.advance(to).then(|| {
+                let attached = &mut progress.extra;
+                // Before the stage shows, so that the closed gate is never seen empty without it.
+                if to == Stage::Closing && attached.entrances > 0 {
+                    attached.entrance_guard = self.admit_owned().ok();
+                }
                 self.0.stage.store(to as u8, Ordering::Release);
                 if to >= Stage::Closing {
                     self.0.shards.iter().for_each(|shard| shard.close());
                 }
-                if to == Stage::Abandoned {
-                    mem::take(&mut progress.extra)
-                } else {
-                    Vec::new()
+                match to {
+                    Stage::Abandoned => (
+                        mem::take(&mut attached.roots),
+                        attached.entrance_guard.take(),
+                    ),
+                    _ => (Vec::new(), None),
                 }
             })
         });
-        let Some(roots) = moved else { return };
+        let Some((roots, entrance_guard)) = moved else {
+            return;
+        };
+        drop(entrance_guard);
         for root in roots {
             root.cancel_with(&Cause::Abandoned);
         }
         to.announce(&self.0.progress);
-        let _a_log_must_not_stop_a_shutdown = crate::runtime::Panic::catch(|| self.report(to));
+        self.report(to);
     }
 
-    #[cfg_attr(
-        not(any(feature = "tracing", feature = "metrics")),
-        expect(unused_variables)
-    )]
     fn report(&self, stage: Stage) {
-        #[cfg(feature = "metrics")]
-        metrics::gauge!("tidegate_lifecycle_phase").set(stage.phase() as u8);
-        #[cfg(feature = "tracing")]
-        match (stage, self.in_flight()) {
-            (Stage::Abandoned, in_flight @ 1..) => tracing::warn!(in_flight, "abandoning work"),
-            (Stage::Abandoned, _) => tracing::debug!("abandoning work"),
-            (_, in_flight) => {
-                tracing::info!(phase = stage.phase().label(), in_flight, "phase changed");
-            }
+        metrics::PHASE.update(&[], (stage.phase() as u8).into());
+        let work = || {
+            let progress = &self.0.progress;
+            progress.with(|progress| {
+                self.0.count() - usize::from(progress.extra.entrance_guard.is_some())
+            })
+        };
+        match stage {
+            Stage::Abandoned => match work() {
+                0 => log!(DEBUG, "abandoning work"),
+                in_flight => log!(WARN, in_flight = in_flight, "abandoning work"),
+            },
+            _ => log!(
+                INFO,
+                phase = stage.phase().label(),
+                in_flight = work(),
+                "phase changed"
+            ),
         }
     }
 

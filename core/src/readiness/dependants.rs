@@ -15,7 +15,7 @@ pub struct Dependants {
 /// A readiness has as many dependants as it allows. It is found inside a
 /// [`StepError`](crate::scope::StepError).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the service already has {limit} dependants (limit {limit})")]
+#[error("it already has {limit} dependants (limit {limit})")]
 #[non_exhaustive]
 pub struct DependantsFull {
     /// The cap.

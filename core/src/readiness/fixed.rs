@@ -103,7 +103,7 @@ impl<T: Clone, const WAITERS: usize> Readiness<T, WAITERS> {
         self.state.with(|state| {
             state.machine.signal(generation, Signal::Ready)?;
             state.value = value.take();
-            Ok(())
+            Ok::<_, SignalError>(())
         })?;
         wake_all(&self.state, SETTLED);
         Ok(())

@@ -1,6 +1,8 @@
+use core::error::Error;
 use core::fmt;
 
 use crate::Generation;
+use crate::error::mark;
 
 /// The rules of a readiness, with no lock and no waiting.
 ///
@@ -47,12 +49,11 @@ pub enum Signal {
 }
 
 /// Why a signal was refused. It changed nothing, and repeating it will not help.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum SignalError {
     /// It came from an instance that has been replaced.
-    #[error("stale signal from generation {got}: this is generation {expected}")]
     StaleGeneration {
         /// The readiness's generation.
         expected: Generation,
@@ -60,7 +61,6 @@ pub enum SignalError {
         got: Generation,
     },
     /// It came from a later instance than this one.
-    #[error("signal from unknown generation {got}: this is generation {expected}")]
     UnknownGeneration {
         /// The readiness's generation.
         expected: Generation,
@@ -68,14 +68,35 @@ pub enum SignalError {
         got: Generation,
     },
     /// The instance was already ready.
-    #[error("the instance is already ready")]
     AlreadyReady,
     /// The instance had already failed.
-    #[error("the instance has already failed")]
     AlreadyFailed,
     /// The instance had already shut down.
-    #[error("the instance has already shut down")]
     Closed,
+}
+
+impl fmt::Display for SignalError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::StaleGeneration { expected, got } => write!(
+                f,
+                "stale signal from generation {got}: this is generation {expected}"
+            ),
+            Self::UnknownGeneration { expected, got } => write!(
+                f,
+                "signal from unknown generation {got}: this is generation {expected}"
+            ),
+            Self::AlreadyReady => f.write_str("the instance is already ready"),
+            Self::AlreadyFailed => f.write_str("the instance has already failed"),
+            Self::Closed => f.write_str("the instance has already shut down"),
+        }
+    }
+}
+
+impl Error for SignalError {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        mark!(SignalRefused)
+    }
 }
 
 impl fmt::Display for Status {

@@ -7,6 +7,8 @@ mod machine;
 
 #[cfg(feature = "std")]
 mod dependants;
+#[cfg(feature = "std")]
+mod error;
 #[cfg(all(feature = "critical-section", not(loom)))]
 pub(crate) mod fixed;
 #[cfg(feature = "std")]
@@ -14,16 +16,17 @@ mod shared;
 #[cfg(feature = "std")]
 mod wait;
 
-#[cfg(feature = "std")]
-pub(crate) use dependants::Cap;
 pub use machine::{Machine, Signal, SignalError, Status};
 #[cfg(feature = "std")]
 pub use {
     crate::scope::Lost,
     dependants::{Dependants, DependantsFull},
+    error::RefusedSignal,
     shared::{Readiness, ReadinessBuilder},
     wait::{Ready, UntilLost, UntilReady},
 };
+#[cfg(feature = "std")]
+pub(crate) use {dependants::Cap, error::waiting_for};
 
 #[cfg(any(feature = "std", feature = "critical-section"))]
 pub(crate) const fn check_name(name: &str) -> Result<(), crate::SettingError> {

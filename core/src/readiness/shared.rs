@@ -5,10 +5,11 @@ use core::marker::PhantomData;
 use std::sync::OnceLock;
 
 use super::dependants::Slots;
-use super::{Dependants, Lost, Machine, Signal, SignalError, Status, check_name};
+use super::{Dependants, Lost, Machine, RefusedSignal, Signal, SignalError, Status, check_name};
 use crate::scope::{Cause, Dependency};
 use crate::sync::atomic::{AtomicBool, Ordering};
 use crate::sync::{Latch, Lock, Mutex};
+use crate::telemetry::log;
 use crate::{Generation, SettingError};
 
 const MAX_DEPENDANTS: usize = 65_536;
@@ -123,7 +124,7 @@ impl<T> Readiness<T> {
     }
 
     /// Says that the instance is up, and releases those who wait.
-    pub fn ready(&self, generation: Generation, value: T) -> Result<(), SignalError> {
+    pub fn ready(&self, generation: Generation, value: T) -> Result<(), RefusedSignal> {
         // Held out here so that a refused value is dropped after the lock.
         let mut value = Some(value);
         let waiters = self.0.state.with(|state| {
@@ -131,8 +132,8 @@ impl<T> Readiness<T> {
             value = value.take().and_then(|value| self.0.value.set(value).err());
             self.0.is_ready.store(true, Ordering::Release);
             Ok(state.until_settled.take())
-        })?;
-        waiters.wake();
+        });
+        waiters.map_err(|reason| self.refuse(reason))?.wake();
         Ok(())
     }
 
@@ -141,14 +142,16 @@ impl<T> Readiness<T> {
         &self,
         generation: Generation,
         reason: impl fmt::Display,
-    ) -> Result<(), SignalError> {
+    ) -> Result<(), RefusedSignal> {
         self.lose(generation, Signal::Fail, Some(reason.to_string().into()))
+            .map_err(|reason| self.refuse(reason))
     }
 
     /// Says that the instance has stopped on purpose. Released dependants are cancelled before
     /// this returns.
-    pub fn shutdown(&self, generation: Generation) -> Result<(), SignalError> {
+    pub fn shutdown(&self, generation: Generation) -> Result<(), RefusedSignal> {
         self.lose(generation, Signal::Shutdown, None)
+            .map_err(|reason| self.refuse(reason))
     }
 
     /// The service's name.
@@ -199,8 +202,21 @@ impl<T> Readiness<T> {
     }
 
     /// The value that was offered, even if the instance has since been lost.
-    pub(super) fn offered(&self) -> Option<&T> {
+    pub(crate) fn offered(&self) -> Option<&T> {
         self.0.value.get()
+    }
+
+    /// Fails the instance or shuts it down, unless it has already ended.
+    pub(crate) fn end(&self, failure: Option<Arc<str>>) {
+        let signal = failure.as_ref().map_or(Signal::Shutdown, |_| Signal::Fail);
+        let _may_have_ended = self.lose(self.generation(), signal, failure);
+    }
+
+    fn refuse(&self, reason: SignalError) -> RefusedSignal {
+        let service = self.0.name.clone();
+        let refused = RefusedSignal { service, reason };
+        log!(DEBUG, "a signal was refused: {refused}");
+        refused
     }
 
     fn lose(
@@ -215,7 +231,7 @@ impl<T> Readiness<T> {
             state.lost = Some(lost.clone());
             self.0.is_ready.store(false, Ordering::Release);
             let waiters = [state.until_settled.take(), state.until_lost.take()];
-            Ok((state.dependants.take_released(), waiters))
+            Ok::<_, SignalError>((state.dependants.take_released(), waiters))
         })?;
         let cause = Cause::Dependency(lost);
         released.for_each(|scope| scope.cancel_with(&cause));

@@ -7,6 +7,7 @@ use core::pin::Pin;
 use core::task::{Context, Poll};
 use core::time::Duration;
 
+use super::error::{About, waiting_for};
 use super::shared::State;
 use super::{Cap, Lost, Readiness};
 use crate::Generation;
@@ -22,6 +23,7 @@ impl<T> Readiness<T> {
     ///
     /// The scope holds one slot until it ends or [`Ready::detach`] is called. A wait that fails or
     /// is dropped holds nothing, and its scope is never cancelled on this instance's account.
+    /// Nor is a `Service`'s own scope, which never becomes a dependant.
     ///
     /// # Errors
     ///
@@ -88,20 +90,21 @@ impl<T> Readiness<T> {
         if let Some(cause) = scope.cause() {
             return Err(cause.into());
         }
+        if scope.is_process_root() {
+            self.settles(scope, limit).await?;
+            return self.proof().await.map_err(ended);
+        }
         let state = &*self.0.state;
         let waiting = state.with(|state| match &state.lost {
             Some(lost) => Err(ended(lost.clone())),
             None => state
                 .dependants
                 .begin_wait(scope, cap)
-                .map_err(StepError::failed),
+                .map_err(|full| StepError::failed(About::new(self.name(), full))),
         });
         let _slot = waiting.map(|()| Waiting { state, scope })?;
         if self.value().is_none() {
-            scope
-                .run_until(scope.deadline_in(limit), self.until_ready())
-                .await?
-                .map_err(ended)?;
+            self.settles(scope, limit).await?;
         }
 
         // Released under the lock that a failure takes, so the failure either finds this scope or
@@ -124,6 +127,14 @@ impl<T> Readiness<T> {
                 Err(cause.into())
             }
         }
+    }
+
+    async fn settles(&self, scope: &Scope, limit: Duration) -> Result<(), StepError> {
+        let settled = scope.run_until(scope.deadline_in(limit), self.until_ready());
+        let settled = settled
+            .await
+            .map_err(|error| waiting_for(self.name(), error))?;
+        settled.map(drop).map_err(ended)
     }
 }
 

@@ -1,3 +1,4 @@
+use alloc::boxed::Box;
 use alloc::sync::Arc;
 use core::any::Any;
 use core::fmt;
@@ -109,6 +110,10 @@ impl Spawner for RuntimeHandle {
 
     fn spawn_isolated(&self, task: BoxTask) {
         self.executor.spawn_isolated(task);
+    }
+
+    fn in_context(&self, call: Box<dyn FnOnce() + '_>) {
+        self.executor.in_context(call);
     }
 }
 

@@ -59,6 +59,12 @@ pub trait Spawner {
     fn spawn_isolated(&self, task: BoxTask) {
         Threads.spawn_detached(task);
     }
+
+    /// Calls `call` on this thread, where the runtime's own functions, such as `tokio::spawn`,
+    /// then work. An adapter overrides this if they need a context.
+    fn in_context(&self, call: Box<dyn FnOnce() + '_>) {
+        call();
+    }
 }
 
 /// Runs blocking closures off the executor's threads.

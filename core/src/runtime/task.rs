@@ -17,7 +17,7 @@ use crate::sync::{Lock, Mutex, keep_waker};
 pub struct Task<T>(Arc<Mutex<State<T>>>);
 
 /// Why a [`Task`] has no value.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum TaskError {
     /// It panicked.
@@ -174,3 +174,5 @@ impl<F: Future> Future for Runner<F> {
         Poll::Ready(())
     }
 }
+
+crate::error::debug_as_sentence!(TaskError);

@@ -1,31 +1,46 @@
 use alloc::sync::Arc;
+use core::error::Error;
 use core::fmt;
 
 use crate::Generation;
+use crate::error::{debug_as_sentence, mark};
 
 /// Why a scope was cancelled.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Cause {
     /// The program called [`Scope::cancel`](super::Scope::cancel), here or further up.
-    #[error("stopped by the host")]
     Host,
     /// The lifecycle's deadline passed with this work still in flight.
-    #[error("abandoned at the shutdown deadline")]
     Abandoned,
     /// A service that this scope depended on is gone.
-    #[error(transparent)]
     Dependency(Lost),
     /// The step that this scope belongs to ran out of time, so nobody waits for its work.
-    #[error("its step timed out")]
     TimedOut,
 }
 
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Host => f.write_str("stopped by the host"),
+            Self::Abandoned => f.write_str("abandoned at the shutdown deadline"),
+            Self::Dependency(lost) => write!(f, "{lost}"),
+            Self::TimedOut => f.write_str("its step timed out"),
+        }
+    }
+}
+
+impl Error for Cause {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        mark!(Cancelled)
+    }
+}
+
 /// One instance of a service has failed or shut down.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Lost(Arc<Details>);
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(PartialEq, Eq)]
 struct Details {
     service: Arc<str>,
     generation: Generation,
@@ -68,4 +83,10 @@ impl fmt::Display for Lost {
     }
 }
 
-impl core::error::Error for Lost {}
+impl Error for Lost {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        mark!(Down)
+    }
+}
+
+debug_as_sentence!(Lost);

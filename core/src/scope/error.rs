@@ -6,20 +6,23 @@ use core::fmt;
 
 use super::{Cause, Scope};
 use crate::BoxError;
+use crate::error::{Class, Mark, debug_as_sentence, sources};
 use crate::time::Elapsed;
 
 /// How a step ended without a result, and where.
 ///
 /// Code inside a step returns [`StepError::transient`] or [`StepError::failed`]; the step adds its
 /// path on the way out. It reads like `checkout/charge: timed out`.
-#[derive(Debug)]
 pub struct StepError(Box<Details>);
 
-#[derive(Debug)]
 struct Details {
     kind: StepErrorKind,
     path: Option<StepPath>,
-    error: Option<BoxError>,
+    /// Stands for the kind among the sources. Its cause is the error inside or, if a retry was cut
+    /// short, the last attempt's.
+    mark: Mark,
+    /// What cut a retry short.
+    interruption: Option<StepError>,
 }
 
 /// The four ways a step can end without a result.
@@ -50,12 +53,33 @@ impl StepError {
         Self::new(StepErrorKind::TimedOut, None)
     }
 
-    fn new(kind: StepErrorKind, error: Option<BoxError>) -> Self {
+    /// A timeout, with what was being waited for.
+    pub(crate) fn timed_out_on(what: impl Into<BoxError>) -> Self {
+        Self::new(StepErrorKind::TimedOut, Some(what.into()))
+    }
+
+    fn new(kind: StepErrorKind, cause: Option<BoxError>) -> Self {
+        let class = match kind {
+            StepErrorKind::Cancelled => Class::Cancelled,
+            StepErrorKind::TimedOut => Class::TimedOut,
+            StepErrorKind::Transient => Class::Transient,
+            StepErrorKind::Failed => Class::Failed,
+        };
         Self(Box::new(Details {
             kind,
             path: None,
-            error,
+            mark: Mark { class, cause },
+            interruption: None,
         }))
+    }
+
+    /// This timeout or cancellation, keeping `last`, the failure of an earlier attempt.
+    pub(super) fn after(self, last: Option<Self>) -> Self {
+        let Some(last) = last else { return self };
+        let mut both = Self::new(self.kind(), Some(Box::new(last)));
+        both.0.path = self.0.path.clone();
+        both.0.interruption = Some(self);
+        both
     }
 
     /// Places the error at `scope`, unless a deeper step already has.
@@ -77,12 +101,37 @@ impl StepError {
 
     /// Why the step was cancelled, if it was.
     pub fn cause(&self) -> Option<&Cause> {
-        self.downcast_ref()
+        let own = self.0.interruption.as_ref().unwrap_or(self);
+        own.downcast_ref()
+            .filter(|_| self.kind() == StepErrorKind::Cancelled)
     }
 
-    /// The error inside, if it is an `E`.
+    /// The error inside or the first of its sources that is an `E`. A retry that was cut short holds
+    /// the last failure of its attempts.
     pub fn downcast_ref<E: Error + 'static>(&self) -> Option<&E> {
-        self.0.error.as_ref()?.downcast_ref()
+        sources(self.0.mark.source()?).find_map(|error| error.downcast_ref())
+    }
+}
+
+impl StepErrorKind {
+    fn of(error: &(dyn Error + 'static)) -> Self {
+        match Class::of(error) {
+            Some(Class::Cancelled) => Self::Cancelled,
+            Some(Class::TimedOut) => Self::TimedOut,
+            Some(Class::Transient | Class::TenantAtCapacity | Class::Refused(_)) => Self::Transient,
+            _ => Self::Failed,
+        }
+    }
+}
+
+/// An error of tidegate's keeps its kind, inside another crate's wrapper too. Anything else is a
+/// failure.
+impl From<BoxError> for StepError {
+    fn from(error: BoxError) -> Self {
+        match error.downcast::<Self>() {
+            Ok(error) => *error,
+            Err(error) => Self::new(StepErrorKind::of(&*error), Some(error)),
+        }
     }
 }
 
@@ -107,22 +156,32 @@ impl From<Elapsed> for StepError {
 
 impl fmt::Display for StepError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let inside = self.0.mark.source();
+        if let (Some(interruption), Some(last)) = (&self.0.interruption, inside) {
+            return write!(f, "{interruption}, after {last}");
+        }
         if self.path().depth() > 0 {
             write!(f, "{}: ", self.path())?;
         }
-        match (self.0.kind, &self.0.error) {
-            (StepErrorKind::Cancelled, Some(cause)) => write!(f, "cancelled: {cause}"),
-            (_, Some(error)) => error.fmt(f),
-            (_, None) => f.write_str("timed out"),
+        match inside {
+            Some(cause) if cause.is::<Cause>() => write!(f, "cancelled: {cause}"),
+            Some(error) => write!(f, "{error}"),
+            None => f.write_str("timed out"),
         }
     }
 }
 
 impl Error for StepError {
+    /// The error inside, behind a mark only if it would otherwise pass for another kind.
     fn source(&self) -> Option<&(dyn Error + 'static)> {
-        self.0.error.as_ref()?.source()
+        match self.0.mark.source() {
+            Some(inside) if StepErrorKind::of(inside) == self.kind() => Some(inside),
+            _ => Some(&self.0.mark),
+        }
     }
 }
+
+debug_as_sentence!(chain: StepError);
 
 /// The names of the steps from the root down to a scope. As text they are joined by `/`, with
 /// control characters escaped.

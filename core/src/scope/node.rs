@@ -14,6 +14,7 @@ use crate::runtime::block_on_timeout;
 use crate::storage::{Growable, Slot, Table, Tagged};
 use crate::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use crate::sync::{Latch, Lock, Mutex};
+use crate::telemetry::log;
 use crate::time::{Clock, Elapsed, Instant, SharedTimer, TimerHandle};
 
 /// The context of a piece of work: its clock, tenant, path, deadline and cancellation.
@@ -43,7 +44,11 @@ struct Node {
 }
 
 enum Place {
-    Root(TimerHandle),
+    Root {
+        timer: TimerHandle,
+        /// Whether all of a process's work descends from it.
+        of_process: bool,
+    },
     Child {
         parent: Scope,
         name: Cow<'static, str>,
@@ -66,12 +71,27 @@ impl Scope {
 
     /// A new tree on `timer`, which is usually the runtime.
     pub fn root(timer: impl SharedTimer) -> Self {
-        Self::new(
-            Place::Root(TimerHandle::new(timer)),
-            0,
-            Instant::NEVER,
-            None,
+        Self::new_root(TimerHandle::new(timer), false)
+    }
+
+    /// A root that neither [`Scope::cancel`] nor a lost dependency cancels, since all later work
+    /// would be born cancelled.
+    pub(crate) fn process_root(timer: impl SharedTimer) -> Self {
+        Self::new_root(TimerHandle::new(timer), true)
+    }
+
+    pub(crate) fn is_process_root(&self) -> bool {
+        matches!(
+            self.0.place,
+            Place::Root {
+                of_process: true,
+                ..
+            }
         )
+    }
+
+    fn new_root(timer: TimerHandle, of_process: bool) -> Self {
+        Self::new(Place::Root { timer, of_process }, 0, Instant::NEVER, None)
     }
 
     /// A scope for the step `name`. It fails only past [`Scope::MAX_DEPTH`].
@@ -99,7 +119,15 @@ impl Scope {
     }
 
     /// Cancels this scope and all below it, with [`Cause::Host`]. The first cause stands.
+    ///
+    /// A `Service`'s own scope refuses, with a warning in the log: only its shutdown cancels it.
     pub fn cancel(&self) {
+        if self.is_process_root() {
+            return log!(
+                WARN,
+                "only a shutdown cancels the service's scope; cancel a child of it"
+            );
+        }
         self.cancel_with(&Cause::Host);
     }
 
@@ -133,7 +161,7 @@ impl Scope {
     /// The tree's timer.
     pub fn timer(&self) -> &TimerHandle {
         match &self.0.place {
-            Place::Root(timer) => timer,
+            Place::Root { timer, .. } => timer,
             Place::Child { parent, .. } => parent.timer(),
         }
     }
@@ -151,7 +179,7 @@ impl Scope {
     /// The names of the steps that lead here.
     pub fn path(&self) -> StepPath {
         let names = self.lineage().filter_map(|node| match &node.place {
-            Place::Root(_) => None,
+            Place::Root { .. } => None,
             Place::Child { name, .. } => Some(name.clone()),
         });
         let mut steps: Vec<_> = names.collect();
@@ -273,7 +301,7 @@ impl Scope {
     /// This scope and its ancestors, innermost first.
     fn lineage(&self) -> impl Iterator<Item = &Node> {
         iter::successors(Some(&*self.0), |node| match &node.place {
-            Place::Root(_) => None,
+            Place::Root { .. } => None,
             Place::Child { parent, .. } => Some(&parent.0),
         })
     }

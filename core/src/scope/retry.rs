@@ -97,7 +97,7 @@ impl Default for Retry {
 
 impl Scope {
     /// Repeats `step` while it ends as transient or timed out, and gives the last error when the
-    /// attempts are spent.
+    /// attempts are spent. If that is a timeout or a cancellation, it holds the last failure too.
     ///
     /// Each attempt runs in its own child scope, named like `fetch#2`. Cancellation or the
     /// deadline ends a pause at once. Dropping the future drops the attempt in progress.
@@ -124,29 +124,31 @@ impl Scope {
         F: Future<Output = Result<T, StepError>>,
     {
         let name = name.into();
-        let mut attempt = 1;
+        let (mut attempt, mut last) = (1, None);
         loop {
+            let step_name = format!("{name}#{attempt}");
             let error = match self
-                .within(
-                    format!("{name}#{attempt}"),
-                    retry.attempt_timeout,
-                    &mut step,
-                )
+                .within(step_name, retry.attempt_timeout, &mut step)
                 .await
             {
                 Ok(value) => return Ok(value),
                 Err(error) => error,
             };
-            let repeatable = matches!(
-                error.kind(),
-                StepErrorKind::Transient | StepErrorKind::TimedOut
-            );
-            if !repeatable || attempt == retry.attempts {
-                return Err(error);
+            let spent = attempt == retry.attempts;
+            match error.kind() {
+                StepErrorKind::Failed => return Err(error),
+                StepErrorKind::Transient if spent => return Err(error),
+                StepErrorKind::Cancelled => return Err(error.after(last)),
+                StepErrorKind::TimedOut if spent => return Err(error.after(last)),
+                // A failure says more than a later timeout.
+                StepErrorKind::TimedOut => last = last.or(Some(error)),
+                StepErrorKind::Transient => last = Some(error),
             }
             let pause = self.child(name.clone())?;
-            pause.sleep(retry.backoff.delay(attempt)).await?;
-            pause.check()?;
+            let paused = pause.sleep(retry.backoff.delay(attempt)).await;
+            if let Err(stopped) = paused.and_then(|()| pause.check()) {
+                return Err(stopped.after(last));
+            }
             attempt += 1;
         }
     }

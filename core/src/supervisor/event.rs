@@ -12,6 +12,7 @@ use crate::Generation;
 use crate::runtime::block_on_timeout;
 use crate::scope::Lost;
 use crate::sync::{Parked, Watched};
+use crate::telemetry::{log, metrics};
 use crate::time::Elapsed;
 
 /// Something that happened to one instance of a service.
@@ -71,18 +72,16 @@ impl Event {
     }
 
     pub(super) fn report(&self) {
-        #[cfg(feature = "metrics")]
         if let EventKind::Starting | EventKind::Restarting { .. } = self.kind {
             // Adding nothing at the start puts the series on the page.
-            let restarts = u64::from(self.kind != EventKind::Starting);
-            metrics::counter!("tidegate_service_restarts_total", "service" => self.service.clone())
-                .increment(restarts);
+            let restarts = f64::from(self.kind != EventKind::Starting);
+            metrics::describe();
+            metrics::RESTARTS.update(&[("service", &self.service)], restarts);
         }
-        #[cfg(feature = "tracing")]
         match self.kind {
-            EventKind::GaveUp => tracing::error!("{self}"),
-            EventKind::Failed { .. } | EventKind::Abandoned => tracing::warn!("{self}"),
-            _ => tracing::info!("{self}"),
+            EventKind::GaveUp => log!(ERROR, "{self}"),
+            EventKind::Failed { .. } | EventKind::Abandoned => log!(WARN, "{self}"),
+            _ => log!(INFO, "{self}"),
         }
     }
 }

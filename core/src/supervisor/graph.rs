@@ -9,7 +9,7 @@ use crate::SettingError;
 use crate::readiness::check_name;
 
 /// The services as declared cannot be run. None was started.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum StartError {
     /// Two services have one name.
@@ -42,6 +42,7 @@ pub enum StartError {
         /// Whose it is.
         service: String,
         /// What is wrong with it.
+        #[source]
         error: SettingError,
     },
 }
@@ -148,3 +149,5 @@ fn heights(needs: &[Vec<usize>]) -> Result<Vec<usize>, Vec<usize>> {
         }
     }
 }
+
+crate::error::debug_as_sentence!(StartError);

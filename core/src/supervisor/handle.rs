@@ -9,7 +9,7 @@ use core::time::Duration;
 
 use super::Restart;
 use crate::Generation;
-use crate::readiness::{Cap, Readiness, Ready};
+use crate::readiness::{Cap, Readiness, Ready, waiting_for};
 use crate::runtime::{block_on, block_on_timeout};
 use crate::scope::{Cause, Lost, Scope, StepError, StepErrorKind};
 use crate::sync::Watched;
@@ -31,7 +31,7 @@ pub(super) struct State<T> {
 }
 
 /// Why a service will not start again.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Halt {
     /// It failed with its restart budget spent.
@@ -39,6 +39,7 @@ pub enum Halt {
     #[non_exhaustive]
     GaveUp {
         /// The last failure.
+        #[source]
         last: Lost,
         /// The budget.
         limit: u32,
@@ -150,7 +151,8 @@ impl<T> Supervised<T> {
             }
             instance = match scope
                 .run_until(deadline, self.successor(instance.generation()))
-                .await?
+                .await
+                .map_err(|error| waiting_for(&self.name, error).at(scope))?
             {
                 Ok(successor) => successor,
                 Err(Halt::Ended(lost)) => {
@@ -235,7 +237,7 @@ impl<T: Send + Sync + 'static> AnyService for Supervised<T> {
                 .get_or_insert(halt.unwrap_or_else(stopped))
                 .clone()
         });
-        let _may_have_ended = last.shutdown(last.generation());
+        last.end(None);
         halt
     }
 }
@@ -263,3 +265,5 @@ pub(super) async fn join_all(
         }
     }
 }
+
+crate::error::debug_as_sentence!(Halt);

@@ -6,7 +6,7 @@ use core::pin::Pin;
 
 use super::Supervised;
 use super::handle::Joined;
-use crate::readiness::{Readiness, Ready, SignalError};
+use crate::readiness::{Readiness, Ready, RefusedSignal};
 use crate::runtime::{Runtime, Threads, block_on};
 use crate::scope::{Cancelled, Cause, Scope, StepError};
 use crate::{BoxError, Generation};
@@ -21,12 +21,12 @@ pub struct Instance<T = ()> {
 impl<T> Instance<T> {
     /// Says that this instance is up, offering `value`. It is refused once the instance has been
     /// replaced.
-    pub fn ready(&self, value: T) -> Result<(), SignalError> {
+    pub fn ready(&self, value: T) -> Result<(), RefusedSignal> {
         self.readiness.ready(self.generation(), value)
     }
 
     /// Says that this instance has failed, as returning an error does.
-    pub fn fail(&self, reason: impl fmt::Display) -> Result<(), SignalError> {
+    pub fn fail(&self, reason: impl fmt::Display) -> Result<(), RefusedSignal> {
         self.readiness.fail(self.generation(), reason)
     }
 

@@ -4,7 +4,6 @@ use alloc::format;
 use alloc::string::{String, ToString};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use core::error::Error;
 use core::time::Duration;
 
 use super::board::{Board, Order};
@@ -12,11 +11,10 @@ use super::handle::{AnyService, join_all};
 use super::options::Budget;
 use super::{EventKind, Halt, Instance, SuperviseOptions, Supervised};
 use crate::BoxError;
-use crate::admission::{PoolError, Refusal, Tenant};
-use crate::lifecycle::Closed;
-use crate::readiness::{Readiness, SignalError};
+use crate::error::{Chain, Class};
+use crate::readiness::Readiness;
 use crate::runtime::{Panic, Runtime, RuntimeHandle, Task, TaskError};
-use crate::scope::{Cause, Lost, Scope, StepError};
+use crate::scope::{Cause, Lost, Scope};
 use crate::sync::{Watched, first};
 use crate::time::{Clock, Timer};
 
@@ -166,8 +164,8 @@ impl<T: Send + Sync + 'static> Keeper<T> {
                 Ok(Ok(())) if readiness.value().is_some() => End::Finished,
                 Ok(Ok(())) => End::Failed("ended before it was ready".into()),
                 // A closed gate never opens again, so a restart could only fail in the same way.
-                Ok(Err(error)) if met_a_closed_gate(&error) => End::Finished,
-                Ok(Err(error)) => End::Failed(error.to_string()),
+                Ok(Err(error)) if Class::of(&*error) == Some(Class::Closed) => End::Finished,
+                Ok(Err(error)) => End::Failed(Chain(&*error).to_string()),
                 Err(error) => End::Failed(error.to_string()),
             }
         };
@@ -183,6 +181,10 @@ impl<T: Send + Sync + 'static> Keeper<T> {
     fn retire(&self, readiness: &Readiness<T>, end: End, budget: &mut Budget) -> Option<Duration> {
         let Post { board, runtime, .. } = &self.post;
         let generation = readiness.generation();
+        let restart = self.service.state.read(|state| state.restart);
+        if readiness.offered().is_some() {
+            budget.was_ready();
+        }
         let pause = match end {
             End::Stop => {
                 board.publish(readiness, EventKind::Stopping);
@@ -194,20 +196,19 @@ impl<T: Send + Sync + 'static> Keeper<T> {
                 return None;
             }
             End::NeedLost(lost) => {
-                let _may_have_ended = readiness.fail(generation, format_args!("it needs {lost}"));
+                readiness.end(Some(format!("it needs {lost}").into()));
                 board.publish(readiness, EventKind::NeedLost(lost));
-                Duration::ZERO
+                budget.pause_after_lost_need(&restart, runtime.now())
             }
             End::Failed(reason) => {
-                let _may_have_ended = readiness.fail(generation, &reason);
                 let reason = Arc::<str>::from(reason);
+                readiness.end(Some(reason.clone()));
                 board.publish(
                     readiness,
                     EventKind::Failed {
                         reason: reason.clone(),
                     },
                 );
-                let restart = self.service.state.read(|state| state.restart);
                 let Some(pause) = budget.spend(&restart, runtime.now()) else {
                     board.publish(readiness, EventKind::GaveUp);
                     let last = Lost::new(readiness.name().into(), generation, Some(reason));
@@ -299,26 +300,9 @@ fn failure_on_the_way_out(outcome: Result<Result<(), BoxError>, TaskError>) -> O
         Ok(result) => result.err()?,
         Err(error) => return Some(error.to_string()),
     };
-    let cancelled = error
-        .downcast_ref::<StepError>()
-        .is_some_and(|error| error.cause().is_some());
-    let closed = met_a_closed_gate(&error) || met_a_closed_admission(&error);
-    let expected = cancelled || closed || error.is::<Cause>() || error.is::<SignalError>();
-    (!expected).then(|| error.to_string())
-}
-
-fn met_a_closed_gate(error: &BoxError) -> bool {
-    inside::<Closed>(error).is_some() || matches!(inside(error), Some(PoolError::Closed(_)))
-}
-
-fn met_a_closed_admission(error: &BoxError) -> bool {
-    matches!(inside(error), Some(Refusal::<Tenant>::Closed))
-        || matches!(inside(error), Some(PoolError::Refused(Refusal::Closed)))
-}
-
-fn inside<E: Error + 'static>(error: &BoxError) -> Option<&E> {
-    match error.downcast_ref::<StepError>() {
-        Some(step) => step.downcast_ref(),
-        None => error.downcast_ref(),
-    }
+    let expected = matches!(
+        Class::of(&*error),
+        Some(Class::Cancelled | Class::Closed | Class::PoolClosed | Class::SignalRefused)
+    );
+    (!expected).then(|| Chain(&*error).to_string())
 }

@@ -85,7 +85,8 @@ impl Restart {
         }
     }
 
-    /// At most `max_restarts` within any `window`, which must not be zero.
+    /// At most `max_restarts` within any `window`, which must not be zero. Failures in a row, with
+    /// no instance ready between them, all count however far apart they are.
     pub fn new(max_restarts: u32, window: Duration) -> Result<Self, SettingError> {
         SettingError::check_nonzero("window", window)?;
         Ok(Self {
@@ -95,7 +96,7 @@ impl Restart {
         })
     }
 
-    /// Sets the pause before a restart. It doubles with each restart that is within the window.
+    /// Sets the pause before a restart. It doubles with each restart that still counts.
     #[must_use]
     pub fn backoff(self, backoff: Backoff) -> Self {
         Self { backoff, ..self }
@@ -114,22 +115,52 @@ impl Default for Restart {
 
 /// The restarts that still count against a service.
 #[derive(Default)]
-pub(super) struct Budget(VecDeque<Instant>);
+pub(super) struct Budget {
+    failures: Recent,
+    /// Failures since an instance was last ready.
+    in_a_row: u32,
+    lost_needs: Recent,
+}
 
 impl Budget {
+    pub(super) fn was_ready(&mut self) {
+        self.in_a_row = 0;
+    }
+
     /// Spends one restart and gives the pause before it, or `None` if none is left.
     pub(super) fn spend(&mut self, restart: &Restart, now: Instant) -> Option<Duration> {
-        while self
-            .0
-            .front()
-            .is_some_and(|&then| then + restart.window <= now)
-        {
+        let spent = self.failures.add(now, restart.window).max(self.in_a_row);
+        self.in_a_row = self.in_a_row.saturating_add(1);
+        (spent < restart.max_restarts).then(|| restart.backoff.delay(spent + 1))
+    }
+
+    /// The loss of a need spends nothing, and is waited after only once it repeats.
+    pub(super) fn pause_after_lost_need(&mut self, restart: &Restart, now: Instant) -> Duration {
+        /// By this many doublings any backoff has reached its cap.
+        const KEPT: usize = 96;
+        let repeats = self.lost_needs.add(now, restart.window);
+        if self.lost_needs.0.len() > KEPT {
+            self.lost_needs.0.pop_front();
+        }
+        match repeats {
+            0 => Duration::ZERO,
+            _ => restart.backoff.delay(repeats),
+        }
+    }
+}
+
+/// The times of like events, oldest first.
+#[derive(Default)]
+struct Recent(VecDeque<Instant>);
+
+impl Recent {
+    /// Adds one, and gives how many came before it within `window`.
+    fn add(&mut self, now: Instant, window: Duration) -> u32 {
+        while self.0.front().is_some_and(|&then| then + window <= now) {
             self.0.pop_front();
         }
-        let spent = u32::try_from(self.0.len())
-            .ok()
-            .filter(|&spent| spent < restart.max_restarts)?;
+        let before = u32::try_from(self.0.len()).unwrap_or(u32::MAX);
         self.0.push_back(now);
-        Some(restart.backoff.delay(spent + 1))
+        before
     }
 }

@@ -1,6 +1,10 @@
+use core::error::Error;
+use core::fmt;
 use core::pin::Pin;
 use core::task::{Context, Poll};
 use core::time::Duration;
+
+use crate::error::{debug_as_sentence, mark};
 
 pin_project_lite::pin_project! {
     /// The future that [`Timer::timeout`](super::Timer::timeout) returns.
@@ -42,11 +46,24 @@ impl<F: Future, S: Future<Output = ()>> Future for Timeout<F, S> {
 }
 
 /// A wait reached its limit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
-#[error("timed out after {limit:?}")]
 #[non_exhaustive]
 pub struct Elapsed {
     /// The limit that was reached.
     pub limit: Duration,
 }
+
+impl fmt::Display for Elapsed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "timed out after {:?}", self.limit)
+    }
+}
+
+impl Error for Elapsed {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        mark!(TimedOut)
+    }
+}
+
+debug_as_sentence!(Elapsed);

@@ -152,3 +152,20 @@ fn async_methods_give_send_futures() {
     let pool = fixed::Admission::<char, 4, 4>::new(permits(1).static_policy());
     send(pool.acquire_within(&'a', &clock, NEVER));
 }
+
+#[test]
+fn a_wait_on_a_pool_of_static_names_can_be_spawned() {
+    let policy = admission::Policy::builder(1).build().unwrap();
+    let pool = admission::Admission::<&'static str>::new(policy);
+    send(async move {
+        let _borrowed = pool.acquire(&"a").await;
+        let _owned = pool.acquire_owned("a").await;
+    });
+    send(async {
+        static POOL: fixed::Admission<&str, 2, 2> = fixed::Admission::new(tidegate_core::checked!(
+            admission::StaticPolicy::builder(1).build()
+        ));
+        let _permit = POOL.acquire(&"a").await;
+        std::future::ready(()).await;
+    });
+}

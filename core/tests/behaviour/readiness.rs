@@ -55,13 +55,13 @@ fn fixed() -> Box<dyn Service> {
 macro_rules! alike {
     ($($copied:ident)?) => {
         fn ready(&self, generation: Generation, value: u8) -> Result<(), SignalError> {
-            Self::ready(self, generation, value)
+            Self::ready(self, generation, value).map_err(Into::into)
         }
         fn fail(&self, generation: Generation) -> Result<(), SignalError> {
-            Self::fail(self, generation, "disk")
+            Self::fail(self, generation, "disk").map_err(Into::into)
         }
         fn shutdown(&self, generation: Generation) -> Result<(), SignalError> {
-            Self::shutdown(self, generation)
+            Self::shutdown(self, generation).map_err(Into::into)
         }
         fn state(&self) -> (Status, Option<u8>, Option<String>) {
             (self.status(), self.value()$(.$copied())?, self.lost().map(|lost| lost.to_string()))

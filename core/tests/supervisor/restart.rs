@@ -135,12 +135,12 @@ fn the_old_instance_is_refused_and_its_dependants_start_again_against_the_new() 
     assert!(matches!(request.cause(), Some(Cause::Dependency(lost)) if lost.service() == "api"));
 
     assert_eq!(
-        old.ready(Generation::FIRST, 0),
-        Err(SignalError::AlreadyFailed)
+        old.ready(Generation::FIRST, 0).unwrap_err().reason(),
+        SignalError::AlreadyFailed
     );
     assert!(matches!(
-        db.current().fail(Generation::FIRST, "late"),
-        Err(SignalError::StaleGeneration { .. })
+        db.current().fail(Generation::FIRST, "late").unwrap_err().reason(),
+        SignalError::StaleGeneration { .. }
     ));
     assert!(db.is_ready());
 }

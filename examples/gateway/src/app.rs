@@ -17,8 +17,8 @@ use crate::args::Args;
 use crate::charge::Charges;
 use crate::config::{Config, InForce};
 use crate::routes::{self, App};
+use crate::say;
 use crate::usage::UsageLog;
-use crate::{log, say};
 
 /// Returns only if the boot fails.
 pub(crate) async fn run(
@@ -94,7 +94,6 @@ pub(crate) async fn run(
         .probe(charges.ownership());
     service.on_ready(move || say(format_args!("listening on {address}")));
     service.on_exit(|report| say(serde_json::json!(report)));
-    service.on_exit(|_| log::flush());
     service.run_and_exit().await
 }
 
@@ -103,9 +102,7 @@ async fn backend(instance: Instance) -> Result<(), BoxError> {
     instance.ready(())?;
     instance.stopping().await;
     // A real client may reconnect just as it is replaced. That must not make the service ready.
-    if let Err(refusal) = instance.ready(()) {
-        tracing::info!(generation = %instance.generation(), "late signal refused: {refusal}");
-    }
+    let _refused = instance.ready(());
     Ok(())
 }
 

@@ -8,7 +8,6 @@ mod charge;
 mod config;
 #[cfg(unix)]
 mod demo;
-mod log;
 mod routes;
 mod usage;
 
@@ -35,7 +34,6 @@ fn main() -> ExitCode {
     }
 
     let Err(error) = serve(args);
-    log::flush();
     let _nobody_is_reading = writeln!(io::stderr(), "gateway: {error}");
     say(json!({ "outcome": "failed", "abandoned": 0, "error": error.to_string() }));
     ExitCode::FAILURE
@@ -43,11 +41,16 @@ fn main() -> ExitCode {
 
 /// Returns only if the boot fails.
 fn serve(args: Args) -> Result<Infallible, BoxError> {
-    log::start(if args.verbose {
-        Level::DEBUG
-    } else {
-        Level::INFO
-    })?;
+    tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_max_level(if args.verbose {
+            Level::DEBUG
+        } else {
+            Level::INFO
+        })
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
     match args.runtime {
         Executor::Tokio => {
             let tokio = tokio::runtime::Runtime::new()?;

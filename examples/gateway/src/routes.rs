@@ -163,7 +163,7 @@ async fn metrics(State(app): Shared) -> impl IntoResponse {
 }
 
 async fn events(Extension(request): Extension<InFlight>) -> impl IntoResponse {
-    EventStream::new(&request, stream::pending::<Event>()).into_response()
+    EventStream::endless(&request, stream::pending::<Event>()).into_response()
 }
 
 async fn echo(request: Request) -> impl IntoResponse {

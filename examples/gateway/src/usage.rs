@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -17,7 +17,11 @@ const BUFFER: usize = 64 * 1024;
 pub(crate) struct UsageLog(Arc<Mutex<Buffered>>);
 
 struct Buffered {
-    file: BufWriter<File>,
+    file: File,
+    /// Whole lines that the file has yet to take.
+    lines: Vec<u8>,
+    /// Whether the last write failed.
+    failing: bool,
     /// Records for which there was no room, because the disk refused the buffer.
     lost: u64,
     /// The requests that hold a permit now.
@@ -37,10 +41,17 @@ struct Record {
 
 impl UsageLog {
     pub(crate) fn open(path: &Path) -> Result<Self, String> {
-        let file = File::options().create(true).append(true).open(path);
+        let file = File::options()
+            .create(true)
+            .read(true)
+            .append(true)
+            .open(path);
+        let file = file.and_then(|mut file| drop_half_line(&mut file).map(|()| file));
         let file = file.map_err(|error| format!("cannot open {path:?}: {error}"))?;
         Ok(Self(Arc::new(Mutex::new(Buffered {
-            file: BufWriter::with_capacity(BUFFER, file),
+            file,
+            lines: Vec::new(),
+            failing: false,
             lost: 0,
             open: HashMap::new(),
             begun: 0,
@@ -75,8 +86,14 @@ impl UsageLog {
     }
 
     pub(crate) fn hand_to_system(&self) {
-        if let Err(error) = self.lock().file.flush() {
-            tracing::error!(%error, "cannot write usage records");
+        let mut log = self.lock();
+        let written = log.flush();
+        let was_failing = std::mem::replace(&mut log.failing, written.is_err());
+        drop(log);
+        match written {
+            Err(error) if !was_failing => tracing::warn!(%error, "cannot write usage records"),
+            Ok(()) if was_failing => tracing::info!("usage records are being written again"),
+            _ => {}
         }
     }
 
@@ -88,11 +105,11 @@ impl UsageLog {
             log.write(&record);
         }
         progress(log.unwritten());
-        let written = log.file.flush();
+        let written = log.flush();
         progress(log.unwritten());
         written?;
         match log.lost {
-            0 => log.file.get_ref().sync_data(),
+            0 => log.file.sync_data(),
             lost => Err(io::Error::other(format!(
                 "the disk had refused {lost} records"
             ))),
@@ -105,22 +122,58 @@ impl UsageLog {
 }
 
 impl Buffered {
-    /// In one piece, so that a kill never leaves half a line.
     fn write(&mut self, record: &Record) {
-        let written =
-            serde_json::to_string(record).map(|line| self.file.write_all((line + "\n").as_bytes()));
-        if !matches!(written, Ok(Ok(()))) {
-            self.lost += 1;
+        let has_room = self.lines.len() < BUFFER || self.flush().is_ok();
+        match serde_json::to_string(record) {
+            Ok(line) if has_room => self.lines.extend(line.bytes().chain([b'\n'])),
+            _ => self.lost += 1,
         }
     }
 
-    fn unwritten(&self) -> u64 {
-        self.lost
-            + self
-                .file
-                .buffer()
-                .iter()
-                .filter(|&&byte| byte == b'\n')
-                .count() as u64
+    /// If the disk takes only part, the file still ends with a whole line, and the rest is kept.
+    fn flush(&mut self) -> io::Result<()> {
+        let mut taken = 0;
+        while taken < self.lines.len() {
+            match self.file.write(&self.lines[taken..]) {
+                Ok(count @ 1..) => taken += count,
+                failed => {
+                    self.lines.drain(..whole_lines(&self.lines[..taken]));
+                    drop_half_line(&mut self.file)?;
+                    return Err(failed.err().unwrap_or(io::ErrorKind::WriteZero.into()));
+                }
+            }
+        }
+        self.lines.clear();
+        Ok(())
     }
+
+    fn unwritten(&self) -> u64 {
+        self.lost + self.lines.iter().filter(|&&byte| byte == b'\n').count() as u64
+    }
+}
+
+/// Cuts off what a full disk or a kill has left of a line, to which the next would be joined.
+fn drop_half_line(file: &mut File) -> io::Result<()> {
+    let (length, mut tail) = (file.metadata()?.len(), Vec::new());
+    let mut end = length;
+    while end > 0 && whole_lines(&tail) == 0 {
+        let start = end.saturating_sub(BUFFER as u64);
+        tail.resize((end - start) as usize, 0);
+        file.seek(SeekFrom::Start(start))?;
+        file.read_exact(&mut tail)?;
+        end = start + whole_lines(&tail) as u64;
+    }
+    if end < length {
+        file.set_len(end)
+    } else {
+        Ok(())
+    }
+}
+
+/// The length of `bytes` up to the end of its last whole line.
+fn whole_lines(bytes: &[u8]) -> usize {
+    bytes
+        .iter()
+        .rposition(|&byte| byte == b'\n')
+        .map_or(0, |last| last + 1)
 }

@@ -20,7 +20,8 @@ impl Service {
         T: Send + Sync + 'static,
         E: Into<BoxError>,
     {
-        crate::stable::watch_blocking(path, parse)
+        self.begin_boot();
+        crate::stable::FileOptions::new().watch_here(self.runtime(), path.as_ref(), parse)
     }
 
     /// [`Service::journal`] for a plain thread.

@@ -2,14 +2,18 @@ use std::convert::Infallible;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
+use tidegate_core::__private::log;
 use tidegate_core::BoxError;
 use tidegate_core::lifecycle::{Lifecycle, Plan};
 use tidegate_core::runtime::{Runtime, RuntimeHandle};
 use tidegate_core::scope::Scope;
 use tidegate_core::supervisor::{Events, Instance, SuperviseOptions, Supervised, Supervisor};
 
-use super::signals::Listener;
-use super::{Flush, FlushStage, Health, Hook, Report, Server, ServerContext, Serving, drive, exit};
+use super::reload::ReloadHook;
+use super::signals::{self, Listener};
+use super::{
+    Flush, FlushStage, Health, Hook, Report, Server, ServerContext, Serving, drive, exit, lock,
+};
 
 /// A long-running process: what it runs, and how it stops.
 ///
@@ -76,9 +80,10 @@ impl Service {
         self
     }
 
-    /// Leaves signals and systemd alone, for a test or a program that handles them itself. The
+    /// Leaves signals, systemd and stderr alone, for a test or a program that handles them itself. The
     /// shutdown then begins with a call on [`Service::lifecycle`].
     pub fn embedded(self) -> Self {
+        signals::leave_to_program();
         Self {
             owns_process: false,
             ..self
@@ -101,7 +106,8 @@ impl Service {
         self.context.lifecycle()
     }
 
-    /// The parent for the scopes of admitted work. It is cancelled when work is abandoned.
+    /// The parent for the scopes of admitted work. It is cancelled when work is abandoned, and by
+    /// nothing else: a wait under it does not make it a dependant.
     pub fn scope(&self) -> &Scope {
         self.context.scope()
     }
@@ -166,6 +172,21 @@ impl Service {
         )
     }
 
+    /// Runs a clone of `hook` after each SIGHUP, once watched files have been read again. It runs
+    /// on a thread of its own, never twice at once. An error is logged, and the process goes on.
+    pub fn on_reload<F>(&mut self, name: &str, hook: impl FnOnce() -> F + Clone + Send + 'static)
+    where
+        F: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        self.begin_boot();
+        let start = Box::new(move || {
+            let hook = hook.clone();
+            Box::pin(async move { hook().await }) as _
+        });
+        let hook = ReloadHook::new(name, self.runtime().clone(), start);
+        lock(&self.signals.reload_hooks).push(hook);
+    }
+
     /// Calls `callback` once signals are being handled and all that is needed is ready. It is not
     /// called if the shutdown comes first.
     pub fn on_ready(&mut self, callback: impl FnOnce() + Send + 'static) {
@@ -196,6 +217,14 @@ impl Service {
     pub async fn run_and_exit(self) -> ! {
         exit::start(self);
         match std::future::pending::<Infallible>().await {}
+    }
+
+    /// What [`Service::new`] cannot do, since the service may yet turn out to be embedded.
+    pub(super) fn begin_boot(&self) {
+        if self.owns_process {
+            log::fall_back_to_stderr();
+            signals::survive_hangup();
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! The life of a [`Service`], from boot to report.
 
+use std::io::{self, IsTerminal};
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -7,19 +8,25 @@ use std::time::Duration;
 
 use futures_lite::FutureExt;
 use futures_lite::future::Boxed;
+use tidegate_core::__private::{log, metrics, shut_entrances};
 use tidegate_core::lifecycle::{Lifecycle, Phase, Plan};
 use tidegate_core::runtime::{Panic, Runtime, RuntimeHandle, Task};
 use tidegate_core::supervisor::{Halt, Running, StopReport};
 use tidegate_core::time::{Clock, Instant, Timer};
 
 use super::flush::{self, names};
+use super::health::publish_metrics;
 use super::server::News;
 use super::serving::Servers;
 use super::systemd::Systemd;
-use super::{Hook, Report, Service, Trigger};
+use super::{Hook, Report, Service, StopSignal, Trigger};
+
+/// How long a log that is behind gets to catch up at the end.
+const LAST_LINES: Duration = Duration::from_millis(100);
 
 /// `runtime` is the service's own, with the timer that the bounds are to be kept by.
 pub(super) async fn run(service: Service, runtime: RuntimeHandle) -> Report {
+    service.begin_boot();
     let Service {
         context,
         supervisor,
@@ -55,11 +62,11 @@ pub(super) async fn run(service: Service, runtime: RuntimeHandle) -> Report {
             };
         }
     };
-    #[cfg(feature = "metrics")]
-    register_metrics(lifecycle.phase());
+    metrics::describe();
+    publish_metrics(&lifecycle);
 
     let systemd = if owns_process {
-        Systemd::from_environment()
+        Systemd::from_environment(&runtime)
     } else {
         Systemd::default()
     };
@@ -80,12 +87,13 @@ pub(super) async fn run(service: Service, runtime: RuntimeHandle) -> Report {
         systemd.clone(),
         on_ready,
     );
-    let announcing = Aborts(Some(context.runtime().spawn(announcing)));
-    let _feeding = Aborts(systemd.feed_watchdog(context.runtime()));
+    let announcing = Aborts(context.runtime().spawn(announcing));
+    let _feeding = systemd.feed_watchdog();
 
     let report = Report::new(Trigger::Call);
     let mut run = Run {
         lap: runtime.now(),
+        deadline: Instant::NEVER,
         runtime,
         lifecycle,
         services,
@@ -104,12 +112,15 @@ pub(super) async fn run(service: Service, runtime: RuntimeHandle) -> Report {
         .filter(|_| trigger == Trigger::Call)
         .map_or(trigger, Trigger::Signal);
     drop(announcing);
-    systemd.stopping();
+    let _stopping = systemd.stopping();
+    run.report.plan = Some(plan);
 
     run.drain(plan).await;
     run.close(plan, &[needed_by_servers, flush::needs(&hooks)].concat())
         .await;
-    run.flush(plan, hooks).await
+    let report = run.flush(plan, hooks).await;
+    log::flush(LAST_LINES);
+    report
 }
 
 struct Run {
@@ -121,6 +132,8 @@ struct Run {
     news: Arc<News>,
     /// When the current phase began.
     lap: Instant,
+    /// Known from the close on.
+    deadline: Instant,
 }
 
 impl Run {
@@ -140,6 +153,11 @@ impl Run {
 
     async fn drain(&mut self, plan: Plan) {
         self.lifecycle.drain();
+        let trigger = &self.report.trigger;
+        log!(INFO, "shutting down after {trigger}; plan: {plan}");
+        if *trigger == Trigger::Signal(StopSignal::Interrupt) && io::stderr().is_terminal() {
+            log::emit(move || log::print(explain_interrupt(plan), &[]));
+        }
         // The grace lets traffic move away, which is moot if nothing is left to take it.
         let moot = self.servers.is_empty()
             && matches!(
@@ -147,10 +165,8 @@ impl Run {
                 Trigger::Server(_) | Trigger::Service(_)
             );
         if !moot {
-            let _either_way = self
-                .runtime
-                .timeout(plan.drain_grace(), self.lifecycle.closed())
-                .await;
+            let grace = (self.lap + plan.drain_grace()) - self.runtime.now();
+            let _either_way = self.runtime.timeout(grace, self.lifecycle.closed()).await;
         }
         self.report.timings.draining = self.lap();
     }
@@ -158,14 +174,17 @@ impl Run {
     async fn close(&mut self, plan: Plan, still_needed: &[String]) {
         self.services.begin_stop_except(&names(still_needed));
         self.lifecycle.close();
-        self.work_ends_within((self.lap + plan.deadline()) - self.runtime.now())
+        self.deadline = self.lap + plan.deadline();
+        self.work_ends_within(self.deadline - self.runtime.now())
             .await;
+        shut_entrances(&self.lifecycle);
         self.report.abandoned.work = self.lifecycle.in_flight();
         self.report.timings.closing = self.lap();
     }
 
     async fn flush(mut self, plan: Plan, hooks: Vec<Hook>) -> Report {
-        let (budget, start) = (plan.flush_timeout(), self.lap);
+        // The flush's own budget is not touched until the deadline has passed.
+        let (budget, start) = (plan.flush_timeout(), self.lap.max(self.deadline));
         if self.report.abandoned.work > 0 || !self.servers.is_empty() {
             // Services share the first half, so some of it is kept for them.
             self.abandon(budget / 8 * 3).await;
@@ -177,8 +196,20 @@ impl Run {
             .services
             .stop_except(&names(&kept), &self.runtime, rest_of_half)
             .await;
-        let (hooks, stopped_later) =
-            flush::flush(hooks, &self.services, &self.runtime, start + budget).await;
+        let now = self.runtime.now();
+        // The second half is the hooks' however late it is, as after a stopped process.
+        let left = match budget {
+            Duration::MAX => budget,
+            _ => budget - (now - start).min(budget / 2),
+        };
+        let (hooks, stopped_later) = flush::flush(
+            hooks,
+            &self.services,
+            &self.runtime,
+            left,
+            self.deadline - now,
+        )
+        .await;
 
         let gave_up = futures_lite::future::poll_once(self.services.halted()).await;
         let gave_up = gave_up
@@ -217,8 +248,7 @@ impl Run {
         };
         self.report.executor_blocked = nothing_ended && !has_run.is_finished();
         abandoned.work += self.news.cut_short.load(Ordering::Relaxed);
-        #[cfg(feature = "metrics")]
-        metrics::counter!("tidegate_abandoned_work_total").increment(abandoned.work as u64);
+        metrics::ABANDONED_WORK.update(&[], abandoned.work as f64);
     }
 
     /// Waits for every server to end and every guard to be dropped.
@@ -249,26 +279,29 @@ async fn announce(
         ready = ready && need.await;
     }
     if ready && lifecycle.phase() == Phase::Serving {
-        systemd.ready();
+        let _sending = systemd.ready();
         for callback in callbacks {
             let _already_printed = Panic::catch(callback);
         }
+        lifecycle.draining().await;
     }
 }
 
 /// A task that ends with its owner.
-struct Aborts(Option<Task<()>>);
+struct Aborts(Task<()>);
 
 impl Drop for Aborts {
     fn drop(&mut self) {
-        self.0.iter().for_each(Task::abort);
+        self.0.abort();
     }
 }
 
-/// Puts the series on the page before anything has happened to them.
-#[cfg(feature = "metrics")]
-fn register_metrics(phase: Phase) {
-    metrics::gauge!("tidegate_lifecycle_phase").set(phase as u8);
-    metrics::counter!("tidegate_abandoned_work_total").increment(0);
-    metrics::counter!("tidegate_unflushed_records_total").increment(0);
+/// What the person who pressed Ctrl-C is told.
+fn explain_interrupt(plan: Plan) -> String {
+    match plan.drain_grace() {
+        Duration::ZERO => format!("shutting down: finishing the work in flight ({plan})"),
+        _ => format!(
+            "shutting down: serving on while traffic moves away ({plan}); press Ctrl-C again to hurry"
+        ),
+    }
 }

@@ -1,17 +1,19 @@
 //! Ending the process within its bound, whatever is stuck.
 //!
 //! The shutdown runs on its own thread and the system's timer. A second thread is the backstop for
-//! the shutdown itself being stuck, on a full log pipe for example.
+//! the shutdown itself being stuck, in a function of the program's for example.
 
 use std::io::{self, Write};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{mem, process, thread};
 
+use tidegate_core::__private::shut_entrances;
 use tidegate_core::lifecycle::Plan;
-use tidegate_core::runtime::{Panic, Threads, block_on};
-use tidegate_core::time::Clock;
+use tidegate_core::runtime::{Panic, RuntimeHandle, Spawner, Threads, block_on};
+use tidegate_core::time::{Clock, TimerHandle};
 
+use super::awake::AwakeClock;
 use super::builder::OnExit;
 use super::{Report, Service, Trigger, drive, lock};
 
@@ -19,10 +21,13 @@ use super::{Report, Service, Trigger, drive, lock};
 const MARGIN: Duration = Duration::from_millis(400);
 /// And what the last words get after that.
 const LAST_WORDS: Duration = Duration::from_millis(300);
+/// How often the backstop looks at its clock.
+const BEAT: Duration = Duration::from_millis(25);
 
 pub(super) fn start(mut service: Service) {
     let exit = Arc::new(Exit {
         callbacks: Mutex::new(Some(mem::take(&mut service.on_exit))),
+        runtime: service.runtime().clone(),
     });
     let (lifecycle, signals) = (service.lifecycle().clone(), service.signals.clone());
     let (boot_plan, chosen_plan) = (
@@ -34,12 +39,16 @@ pub(super) fn start(mut service: Service) {
     // It holds the signal listener, so that no signal can kill the process before it has reported.
     let backstop = spawn("tidegate-backstop", move || {
         block_on(lifecycle.draining());
-        let began = Threads.now();
-        thread::sleep(MARGIN);
-        let plan: Plan = chosen_plan.get().copied().unwrap_or(boot_plan);
-        thread::sleep((began + plan.total() + MARGIN) - Threads.now());
+        let clock = AwakeClock::new(TimerHandle::new(Threads), BEAT);
+        let began = clock.now();
+        let plan = || -> Plan { chosen_plan.get().copied().unwrap_or(boot_plan) };
+        while clock.now() < began + plan().total() + MARGIN {
+            thread::sleep(BEAT);
+        }
+        shut_entrances(&lifecycle);
         let mut report = Report::new(signals.first().map_or(Trigger::Call, Trigger::Signal));
         report.forced = true;
+        report.plan = Some(plan());
         report.abandoned.work = lifecycle.in_flight();
         forced.finish(report);
     });
@@ -65,6 +74,7 @@ pub(super) fn start(mut service: Service) {
 struct Exit {
     /// Taken by whichever thread gets to report.
     callbacks: Mutex<Option<Vec<OnExit>>>,
+    runtime: RuntimeHandle,
 }
 
 impl Exit {
@@ -79,7 +89,8 @@ impl Exit {
             process::exit(code);
         });
         for callback in callbacks {
-            let _already_printed = Panic::catch(|| callback(&report));
+            let call = || _ = Panic::catch(|| callback(&report));
+            self.runtime.in_context(Box::new(call));
         }
         if code != 0 {
             let _nowhere_else_to_say_it = writeln!(io::stderr(), "{report}");

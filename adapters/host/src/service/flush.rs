@@ -2,12 +2,18 @@
 
 use std::time::Duration;
 
-use tidegate_core::runtime::{Panic, Runtime, RuntimeHandle};
+use futures_lite::FutureExt;
+use tidegate_core::__private::Chain;
+use tidegate_core::runtime::{Runtime, RuntimeHandle};
 use tidegate_core::scope::Scope;
 use tidegate_core::supervisor::{Running, StopReport};
-use tidegate_core::time::{Clock, Instant, Timer};
+use tidegate_core::time::{Clock, Timer};
 
+use super::awake::AwakeClock;
 use super::{Flush, Hook, HookOutcome, HookReport};
+
+/// A spell in which the process is stopped costs the flush at most one beat.
+const BEATS: u32 = 64;
 
 enum Step {
     Run(Vec<Hook>),
@@ -15,25 +21,40 @@ enum Step {
     StopExcept(Vec<String>),
 }
 
-/// Gives each step the time left until `end`, divided by the steps left.
+/// Gives each step what is left of `budget`, divided by the steps left. Stopping services may take
+/// `spare` on top of that, which is what the deadline had left.
 pub(super) async fn flush(
     hooks: Vec<Hook>,
     services: &Running,
     runtime: &RuntimeHandle,
-    end: Instant,
+    budget: Duration,
+    mut spare: Duration,
 ) -> (Vec<HookReport>, Vec<StopReport>) {
-    let (mut reports, mut stops) = (Vec::new(), Vec::new());
-    let steps = steps(hooks);
-    for (steps_left, step) in (1..=steps.len() as u32).rev().zip(steps) {
-        let share = (end - runtime.now()) / steps_left;
-        match step {
-            Step::Run(hooks) => reports.extend(run_stage(hooks, runtime, share).await),
-            Step::StopExcept(keep) => {
-                stops.push(services.stop_except(&names(&keep), runtime, share).await);
+    let beat = match budget {
+        Duration::MAX => budget,
+        _ => (budget / BEATS).max(Duration::from_millis(5)),
+    };
+    let clock = AwakeClock::new(runtime.timer().clone(), beat);
+    let runtime = &runtime.clone().with_timer(clock.clone());
+    let flushed = async {
+        let (mut reports, mut stops) = (Vec::new(), Vec::new());
+        let (steps, mut end) = (steps(hooks), runtime.now() + budget);
+        for (steps_left, step) in (1..=steps.len() as u32).rev().zip(steps) {
+            let began = runtime.now();
+            let share = (end - began) / steps_left;
+            match step {
+                Step::Run(hooks) => reports.extend(run_stage(hooks, runtime, share).await),
+                Step::StopExcept(keep) => {
+                    let limit = share.saturating_add(spare);
+                    stops.push(services.stop_except(&names(&keep), runtime, limit).await);
+                    let borrowed = (runtime.now() - began).min(spare);
+                    (spare, end) = (spare - borrowed, end + borrowed);
+                }
             }
         }
-    }
-    (reports, stops)
+        (reports, stops)
+    };
+    flushed.or(async { match clock.keep_beat().await {} }).await
 }
 
 pub(super) fn needs(hooks: &[Hook]) -> Vec<String> {
@@ -85,7 +106,7 @@ async fn run_stage(hooks: Vec<Hook>, runtime: &RuntimeHandle, share: Duration) -
             Ok(Ok((Ok(()), ended))) => (HookOutcome::Done, ended),
             Ok(Ok((Err(error), ended))) => (
                 HookOutcome::Failed {
-                    reason: error.to_string(),
+                    reason: Chain(&*error).to_string(),
                 },
                 ended,
             ),
@@ -107,7 +128,6 @@ async fn run_stage(hooks: Vec<Hook>, runtime: &RuntimeHandle, share: Duration) -
         });
     }
     root.cancel();
-    let _a_log_must_not_stop_the_flush =
-        Panic::catch(|| reports.iter().for_each(HookReport::announce));
+    reports.iter().for_each(HookReport::announce);
     reports
 }

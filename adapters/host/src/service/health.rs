@@ -1,6 +1,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use tidegate_core::__private::metrics;
 use tidegate_core::lifecycle::{Lifecycle, Phase};
 use tidegate_core::readiness::Readiness;
 use tidegate_core::supervisor::Supervised;
@@ -73,6 +74,8 @@ impl Health {
 
     /// Succeeds while serving with every needed service ready.
     pub fn check(&self) -> Result<(), NotReady> {
+        // Probes come steadily, so an exporter never takes these series for idle.
+        publish_metrics(&self.lifecycle);
         match (
             self.lifecycle.phase(),
             self.needs.iter().find(|service| !service.is_ready()),
@@ -82,6 +85,13 @@ impl Health {
             (phase, _) => Err(NotReady::Phase(phase)),
         }
     }
+}
+
+/// Puts the lifecycle's series on the page, though nothing has happened to them.
+pub(super) fn publish_metrics(lifecycle: &Lifecycle) {
+    metrics::PHASE.update(&[], (lifecycle.phase() as u8).into());
+    metrics::ABANDONED_WORK.update(&[], 0.0);
+    metrics::UNFLUSHED.update(&[], 0.0);
 }
 
 impl fmt::Debug for Health {

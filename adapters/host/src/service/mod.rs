@@ -1,6 +1,7 @@
 //! One builder that ties signals, services, servers and flush hooks into a process that stops on
 //! time.
 
+mod awake;
 mod blocking;
 mod builder;
 mod drive;
@@ -9,6 +10,7 @@ mod flush;
 mod health;
 mod hook;
 mod need;
+mod reload;
 mod report;
 mod server;
 mod serving;

@@ -1,6 +1,9 @@
 use std::fmt;
 use std::time::Duration;
 
+use tidegate_core::__private::{log, metrics};
+use tidegate_core::lifecycle::Plan;
+
 use super::{FlushStage, StopSignal};
 
 /// How a [`Service`](super::Service) ended. It prints as one line.
@@ -13,6 +16,8 @@ use super::{FlushStage, StopSignal};
 pub struct Report {
     /// What began the shutdown.
     pub trigger: Trigger,
+    /// The plan that the shutdown followed, or `None` if the boot failed.
+    pub plan: Option<Plan>,
     /// The time spent in each phase.
     pub timings: Timings,
     /// What was given up on.
@@ -129,6 +134,7 @@ impl Report {
         let (timings, abandoned) = Default::default();
         Self {
             trigger,
+            plan: None,
             timings,
             abandoned,
             hooks: Vec::new(),
@@ -209,15 +215,17 @@ impl fmt::Display for ShutdownOutcome {
 
 impl HookReport {
     pub(super) fn announce(&self) {
-        #[cfg(feature = "metrics")]
-        metrics::counter!("tidegate_unflushed_records_total").increment(self.unwritten);
-        #[cfg(feature = "tracing")]
+        metrics::UNFLUSHED.update(&[], self.unwritten as f64);
         match (&self.outcome, self.unwritten) {
-            (HookOutcome::Done, 0) => {
-                tracing::info!(hook = ?self.name, took = ?self.took, "flushed");
-            }
+            (HookOutcome::Done, 0) => log!(INFO, hook = self.name, took = self.took, "flushed"),
             (outcome, unwritten) => {
-                tracing::warn!(hook = ?self.name, ?outcome, unwritten, "not flushed");
+                log!(
+                    WARN,
+                    hook = self.name,
+                    outcome = outcome,
+                    unwritten = unwritten,
+                    "not flushed"
+                );
             }
         }
     }
@@ -274,10 +282,10 @@ impl fmt::Display for Report {
         for name in self.late_hooks() {
             write!(f, "; flush hook {name:?} timed out")?;
         }
-        match self.unwritten() {
-            0 => Ok(()),
-            records => write!(f, "; records not written: {records}"),
+        if let records @ 1.. = self.unwritten() {
+            write!(f, "; records not written: {records}")?;
         }
+        self.plan.map_or(Ok(()), |plan| write!(f, "; plan: {plan}"))
     }
 }
 
@@ -294,7 +302,7 @@ mod flat {
     impl Serialize for Report {
         fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
             let outcome = self.outcome();
-            let mut out = serializer.serialize_struct("Report", 17)?;
+            let mut out = serializer.serialize_struct("Report", 18)?;
             out.serialize_field("outcome", outcome.label())?;
             out.serialize_field("abandoned", &self.given_up())?;
             out.serialize_field("exit_code", &self.exit_code())?;
@@ -305,6 +313,7 @@ mod flat {
                 None
             };
             out.serialize_field("error", &error)?;
+            out.serialize_field("plan", &self.plan)?;
             out.serialize_field("serving_ms", &millis(self.timings.serving))?;
             out.serialize_field("draining_ms", &millis(self.timings.draining))?;
             out.serialize_field("closing_ms", &millis(self.timings.closing))?;

@@ -1,6 +1,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use tidegate_core::__private::process_scope;
 use tidegate_core::BoxError;
 use tidegate_core::lifecycle::{Lifecycle, Phase};
 use tidegate_core::runtime::{Runtime, RuntimeHandle};
@@ -14,6 +15,9 @@ pub trait Server: Send + 'static {
     ///
     /// The future should end soon after work is abandoned, and is dropped if it does not. If it
     /// ends before the close, with or without an error, the process shuts down.
+    ///
+    /// The call itself is made before a `Service` can close, so that is the time to open an
+    /// [`Entrance`](tidegate_core::lifecycle::Entrance).
     fn serve(
         self,
         context: ServerContext,
@@ -43,7 +47,7 @@ impl ServerContext {
     /// A context for running a server by hand, ready for as long as `lifecycle` is serving.
     pub fn new(runtime: impl Runtime, lifecycle: Lifecycle) -> Self {
         let runtime = RuntimeHandle::new(runtime);
-        let scope = lifecycle.scope(runtime.timer().clone());
+        let scope = process_scope(&lifecycle, runtime.timer().clone());
         Self {
             runtime,
             scope,
@@ -85,7 +89,8 @@ impl ServerContext {
         &self.lifecycle
     }
 
-    /// The parent for the scopes of requests. It is cancelled when work is abandoned.
+    /// The parent for the scopes of requests. It is cancelled when work is abandoned, and by nothing
+    /// else.
     pub fn scope(&self) -> &Scope {
         &self.scope
     }

@@ -6,8 +6,9 @@ use std::pin::Pin;
 use std::task::Poll;
 
 use futures_lite::future::Boxed;
+use tidegate_core::__private::Chain;
 use tidegate_core::BoxError;
-use tidegate_core::runtime::{Runtime, Task};
+use tidegate_core::runtime::{Panic, Runtime, Spawner, Task};
 
 use super::{Health, Need, Probe, Server, ServerContext};
 
@@ -22,8 +23,13 @@ pub struct Serving {
 
 impl Serving {
     pub(super) fn new(server: impl Server, health: Health) -> Self {
-        let serve =
-            Box::new(|context| -> Boxed<_> { Box::pin(async { server.serve(context).await }) });
+        let serve = Box::new(|context: ServerContext| -> Boxed<_> {
+            let (runtime, mut begun) = (context.runtime().clone(), None);
+            runtime.in_context(Box::new(|| {
+                begun = Some(Panic::catch(|| server.serve(context)));
+            }));
+            Box::pin(async { begun.ok_or("the runtime did not start it")??.await })
+        });
         Self {
             name: "server".into(),
             serve,
@@ -110,7 +116,7 @@ impl Servers {
         let (name, _) = self.running.remove(index);
         if let Err(error) = ended.unwrap_or_else(|error| Err(error.into())) {
             self.failure
-                .get_or_insert(format!("{name:?} failed: {error}"));
+                .get_or_insert(format!("{name:?} failed: {}", Chain(&*error)));
         }
         name
     }

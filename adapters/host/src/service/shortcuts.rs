@@ -26,6 +26,7 @@ impl Service {
         P: AsRef<Path>,
         F: FnMut(&str) -> Result<T, E> + Send + 'static,
     {
+        self.begin_boot();
         let runtime = self.runtime().clone();
         async move { crate::stable::watch(&runtime, path, parse).await }
     }
@@ -41,6 +42,7 @@ impl Service {
     ///
     /// Dropping the future lets the opening finish, and then closes the journal.
     pub async fn journal(&mut self, path: impl AsRef<Path>) -> Result<Journal, JournalError> {
+        self.begin_boot();
         let journal = Journal::open(FileStore::new(path.as_ref())).await?;
         self.close_last(&journal);
         Ok(journal)

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, fs, io};
 
+use tidegate_core::__private::debug_as_sentence;
 use tidegate_core::runtime::{Panic, TaskError};
 use tidegate_core::stable::Unstable;
 use tidegate_core::{BoxError, SettingError};
@@ -21,7 +22,7 @@ use tidegate_core::{BoxError, SettingError};
 /// assert!(matches!(error.kind(), FileErrorKind::NotAFile(SpecialFile::Directory)));
 /// assert_eq!(error.to_string(), r#"".": is a directory, not a regular file"#);
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct FileError {
     /// Never empty.
     paths: Arc<[PathBuf]>,
@@ -81,16 +82,13 @@ impl fmt::Display for FileError {
 }
 
 impl std::error::Error for FileError {
-    /// What lies behind the cause, which the message already includes.
+    /// The system's or the parser's own error, which the message already includes.
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        use FileErrorKind::{Invalid, NotDurable, Unreadable, Unwritable};
-        match &*self.kind {
-            Invalid(error) => error.source(),
-            Unreadable(error) | Unwritable(error) | NotDurable(error) => error.source(),
-            _ => None,
-        }
+        self.kind.source()
     }
 }
+
+debug_as_sentence!(chain: FileError);
 
 /// The cause of a [`FileError`].
 #[derive(Debug, thiserror::Error)]
@@ -101,7 +99,7 @@ pub enum FileErrorKind {
     Setting(SettingError),
     /// The system would not open or read the file, or it does not exist.
     #[error("cannot be read: {0}")]
-    Unreadable(io::Error),
+    Unreadable(#[source] io::Error),
     /// The path names something other than a regular file.
     #[error("is a {0}, not a regular file")]
     NotAFile(SpecialFile),
@@ -141,8 +139,8 @@ pub enum FileErrorKind {
     /// A watched file is empty, and that is not allowed.
     #[error("is empty")]
     Empty,
-    /// A file watched as text is in another encoding.
-    #[error("is not UTF-8 text at line {line}")]
+    /// A file watched as text is neither UTF-8, nor UTF-16 with a byte-order mark.
+    #[error("is not UTF-8 text at line {line}, nor UTF-16 with a byte-order mark")]
     #[non_exhaustive]
     NotUtf8 {
         /// The line of the first bad byte, counted from 1.
@@ -150,22 +148,22 @@ pub enum FileErrorKind {
     },
     /// The parser or the validator refused the contents, with this error.
     #[error("is invalid: {0}")]
-    Invalid(BoxError),
+    Invalid(#[source] BoxError),
     /// The parser or the validator panicked.
     #[error("was not checked: the parser or validator {0}")]
-    Panicked(Panic),
+    Panicked(#[source] Panic),
     /// The runtime's blocking pool did not finish the work, as when it is shutting down.
     #[error("was left unfinished by the blocking pool: {0}")]
-    Interrupted(TaskError),
+    Interrupted(#[source] TaskError),
     /// The system would not start the watcher's thread.
     #[error("cannot be watched: {0}")]
-    Unwatchable(io::Error),
+    Unwatchable(#[source] io::Error),
     /// The file could not be replaced, and is as it was.
     #[error("cannot be written: {0}")]
-    Unwritable(io::Error),
+    Unwritable(#[source] io::Error),
     /// The file was replaced, but a power loss may bring the old one back.
     #[error("was replaced, but its folder could not be synced: {0}")]
-    NotDurable(io::Error),
+    NotDurable(#[source] io::Error),
 }
 
 impl FileErrorKind {

@@ -49,6 +49,7 @@ pub struct FileOptions {
 #[derive(Clone, Debug)]
 pub(super) struct WatchOptions {
     pub(super) allow_empty: bool,
+    pub(super) optional: bool,
     pub(super) check_interval: Duration,
     pub(super) open_writer_limit: Duration,
     pub(super) file_events: bool,
@@ -69,6 +70,7 @@ impl FileOptions {
             #[cfg(feature = "watch")]
             watch: WatchOptions {
                 allow_empty: false,
+                optional: false,
                 check_interval: Duration::from_secs(1),
                 open_writer_limit: Duration::from_secs(10),
                 file_events: true,
@@ -167,6 +169,15 @@ impl FileOptions {
     /// Text that has nothing but blank space counts as empty.
     pub fn allow_empty(mut self, allowed: bool) -> Self {
         self.watch.allow_empty = allowed;
+        self
+    }
+
+    /// Whether the file may be missing at the start. Off by default.
+    ///
+    /// The first value is then what the parser makes of no contents, and the file is loaded when it
+    /// appears. If one file of a set is missing, all count as empty.
+    pub fn optional(mut self, optional: bool) -> Self {
+        self.watch.optional = optional;
         self
     }
 

@@ -5,10 +5,10 @@ use tidegate_core::runtime::Panic;
 
 use super::{FileErrorKind, FileOptions};
 
-/// Checks the end marker, then the validator.
-pub(super) fn check(bytes: &[u8], options: &FileOptions) -> Result<(), FileErrorKind> {
+/// Seeks the end marker in `text`, and gives the validator `bytes`, which it was decoded from.
+pub(super) fn check(bytes: &[u8], text: &[u8], options: &FileOptions) -> Result<(), FileErrorKind> {
     if let Some(marker) = &options.end_marker
-        && !ends_with(bytes, marker.as_bytes())
+        && !ends_with(text, marker.as_bytes())
     {
         let marker = marker.clone();
         return Err(FileErrorKind::NoEndMarker { marker });

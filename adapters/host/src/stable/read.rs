@@ -165,7 +165,7 @@ impl Attempt {
             return Ok(Step::Wait(pause));
         }
         let reading = passes.reading?;
-        proof::check(reading.bytes(), options)?;
+        proof::check(reading.bytes(), reading.bytes(), options)?;
         Ok(Step::Done(reading))
     }
 

@@ -45,6 +45,8 @@ pub struct Listener {
 
 enum Address {
     Tcp(SocketAddr),
+    /// A socket that came from outside, and that another process may be listening on too.
+    SharedTcp(SocketAddr),
     #[cfg(unix)]
     Unix(bind::SocketFile),
     Unknown,
@@ -54,14 +56,18 @@ pub(crate) type Handshake = Arc<dyn Fn(Socket) -> Handshaking + Send + Sync>;
 type Handshaking = Pin<Box<dyn Future<Output = io::Result<Socket>> + Send>>;
 
 impl Listener {
-    /// Listens on a TCP address, with the longest backlog that the system allows. Of the addresses
-    /// that a name resolves to, it takes the first that works. Resolving blocks the thread.
+    /// Listens on a TCP address, in any form that `TcpListener::bind` takes, with the longest backlog
+    /// that the system allows. Of the addresses that a name resolves to, it takes the first that works. Resolving blocks the thread.
     pub fn bind(
         runtime: &impl Network,
-        address: impl ToSocketAddrs + fmt::Display,
+        address: impl ToSocketAddrs + fmt::Debug,
     ) -> Result<Self, BindError> {
-        let listener = bind::tcp(&address).map_err(|error| BindError::new(&address, error))?;
-        Self::from_std(runtime, listener)
+        let named = |error| BindError::new(format!("{address:?}").trim_matches('"'), error);
+        let mut listener = Self::from_std(runtime, bind::tcp(&address).map_err(named)?)?;
+        if let Address::SharedTcp(address) = listener.address {
+            listener.address = Address::Tcp(address);
+        }
+        Ok(listener)
     }
 
     /// Takes over a TCP socket that is already listening, such as one that systemd passed in.
@@ -72,7 +78,7 @@ impl Listener {
             .set_nonblocking(true)
             .and_then(|()| runtime.tcp(listener))
             .map_err(|error| BindError::new(address, error))?;
-        Ok(Self::new(source, Address::Tcp(address)))
+        Ok(Self::new(source, Address::SharedTcp(address)))
     }
 
     /// Listens on a Unix socket. It replaces a socket file that nothing listens on any more, and
@@ -146,9 +152,19 @@ impl Listener {
     /// The bound address with its real port, if this is a TCP listener.
     pub fn local_addr(&self) -> Option<SocketAddr> {
         match self.address {
-            Address::Tcp(address) => Some(address),
+            Address::Tcp(address) | Address::SharedTcp(address) => Some(address),
             _ => None,
         }
+    }
+
+    /// Lets no new connection begin, so that none is reset by completing just before the listener
+    /// closes. Returns whether the system can do that.
+    pub(crate) fn hold_off_new_connections(&self) -> bool {
+        let own = self
+            .source
+            .tcp()
+            .filter(|_| matches!(self.address, Address::Tcp(_)));
+        own.is_some_and(|socket| bind::ignore_syn(&socket).is_ok())
     }
 
     fn new(source: Box<dyn Source>, address: Address) -> Self {
@@ -164,7 +180,7 @@ impl Listener {
 impl fmt::Display for Listener {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.address {
-            Address::Tcp(address) => address.fmt(f),
+            Address::Tcp(address) | Address::SharedTcp(address) => address.fmt(f),
             #[cfg(unix)]
             Address::Unix(file) => file.path().display().fmt(f),
             Address::Unknown => f.pad("a stream of connections"),
@@ -207,6 +223,11 @@ mod sealed {
         /// A connection that is waiting now, whether or not the reactor has noticed it yet, or
         /// `WouldBlock`.
         fn accept_now(&mut self) -> io::Result<Accepted>;
+
+        /// The listening TCP socket, if there is one within reach.
+        fn tcp(&self) -> Option<socket2::SockRef<'_>> {
+            None
+        }
     }
 
     #[derive(Debug)]

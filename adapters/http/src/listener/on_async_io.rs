@@ -40,6 +40,10 @@ network!(tidegate_async_std::AsyncStd);
 
 trait Accept: Send {
     fn accept_one(&self) -> io::Result<Accepted>;
+
+    fn tcp(&self) -> Option<SockRef<'_>> {
+        None
+    }
 }
 
 impl Accept for TcpListener {
@@ -49,6 +53,10 @@ impl Accept for TcpListener {
             socket: Socket::new(Connected::new(Async::new(stream)?)),
             peer: Some(peer),
         })
+    }
+
+    fn tcp(&self) -> Option<SockRef<'_>> {
+        Some(self.into())
     }
 }
 
@@ -76,6 +84,10 @@ impl<L: Accept> Source for Async<L> {
 
     fn accept_now(&mut self) -> io::Result<Accepted> {
         self.get_ref().accept_one()
+    }
+
+    fn tcp(&self) -> Option<SockRef<'_>> {
+        self.get_ref().tcp()
     }
 }
 

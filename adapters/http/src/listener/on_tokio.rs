@@ -50,6 +50,10 @@ impl Source for Listening<TcpListener> {
             peer: peer.as_socket(),
         })
     }
+
+    fn tcp(&self) -> Option<SockRef<'_>> {
+        Some((&self.1).into())
+    }
 }
 
 impl Stream for TcpStream {

@@ -24,6 +24,10 @@ impl Socket {
         if let Some(tcp) = stream.tcp() {
             // Responses are written whole, and an event must not wait for the one before.
             _ = tcp.set_tcp_nodelay(true);
+            // The kernel would queue megabytes, and call the socket writable only once a third had
+            // gone. A slow reader's progress would then not show for minutes.
+            #[cfg(any(target_os = "linux", target_os = "android"))]
+            let _ = tcp.set_tcp_notsent_lowat(32 * 1024);
         }
         let stream = Box::pin(stream);
         Self { stream }
@@ -54,7 +58,15 @@ pin_project_lite::pin_project! {
     }
 }
 
-impl<T: AsyncRead + AsyncWrite + Send> Stream for Foreign<T> {}
+impl<T: AsyncRead + AsyncWrite + Send + 'static> Stream for Foreign<T> {
+    #[cfg(feature = "tokio")]
+    fn tcp(&self) -> Option<socket2::SockRef<'_>> {
+        let stream: &dyn std::any::Any = &self.stream;
+        stream
+            .downcast_ref::<tokio::net::TcpStream>()
+            .map(Into::into)
+    }
+}
 
 macro_rules! forward_io {
     ([$($generics:tt)*] $type:ty, |$this:ident| $pinned:expr) => {

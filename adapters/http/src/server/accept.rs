@@ -1,20 +1,27 @@
 use std::future::poll_fn;
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::task::Poll;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use atomic_waker::AtomicWaker;
 use futures_lite::future::yield_now;
+use tidegate_core::__private::log::Throttle;
+use tidegate_core::__private::{Chain, log};
 use tidegate_core::BoxError;
 use tidegate_core::runtime::RuntimeHandle;
-use tidegate_core::time::Timer;
+use tidegate_core::time::{Clock, Instant, Timer};
 
+use super::link::Link;
+use super::open::{OpenConnections, Registration};
 use crate::listener::{Accepted, Listener};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+
+/// How long handshakes that are under way get to finish, once new ones are held off.
+const HANDSHAKES: Duration = Duration::from_millis(10);
+/// A listener that has been quiet for this long is taken to have none under way.
+const QUIET: Duration = Duration::from_secs(1);
 
 /// More than any backlog holds, so that clients who keep coming cannot keep the listener open.
 const LONGEST_BACKLOG: usize = 1 << 16;
@@ -26,24 +33,36 @@ const BATCH: usize = 64;
 pub(super) struct Acceptor<'a, F> {
     listener: Listener,
     runtime: &'a RuntimeHandle,
-    census: &'a Arc<Census>,
+    open: &'a Arc<OpenConnections>,
     start: F,
+    /// A connection that has been accepted, and waits for room.
+    next: Option<Accepted>,
+    /// What is left of the last search for connections that can give way.
+    spare: Vec<Arc<Link>>,
+    busy_until: Instant,
     pause: Duration,
+    failures: Throttle,
+    crowding: Throttle,
 }
 
-impl<'a, F: FnMut(Accepted, Seat)> Acceptor<'a, F> {
+impl<'a, F: FnMut(Accepted, Registration)> Acceptor<'a, F> {
     pub(super) fn new(
         listener: Listener,
         runtime: &'a RuntimeHandle,
-        census: &'a Arc<Census>,
+        open: &'a Arc<OpenConnections>,
         start: F,
     ) -> Self {
         Self {
             listener,
             runtime,
-            census,
+            open,
             start,
+            next: None,
+            spare: Vec::new(),
+            busy_until: Instant::ZERO,
             pause: Duration::ZERO,
+            failures: Throttle::default(),
+            crowding: Throttle::default(),
         }
     }
 
@@ -52,11 +71,15 @@ impl<'a, F: FnMut(Accepted, Seat)> Acceptor<'a, F> {
     pub(super) async fn run(&mut self, most: usize) -> Result<(), BoxError> {
         loop {
             for _ in 0..BATCH {
-                self.census.fewer_than(most).await;
                 match poll_fn(|cx| self.listener.source.poll_accept(cx)).await {
-                    Some(Ok(accepted)) => self.admit(accepted),
+                    Some(Ok(accepted)) => {
+                        self.next = Some(accepted);
+                        self.make_room(most).await;
+                        self.start_next();
+                    }
                     Some(Err(error)) if is_fatal(&error) => {
-                        return Err(format!("cannot accept on {}: {error}", self.listener).into());
+                        let listener = self.listener.to_string();
+                        return Err(AcceptError { listener, error }.into());
                     }
                     Some(Err(error)) => self.wait_out(&error).await,
                     None => return Ok(()),
@@ -69,46 +92,106 @@ impl<'a, F: FnMut(Accepted, Seat)> Acceptor<'a, F> {
     /// Accepts every connection that is already waiting, past the limit if need be: closing the
     /// listener would reset them.
     pub(super) async fn empty_backlog(&mut self) {
+        self.start_next();
+        if self.listener.hold_off_new_connections() && self.runtime.now() < self.busy_until {
+            self.runtime.sleep(HANDSHAKES).await;
+        }
         for _ in 0..LONGEST_BACKLOG {
             match self.listener.source.accept_now() {
-                Ok(accepted) => self.admit(accepted),
+                Ok(accepted) => {
+                    self.next = Some(accepted);
+                    self.start_next();
+                }
                 Err(error) if error.kind() == ErrorKind::WouldBlock || is_fatal(&error) => return,
-                Err(error) if is_about_one_connection(&error) => {}
                 // Out of descriptors, most likely. The connections that are closing will free some,
                 // and once none is left there is nothing to wait for.
-                Err(error) => {
-                    let hopeless = self.census.open() == 0 && self.pause == LONGEST_PAUSE;
-                    if hopeless {
-                        return;
-                    }
-                    self.wait_out(&error).await;
-                }
+                Err(_) if self.open.count() == 0 && self.pause == LONGEST_PAUSE => return,
+                Err(error) => self.wait_out(&error).await,
             }
         }
     }
 
-    fn admit(&mut self, accepted: Accepted) {
-        self.pause = Duration::ZERO;
-        self.census.open.fetch_add(1, Ordering::Relaxed);
-        (self.start)(accepted, Seat(self.census.clone()));
+    fn start_next(&mut self) {
+        if let Some(accepted) = self.next.take() {
+            (self.pause, self.busy_until) = (Duration::ZERO, self.runtime.now() + QUIET);
+            (self.start)(accepted, self.open.add());
+        }
+    }
+
+    async fn make_room(&mut self, most: usize) {
+        while self.open.count() >= most {
+            if !self.evict_one() && self.crowding.admit(self.runtime.now()).is_some() {
+                let listener = &self.listener;
+                log!(
+                    WARN,
+                    limit = most,
+                    "new connections to {listener} must wait: none of those open is idle"
+                );
+            }
+            _ = self
+                .runtime
+                .timeout(LONGEST_PAUSE, self.open.fewer_than(most))
+                .await;
+        }
+    }
+
+    /// Tells the longest idle connection to close. If there is none, busy ones close after their
+    /// next response.
+    fn evict_one(&mut self) -> bool {
+        let now = self.runtime.now();
+        let pick = |spare: &mut Vec<Arc<Link>>| {
+            std::iter::from_fn(|| spare.pop()).any(|link| link.evict(now))
+        };
+        let evicted = pick(&mut self.spare) || {
+            self.spare = self.open.spare(now);
+            pick(&mut self.spare)
+        };
+        self.open.crowded.store(!evicted, Ordering::Relaxed);
+        evicted
     }
 
     async fn wait_out(&mut self, error: &io::Error) {
         if is_about_one_connection(error) {
             return;
         }
-        if self.pause.is_zero() {
-            let (listener, error) = (&self.listener, error.to_string());
-            log!(warn, "cannot accept on {listener}, backing off: {error:?}");
+        if let Some(failures) = self.failures.admit(self.runtime.now()) {
+            let listener = &self.listener;
+            log!(
+                WARN,
+                failures = failures,
+                error = Chain(error),
+                "cannot accept on {listener}, backing off"
+            );
         }
         self.pause = (self.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
-        self.runtime.sleep(self.pause).await;
+        let (open, pause) = (self.open.count(), self.pause);
+        if is_out_of_descriptors(error) && self.evict_one() {
+            _ = self
+                .runtime
+                .timeout(pause, self.open.fewer_than(open))
+                .await;
+        } else {
+            self.runtime.sleep(pause).await;
+        }
     }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot accept on {listener}: {error}")]
+struct AcceptError {
+    listener: String,
+    #[source]
+    error: io::Error,
 }
 
 /// The socket is not listening any more. A user's stream may use the same kind for a bad client.
 fn is_fatal(error: &io::Error) -> bool {
     error.kind() == ErrorKind::InvalidInput && error.raw_os_error().is_some()
+}
+
+/// `ENFILE` and `EMFILE`, which have these numbers on every Unix and no `ErrorKind`.
+fn is_out_of_descriptors(error: &io::Error) -> bool {
+    cfg!(unix) && matches!(error.raw_os_error(), Some(23 | 24))
 }
 
 fn is_about_one_connection(error: &io::Error) -> bool {
@@ -119,40 +202,4 @@ fn is_about_one_connection(error: &io::Error) -> bool {
             | ErrorKind::ConnectionRefused
             | ErrorKind::Interrupted
     )
-}
-
-/// Counts a server's open connections, for the one task that accepts them.
-#[derive(Default)]
-pub(super) struct Census {
-    open: AtomicUsize,
-    acceptor: AtomicWaker,
-}
-
-impl Census {
-    pub(super) async fn fewer_than(&self, limit: usize) {
-        poll_fn(|cx| {
-            if self.open() >= limit {
-                self.acceptor.register(cx.waker());
-                if self.open() >= limit {
-                    return Poll::Pending;
-                }
-            }
-            Poll::Ready(())
-        })
-        .await;
-    }
-
-    fn open(&self) -> usize {
-        self.open.load(Ordering::Acquire)
-    }
-}
-
-/// One connection's place in the [`Census`].
-pub(super) struct Seat(Arc<Census>);
-
-impl Drop for Seat {
-    fn drop(&mut self) {
-        self.0.open.fetch_sub(1, Ordering::AcqRel);
-        self.0.acceptor.wake();
-    }
 }

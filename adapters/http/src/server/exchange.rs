@@ -2,30 +2,82 @@
 
 use std::convert::Infallible;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
-use http::{Request, Response, Version};
+use http::header::HOST;
+use http::request::Parts;
+use http::{Request, Response, StatusCode, Version};
 use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
+use tidegate_core::__private::{Chain, log};
 use tidegate_core::BoxError;
-use tidegate_core::lifecycle::Phase;
+use tidegate_core::lifecycle::{Closed, OwnedGuard, Phase};
+use tidegate_core::time::{Clock, Instant};
 use tower_service::Service;
 
 use super::link::Link;
+use super::settings::Settings;
 use super::streams::{Chunk, Flow, Streams};
-use crate::in_flight::Origin;
-use crate::problem::{Asked, Problem};
-use crate::{DrainFuture, ProbeLayer, RequestBody, ResponseBody};
+use crate::answer::Asked;
+use crate::layers::DrainFuture;
+use crate::problem::Problem;
+use crate::request::{Origin, RequestBody, ResponseBody, Upload};
+
+/// For how long after the close an HTTP/2 client can go on asking, unaware of its GOAWAY.
+const LATE_REQUESTS: Duration = Duration::from_secs(2);
 
 /// The service that hyper calls: the probes, then the drain layer, then the user's.
 pub(super) struct Dispatch<S> {
-    pub(super) service: S,
-    pub(super) origin: Arc<Origin>,
-    pub(super) probes: Option<ProbeLayer>,
-    pub(super) link: Arc<Link>,
-    pub(super) streams: Option<Streams>,
+    service: S,
+    connection: Arc<Connection>,
+    /// When the first request came that the closed gate did not admit.
+    first_late: OnceLock<Instant>,
+}
+
+struct Connection {
+    server: Arc<Settings>,
+    origin: Arc<Origin>,
+    link: Arc<Link>,
+    streams: Option<Streams>,
+}
+
+impl<S> Dispatch<S> {
+    pub(super) fn new(
+        service: S,
+        server: Arc<Settings>,
+        origin: Origin,
+        link: Arc<Link>,
+        streams: Option<Streams>,
+    ) -> Self {
+        let origin = Arc::new(origin);
+        Self {
+            service,
+            connection: Arc::new(Connection {
+                server,
+                origin,
+                link,
+                streams,
+            }),
+            first_late: OnceLock::new(),
+        }
+    }
+
+    fn admit(&self) -> Result<OwnedGuard, Closed> {
+        let Connection { server, origin, .. } = &*self.connection;
+        origin.lifecycle.admit_owned().or_else(|closed| {
+            let now = origin.runtime.now();
+            let in_time = now <= *self.first_late.get_or_init(|| now) + LATE_REQUESTS;
+            server
+                .entrance
+                .as_ref()
+                .filter(|_| in_time)
+                .ok_or(closed)?
+                .admit()
+        })
+    }
 }
 
 impl<S, B> hyper::service::Service<Request<Incoming>> for Dispatch<S>
@@ -35,58 +87,85 @@ where
 {
     type Response = Response<Outgoing<B>>;
     type Error = Infallible;
-    type Future = Answer<S, B>;
+    type Future = Answer<S>;
 
-    fn call(&self, request: Request<Incoming>) -> Answer<S, B> {
-        let link = &self.link;
+    fn call(&self, request: Request<Incoming>) -> Answer<S> {
+        let Connection {
+            server,
+            origin,
+            link,
+            streams,
+        } = &*self.connection;
+        #[cfg_attr(not(feature = "axum"), expect(unused_mut))]
+        let (mut head, body) = request.into_parts();
         link.requests.fetch_add(1, Ordering::Relaxed);
         link.running.fetch_add(1, Ordering::Relaxed);
-        let (uploading, unframed) = (
-            !request.body().is_end_stream(),
-            request.version() < Version::HTTP_11,
-        );
-        link.uploading.store(uploading, Ordering::Relaxed);
-        link.unframed.store(unframed, Ordering::Relaxed);
+        link.unframed
+            .store(head.version < Version::HTTP_11, Ordering::Relaxed);
         let exchange = Some(Exchange {
-            link: link.clone(),
-            flow: self.streams.as_ref().map(Streams::open),
+            connection: self.connection.clone(),
+            flow: streams.as_ref().map(Streams::open),
         });
+        #[cfg(feature = "axum")]
+        if let Some(peer) = origin.peer {
+            head.extensions.insert(axum::extract::ConnectInfo(peer));
+        }
 
-        let asked = Asked::of(&request);
-        let mut probe = self.probes.as_ref().and_then(|p| p.answer(&request));
-        let admitted = match &mut probe {
-            None => Some(DrainFuture::new(
-                &self.origin,
-                &self.service,
-                request.map(RequestBody),
-            )),
-            Some(response) => {
-                if self.origin.lifecycle.phase() != Phase::Serving {
-                    asked.end_keep_alive(response);
+        let asked = Asked::of(&head);
+        let upload = Upload::from_server(&head, &asked, body, origin);
+        let own = match check_host(&head) {
+            Ok(()) => server
+                .probes
+                .as_ref()
+                .and_then(|probes| probes.answer(&head)),
+            Err(problem) => Some(asked.answer(problem, origin.format.as_ref())),
+        };
+        let response = match own {
+            Some(mut response) => {
+                upload.iter().for_each(|upload| upload.close());
+                if origin.lifecycle.phase() != Phase::Serving {
+                    asked.end_keep_alive(&mut response);
                 }
-                None
+                DrainFuture::answered(response)
             }
+            None => DrainFuture::new(
+                origin,
+                self.admit(),
+                &self.service,
+                head,
+                asked.clone(),
+                upload.clone(),
+            ),
         };
         Answer {
-            admitted,
-            probe: probe.map(Box::new),
+            response,
             asked,
+            upload,
             exchange,
         }
     }
 }
 
+/// Proxies and servers could otherwise disagree on where an HTTP/1.1 request is going.
+fn check_host(request: &Parts) -> Result<(), Problem> {
+    if request.version != Version::HTTP_11 || request.headers.get_all(HOST).iter().count() == 1 {
+        return Ok(());
+    }
+    let why = "an HTTP/1.1 request must have exactly one Host header";
+    Err(Problem::new(StatusCode::BAD_REQUEST, "bad_host", why))
+}
+
 pin_project_lite::pin_project! {
-    pub(super) struct Answer<S: Service<Request<RequestBody>>, B> {
+    pub(super) struct Answer<S: Service<Request<RequestBody>>> {
         #[pin]
-        admitted: Option<DrainFuture<S, RequestBody>>,
-        probe: Option<Box<Response<ResponseBody<B>>>>,
+        response: DrainFuture<S>,
         asked: Asked,
+        upload: Option<Arc<Upload>>,
         exchange: Option<Exchange>,
     }
 }
 
-impl<S, B> Future for Answer<S, B>
+impl<S, B> Future for Answer<S>
 where
     S: Service<Request<RequestBody>, Response = Response<B>, Error: Into<BoxError>>,
     B: Body,
@@ -95,18 +174,44 @@ where
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        let response = match (this.admitted.as_pin_mut(), this.probe.take()) {
-            (Some(admitted), _) => ready!(admitted.poll(cx)).unwrap_or_else(|error| {
-                let error: BoxError = error.into();
-                log!(error, "a request's service failed: {:?}", error.to_string());
-                let mut response = Problem::internal().answer(*this.asked);
-                this.asked.end_keep_alive(&mut response);
-                response
-            }),
-            (None, Some(probe)) => *probe,
-            (None, None) => return Poll::Pending,
+        let ended = ready!(this.response.poll(cx));
+        let Some(exchange) = this.exchange.take() else {
+            return Poll::Pending;
         };
-        let exchange = this.exchange.take();
+        let Connection {
+            server,
+            origin,
+            link,
+            streams,
+        } = &*exchange.connection;
+        let mut last = ended.is_err() || server.open.crowded.load(Ordering::Relaxed);
+        let mut response = ended.unwrap_or_else(|error| {
+            let error: BoxError = error.into();
+            log!(ERROR, error = Chain(&*error), "a request's service failed");
+            let answer = this
+                .asked
+                .answer(Problem::internal(), origin.format.as_ref());
+            answer.map(ResponseBody::own)
+        });
+
+        if let Some(session) = response.body().session(response.status()) {
+            match streams {
+                Some(streams) => streams.keep_for_tunnel(session),
+                None => link.keep_while_upgraded(session),
+            }
+        } else if this.asked.http1 {
+            let upload = this.upload.take();
+            let unwanted = upload.as_ref().is_some_and(|upload| upload.is_unwanted());
+            link.uploading.store(
+                upload.is_some_and(|upload| upload.is_unfinished()),
+                Ordering::Relaxed,
+            );
+            link.discarding.store(unwanted, Ordering::Relaxed);
+            last |= unwanted;
+        }
+        if last {
+            this.asked.end_keep_alive(&mut response);
+        }
         Poll::Ready(Ok(response.map(|body| Outgoing { body, exchange })))
     }
 }
@@ -115,7 +220,7 @@ pin_project_lite::pin_project! {
     pub(super) struct Outgoing<B> {
         #[pin]
         body: ResponseBody<B>,
-        exchange: Option<Exchange>,
+        exchange: Exchange,
     }
 }
 
@@ -128,7 +233,7 @@ impl<B: Body<Error: Into<BoxError>>> Body for Outgoing<B> {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Chunk>, BoxError>>> {
         let this = self.project();
-        let flow = this.exchange.as_ref().and_then(|e| e.flow.as_ref());
+        let flow = this.exchange.flow.as_ref();
         let polled = this.body.poll_frame(cx);
         polled.map_ok(|frame| frame.map_data(|bytes| Chunk::new(bytes, flow)))
     }
@@ -144,16 +249,17 @@ impl<B: Body<Error: Into<BoxError>>> Body for Outgoing<B> {
 
 /// Counts a request as running.
 struct Exchange {
-    link: Arc<Link>,
+    connection: Arc<Connection>,
     flow: Option<Arc<Flow>>,
 }
 
 impl Drop for Exchange {
     fn drop(&mut self) {
-        let last = self.link.running.fetch_sub(1, Ordering::AcqRel) == 1;
+        let link = &self.connection.link;
+        let last = link.running.fetch_sub(1, Ordering::AcqRel) == 1;
         // An HTTP/1 request ends in the connection's own task, which is awake.
         if last && self.flow.is_some() {
-            self.link.bell.wake_task();
+            link.bell.wake_task();
         }
     }
 }

@@ -18,13 +18,19 @@ pub struct Limits {
     pub(super) connections: usize,
     pub(super) streams: u32,
     pub(super) header_size: u32,
+    pub(super) headers: usize,
     pub(super) header_timeout: Duration,
     pub(super) idle_timeout: Duration,
+    pub(super) read_stall_timeout: Duration,
     pub(super) write_stall_timeout: Duration,
+    pub(super) ping_timeout: Duration,
     pub(super) linger: Duration,
 }
 
 impl Limits {
+    /// hyper parses this many without allocating.
+    pub(super) const HEADERS: usize = 100;
+
     /// Starts from the defaults.
     pub fn builder() -> LimitsBuilder {
         LimitsBuilder(Self::default())
@@ -37,9 +43,12 @@ impl Default for Limits {
             connections: 16_384,
             streams: 256,
             header_size: 64 * 1024,
+            headers: Self::HEADERS,
             header_timeout: Duration::from_secs(30),
-            idle_timeout: Duration::from_secs(75),
+            idle_timeout: Duration::from_secs(620),
+            read_stall_timeout: Duration::from_secs(30),
             write_stall_timeout: Duration::from_secs(30),
+            ping_timeout: Duration::from_secs(40),
             linger: Duration::from_millis(500),
         }
     }
@@ -51,8 +60,8 @@ impl Default for Limits {
 pub struct LimitsBuilder(Limits);
 
 impl LimitsBuilder {
-    /// The most connections open at once, WebSockets included. Further ones wait in the listener's
-    /// backlog. The default is 16,384.
+    /// The most connections open at once, WebSockets included. Idle ones give way to further
+    /// ones, which otherwise wait in the listener's backlog. The default is 16,384.
     pub fn connections(mut self, most: usize) -> Self {
         self.0.connections = most;
         self
@@ -71,6 +80,13 @@ impl LimitsBuilder {
         self
     }
 
+    /// The most header fields in an HTTP/1 request, up to 4,096. One with more is answered 431. The
+    /// default is 100.
+    pub fn headers(mut self, most: usize) -> Self {
+        self.0.headers = most;
+        self
+    }
+
     /// The time for a request's head to arrive: from the accept for a connection's first, handshakes
     /// included, and from its first byte for a later one on HTTP/1. The default is 30 s.
     pub fn header_timeout(mut self, limit: Duration) -> Self {
@@ -78,10 +94,24 @@ impl LimitsBuilder {
         self
     }
 
-    /// How long a connection stays open between requests. The default is 75 s, which outlasts the
-    /// 60 s that load balancers commonly keep theirs.
+    /// How long a connection stays open between requests. The default is 620 s, which outlasts
+    /// the common load balancers', so that they never send on a connection as it closes.
     pub fn idle_timeout(mut self, limit: Duration) -> Self {
         self.0.idle_timeout = limit;
+        self
+    }
+
+    /// How long a client may send nothing of a body that is being waited for. Then reading it fails,
+    /// and the request is answered 408. gRPC streams are exempt. The default is 30 s.
+    pub fn read_stall_timeout(mut self, limit: Duration) -> Self {
+        self.0.read_stall_timeout = limit;
+        self
+    }
+
+    /// How long an HTTP/2 client has to answer a ping, which it is sent after half that long of
+    /// silence. Then its connection is dropped. The default is 40 s.
+    pub fn ping_timeout(mut self, limit: Duration) -> Self {
+        self.0.ping_timeout = limit;
         self
     }
 
@@ -105,6 +135,9 @@ impl LimitsBuilder {
         SettingError::check("connections", limits.connections as u64, 1, u64::MAX)?;
         SettingError::check("streams", limits.streams.into(), 1, u64::MAX)?;
         SettingError::check("header_size", limits.header_size.into(), 1024, 256 * 1024)?;
+        SettingError::check("headers", limits.headers as u64, 1, 4096)?;
+        SettingError::check_nonzero("read_stall_timeout", limits.read_stall_timeout)?;
+        SettingError::check_nonzero("ping_timeout", limits.ping_timeout)?;
         SettingError::check_nonzero("header_timeout", limits.header_timeout)?;
         SettingError::check_nonzero("idle_timeout", limits.idle_timeout)?;
         SettingError::check_nonzero("write_stall_timeout", limits.write_stall_timeout)?;

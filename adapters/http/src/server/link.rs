@@ -6,15 +6,18 @@
 use std::io::{self, IoSlice};
 use std::mem::{self, MaybeUninit};
 use std::pin::Pin;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Wake, Waker, ready};
 
 use atomic_waker::AtomicWaker;
 use bytes::{Buf, BufMut, BytesMut};
+use tidegate_core::time::Instant;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use crate::{Socket, lock};
+use crate::listener::Socket;
+use crate::lock;
+use crate::request::Session;
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 
@@ -35,12 +38,17 @@ pub(super) struct Link {
     pub(super) requests: AtomicUsize,
     /// Requests whose response has not been handed over in full.
     pub(super) running: AtomicUsize,
-    /// Pieces of HTTP/2 responses that have not been written yet.
-    pub(super) unsent: AtomicUsize,
-    /// Changes whenever part of such a piece is written.
-    pub(super) sent: AtomicUsize,
-    /// Whether the latest request had a body, which the client may still be sending.
+    /// HTTP/2 responses of which a piece has not been written yet.
+    pub(super) sending: AtomicUsize,
+    /// When part of such a piece was last written, in nanoseconds.
+    pub(super) moved_at: AtomicU64,
+    /// Whether the latest response began before its request's body had ended.
     pub(super) uploading: AtomicBool,
+    /// Whether nobody will read the rest of that body, or anything after it.
+    pub(super) discarding: AtomicBool,
+    /// From when it may be closed to make room for another, in nanoseconds. Zero means not now.
+    spare_from: AtomicU64,
+    pub(super) evicted: AtomicBool,
     /// Whether the latest response ends only with the connection, as in HTTP/1.0.
     pub(super) unframed: AtomicBool,
 }
@@ -53,6 +61,8 @@ struct Wire {
     /// Whether an [`Io`] exists.
     lent: bool,
     upgraded: bool,
+    /// Keeps an upgraded connection in flight.
+    session: Option<Arc<Session>>,
     shut_down: bool,
     /// Whether the reader has waited for the socket since the watchdog last looked.
     reader_waits: bool,
@@ -60,6 +70,7 @@ struct Wire {
     heard_after: Option<usize>,
     write_blocked: bool,
     flush_blocked: bool,
+    reads: usize,
     writes: usize,
     spent: u8,
     /// Who waits to read and to write after an upgrade, to be woken if the connection is cut.
@@ -75,10 +86,14 @@ pub(super) enum Activity {
     Idle(usize),
     /// The service.
     Busy,
-    /// Room in the socket, after this many writes.
+    /// The service, for an HTTP/2 client that has been heard from this many times.
+    Multiplexing(usize),
+    /// Room in the socket, after this much progress.
     Blocked(usize),
-    /// Room in the HTTP/2 flow-control window, at this value of [`Link::sent`].
-    Unsent(usize),
+    /// Room in the HTTP/2 flow-control window, since [`Link::moved_at`] had this value.
+    Unsent(u64),
+    /// The end of the input, of which this many reads were thrown away.
+    Discarding(usize),
     /// Nothing: the client has left.
     Gone,
 }
@@ -119,6 +134,33 @@ impl Link {
         wire.upgraded
     }
 
+    pub(super) fn keep_while_upgraded(&self, session: Arc<Session>) {
+        lock(&self.wire).session = Some(session);
+    }
+
+    pub(super) fn spare_from(&self) -> Instant {
+        match self.spare_from.load(Ordering::Relaxed) {
+            0 => Instant::NEVER,
+            nanos => Instant::from_nanos(nanos),
+        }
+    }
+
+    pub(super) fn set_spare_from(&self, from: Option<Instant>) {
+        self.spare_from
+            .store(from.map_or(0, Instant::as_nanos), Ordering::Relaxed);
+    }
+
+    /// Asks the connection to close, if it is still spare. It declines if work has come meanwhile.
+    pub(super) fn evict(&self, now: Instant) -> bool {
+        let spare = self.spare_from() <= now;
+        if spare {
+            self.set_spare_from(None);
+            self.evicted.store(true, Ordering::Relaxed);
+            self.bell.wake_by_ref();
+        }
+        spare
+    }
+
     /// Whether the [`Io`] still exists. The bell rings when it is dropped.
     pub(super) fn is_lent(&self) -> bool {
         lock(&self.wire).lent
@@ -133,7 +175,18 @@ impl Link {
         wire.spent = 0;
         // hyper stops reading while a request's body lies unread, as it does in the queue for a
         // permit, and would not notice the client leave.
-        if !mem::take(&mut wire.reader_waits) && http1 && running {
+        let (reader_waits, blocked) = (
+            mem::take(&mut wire.reader_waits),
+            wire.write_blocked || wire.flush_blocked,
+        );
+        let mut progress = wire.writes;
+        if self.discarding.load(Ordering::Relaxed) && (running || blocked) {
+            // A client that reads only once it has sent everything must get that far.
+            if wire.poll_discard(cx).is_ready() && !blocked {
+                return Activity::Gone;
+            }
+            progress = progress.wrapping_add(wire.reads);
+        } else if !reader_waits && http1 && running {
             while wire.ahead.len() < READ_AHEAD {
                 match wire.poll_read_ahead(cx) {
                     Poll::Ready(Ok(())) => {}
@@ -142,12 +195,14 @@ impl Link {
                 }
             }
         }
-        if wire.write_blocked || wire.flush_blocked {
-            Activity::Blocked(wire.writes)
+        if blocked {
+            Activity::Blocked(progress)
+        } else if running && !http1 {
+            Activity::Multiplexing(wire.reads)
         } else if running || wire.upgraded {
             Activity::Busy
-        } else if self.unsent.load(Ordering::Acquire) > 0 {
-            Activity::Unsent(self.sent.load(Ordering::Relaxed))
+        } else if self.sending.load(Ordering::Acquire) > 0 {
+            Activity::Unsent(self.moved_at.load(Ordering::Relaxed))
         } else if requests == 0 || (http1 && wire.heard_after == Some(requests)) {
             Activity::Head(requests)
         } else {
@@ -168,21 +223,18 @@ impl Link {
 
     /// Throws input away until the client closes its side.
     pub(super) fn poll_discard(&self, cx: &mut Context<'_>) -> Poll<()> {
-        let mut wire = lock(&self.wire);
-        for _ in 0..BUDGET {
-            wire.ahead.clear();
-            if ready!(wire.poll_read_ahead(cx)).is_err() {
-                return Poll::Ready(());
-            }
-        }
-        drop(wire);
-        yield_to_others(cx)
+        lock(&self.wire).poll_discard(cx)
+    }
+
+    pub(super) fn discarded(&self) -> Activity {
+        Activity::Discarding(lock(&self.wire).reads)
     }
 
     /// Closes the socket. Whoever still holds the [`Io`] gets errors from now on.
     pub(super) fn cut(&self) {
         let mut wire = lock(&self.wire);
         let (socket, waiting) = (wire.socket.take(), mem::take(&mut wire.waiting));
+        let _session = wire.session.take();
         let looks_whole = self.unframed.load(Ordering::Relaxed) && !wire.shut_down;
         drop(wire);
         if let Some(socket) = socket.filter(|_| looks_whole) {
@@ -209,7 +261,18 @@ impl Wire {
             return Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into()));
         }
         self.ahead.extend_from_slice(buf.filled());
+        self.reads = self.reads.wrapping_add(1);
         Poll::Ready(Ok(()))
+    }
+
+    fn poll_discard(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        for _ in 0..BUDGET {
+            self.ahead.clear();
+            if ready!(self.poll_read_ahead(cx)).is_err() {
+                return Poll::Ready(());
+            }
+        }
+        yield_to_others(cx)
     }
 
     fn over_budget(&mut self) -> bool {
@@ -289,6 +352,7 @@ impl AsyncRead for Io {
                 let poll = wire.socket()?.poll_read(cx, buf);
                 wire.reader_waits = poll.is_pending();
                 ready!(poll)?;
+                wire.reads = wire.reads.wrapping_add(1);
             } else {
                 let len = wire.ahead.len().min(buf.remaining());
                 buf.put_slice(&wire.ahead[..len]);

@@ -6,7 +6,10 @@ mod connection;
 mod exchange;
 mod limits;
 mod link;
+mod open;
+mod settings;
 mod streams;
+mod timer;
 mod watchdog;
 
 pub use limits::{Limits, LimitsBuilder};
@@ -15,21 +18,27 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_lite::FutureExt;
 use http::{Request, Response};
 use http_body::Body;
+use tidegate_core::__private::log;
 use tidegate_core::BoxError;
+use tidegate_core::lifecycle::Entrance;
 use tidegate_core::runtime::{Spawner, catch_panic};
 use tidegate_core::scope::Scope;
 use tidegate_core::time::Timer;
 use tidegate_host::service::{Server, ServerContext};
 use tower_service::Service;
 
-use self::accept::{Acceptor, Census};
-use crate::in_flight::Origin;
-use crate::listener::Handshake;
-use crate::probes::Paths;
-use crate::{Listener, ProbeLayer, RequestBody};
+use self::accept::Acceptor;
+use self::open::OpenConnections;
+use self::settings::Settings;
+use crate::answer::Format;
+use crate::layers::{Paths, ProbeLayer};
+use crate::listener::Listener;
+use crate::problem::Problem;
+use crate::request::{Origin, RequestBody};
 
 /// After the deadline: the time for the 503s to go out, and then for the connections to be dropped.
 const LAST_WORDS: Duration = Duration::from_millis(150);
@@ -37,8 +46,8 @@ const LAST_WORDS: Duration = Duration::from_millis(150);
 /// An HTTP/1.1 and HTTP/2 server for any tower service, which owns its connections and so always
 /// stops on time. It puts the service behind a [`ProbeLayer`] and a [`DrainLayer`](crate::DrainLayer).
 ///
-/// At the close it answers the connections in the accept backlog, closes the listener, sends
-/// GOAWAY and closes idle connections. It ends once every admitted response is written out, or
+/// From the drain on it tells clients to go elsewhere. At the close it closes the listener and idle
+/// connections, and still serves what had reached it, in the accept backlog too. It ends once every admitted response is written out, or
 /// within a few hundred milliseconds of abandonment, whatever its clients do. Dropping the future
 /// of [`Server::serve`] drops every connection.
 ///
@@ -77,15 +86,7 @@ pub struct Http<S> {
     service: S,
     limits: Limits,
     probes: Option<Paths>,
-}
-
-/// What a server's connections share.
-struct Shared {
-    context: ServerContext,
-    origin: Origin,
-    limits: Limits,
-    probes: Option<ProbeLayer>,
-    handshake: Option<Handshake>,
+    format: Option<Format>,
 }
 
 impl<S> Http<S> {
@@ -96,6 +97,7 @@ impl<S> Http<S> {
             service,
             limits: Limits::default(),
             probes: Some(Paths::default()),
+            format: None,
         }
     }
 
@@ -103,6 +105,28 @@ impl<S> Http<S> {
     #[must_use]
     pub fn limits(mut self, limits: Limits) -> Self {
         self.limits = limits;
+        self
+    }
+
+    /// Writes refusals, and the answers of [`error_response`](crate::error_response), in the program's
+    /// own format. `write` is given the response that would be sent, to change as it likes. gRPC
+    /// keeps its own form.
+    ///
+    /// ```
+    /// # use tidegate_http::Http;
+    /// fn as_text<S>(http: Http<S>) -> Http<S> {
+    ///     http.refusals(|problem, response| {
+    ///         response.headers_mut().insert("content-type", "text/plain".try_into().unwrap());
+    ///         *response.body_mut() = problem.message().to_owned().into();
+    ///     })
+    /// }
+    /// ```
+    #[must_use]
+    pub fn refusals(
+        mut self,
+        write: impl Fn(&Problem, &mut Response<Bytes>) + Send + Sync + 'static,
+    ) -> Self {
+        self.format = Some(Arc::new(write));
         self
     }
 
@@ -135,26 +159,42 @@ where
     S::Error: Into<BoxError> + Send,
     B: Body<Error: Into<BoxError>> + Send + 'static,
 {
-    async fn serve(self, context: ServerContext) -> Result<(), BoxError> {
+    fn serve(self, context: ServerContext) -> impl Future<Output = Result<(), BoxError>> + 'static {
+        let entrance = context.lifecycle().entrance().ok();
+        self.run(context, entrance)
+    }
+}
+
+impl<S, B> Http<S>
+where
+    S: Service<Request<RequestBody>, Response = Response<B>> + Clone + Send + 'static,
+    S::Future: Send,
+    S::Error: Into<BoxError> + Send,
+    B: Body<Error: Into<BoxError>> + Send + 'static,
+{
+    async fn run(self, context: ServerContext, entrance: Option<Entrance>) -> Result<(), BoxError> {
         let Self {
             mut listener,
             service,
             limits,
             probes,
+            format,
         } = self;
         let (runtime, lifecycle) = (context.runtime().clone(), context.lifecycle().clone());
         let stop = Scope::root(runtime.timer().clone());
         let mut stop_on_drop = StopOnDrop(Some(stop.clone()));
-        let census = Arc::new(Census::default());
-        let most = limits.connections;
-        let shared = Arc::new(Shared {
-            origin: Origin {
-                lifecycle: lifecycle.clone(),
-                runtime: runtime.clone(),
-                scope: context.scope().clone(),
-                stop: stop.clone(),
-                peer: None,
-            },
+        let (open, most) = (Arc::<OpenConnections>::default(), limits.connections);
+        let mut origin = Origin::new(
+            lifecycle.clone(),
+            runtime.clone(),
+            context.scope().clone(),
+            stop.clone(),
+        );
+        (origin.format, origin.read_stall_timeout) = (format, limits.read_stall_timeout);
+        let settings = Arc::new(Settings {
+            origin,
+            entrance,
+            open: open.clone(),
             context: context.clone(),
             limits,
             probes: probes.map(|paths| {
@@ -165,11 +205,11 @@ where
             handshake: listener.handshake.take(),
         });
 
-        let mut acceptor = Acceptor::new(listener, &runtime, &census, move |accepted, seat| {
-            let task = connection::serve(accepted, seat, shared.clone(), service.clone());
-            shared.origin.runtime.spawn_detached(Box::pin(async {
+        let mut acceptor = Acceptor::new(listener, &runtime, &open, move |accepted, place| {
+            let task = connection::serve(accepted, place, settings.clone(), service.clone());
+            settings.origin.runtime.spawn_detached(Box::pin(async {
                 if let Err(panic) = catch_panic(task).await {
-                    log!(error, "a connection's task {panic}");
+                    log!(ERROR, "a connection's task {panic}");
                 }
             }));
         });
@@ -187,7 +227,7 @@ where
                 acceptor.empty_backlog().await;
             }
             drop(acceptor);
-            census.fewer_than(1).await;
+            open.fewer_than(1).await;
             // WebSocket handlers may still be tidying up, each under its own guard.
             stop_on_drop.0 = None;
         };
@@ -197,7 +237,7 @@ where
             stop.cancel();
         };
         finish.or(give_up).await;
-        _ = runtime.timeout(LAST_WORDS, census.fewer_than(1)).await;
+        _ = runtime.timeout(LAST_WORDS, open.fewer_than(1)).await;
         ended.unwrap_or(Ok(()))
     }
 }

@@ -5,17 +5,20 @@ use std::pin::{Pin, pin};
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
+use std::thread::{self, ThreadId};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use futures_lite::FutureExt;
+use tidegate_core::__private::log;
 use tidegate_core::runtime::{RuntimeHandle, Spawner, catch_panic};
 use tidegate_core::time::{Clock, Instant, Sleep, Timer};
 
-use super::Shared;
-use super::accept::Seat;
 use super::link::Link;
+use super::open::Registration;
+use super::settings::Settings;
 use crate::lock;
+use crate::request::Session;
 
 /// Spawns the streams of one HTTP/2 connection.
 #[derive(Clone)]
@@ -25,20 +28,40 @@ struct StreamsInner {
     link: Arc<Link>,
     runtime: RuntimeHandle,
     stall_limit: Duration,
-    /// hyper calls the service and then spawns the stream; the flow passes between the two here.
-    opened: Mutex<Option<Arc<Flow>>>,
+    /// hyper spawns a stream right after calling the service, and a tunnel right after its response,
+    /// on the same thread. What the task needs passes between the two here.
+    pending: Mutex<Vec<(ThreadId, Work)>>,
     /// Keeps the server from ending before the streams have.
-    _seat: Arc<Seat>,
+    _place: Arc<Registration>,
+}
+
+enum Work {
+    Stream(Arc<Flow>),
+    /// The connection of a `CONNECT` that succeeded.
+    Tunnel(Tunnel),
+}
+
+/// Counts a tunnel as a request that is running, and as work in flight.
+struct Tunnel {
+    link: Arc<Link>,
+    _session: Arc<Session>,
+}
+
+impl Drop for Tunnel {
+    fn drop(&mut self) {
+        self.link.running.fetch_sub(1, Ordering::AcqRel);
+        self.link.bell.wake_task();
+    }
 }
 
 impl Streams {
-    pub(super) fn new(server: &Shared, link: &Arc<Link>, seat: Arc<Seat>) -> Self {
+    pub(super) fn new(server: &Settings, place: Arc<Registration>) -> Self {
         Self(Arc::new(StreamsInner {
-            link: link.clone(),
+            link: place.link.clone(),
             runtime: server.origin.runtime.clone(),
             stall_limit: server.limits.write_stall_timeout,
-            opened: Mutex::new(None),
-            _seat: seat,
+            pending: Mutex::default(),
+            _place: place,
         }))
     }
 
@@ -49,23 +72,44 @@ impl Streams {
             unsent: AtomicUsize::new(0),
             moved_at: AtomicU64::new(0),
         });
-        *lock(&self.0.opened) = Some(flow.clone());
+        self.hand_over(Some(Work::Stream(flow.clone())));
         flow
+    }
+
+    pub(super) fn keep_for_tunnel(&self, session: Arc<Session>) {
+        let link = self.0.link.clone();
+        link.running.fetch_add(1, Ordering::Relaxed);
+        self.hand_over(Some(Work::Tunnel(Tunnel {
+            link,
+            _session: session,
+        })));
+    }
+
+    /// Leaves `work` for this thread's next spawn, and gives what was left before.
+    fn hand_over(&self, work: Option<Work>) -> Option<Work> {
+        let (mut pending, here) = (lock(&self.0.pending), thread::current().id());
+        let earlier = pending.iter().position(|(thread, _)| *thread == here);
+        let earlier = earlier.map(|index| pending.swap_remove(index).1);
+        pending.extend(work.map(|work| (here, work)));
+        earlier
     }
 }
 
 impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for Streams {
     fn execute(&self, stream: F) {
-        let (streams, flow) = (self.clone(), lock(&self.0.opened).take());
+        let (streams, work) = (self.clone(), self.hand_over(None));
         self.0.runtime.spawn_detached(Box::pin(async move {
             let mut alarm = None;
-            let stalled = poll_fn(|cx| match &flow {
-                Some(flow) => flow.poll_stalled(&mut alarm, streams.0.stall_limit, cx),
+            let stalled = poll_fn(|cx| match &work {
+                Some(Work::Stream(flow)) => {
+                    flow.poll_stalled(&mut alarm, streams.0.stall_limit, cx)
+                }
+                Some(Work::Tunnel(_in_flight)) => Poll::Pending,
                 None => Poll::Pending,
             });
             // Dropping a stream resets it, and leaves the others on its connection alone.
             if let Err(panic) = pin!(catch_panic(stream.or(stalled))).await {
-                log!(error, "an HTTP/2 stream's task {panic}");
+                log!(ERROR, "an HTTP/2 stream's task {panic}");
             }
         }));
     }
@@ -80,9 +124,10 @@ pub(super) struct Flow {
 }
 
 impl Flow {
-    fn note_progress(&self) {
+    fn note_progress(&self) -> u64 {
         let now = self.runtime.now().as_nanos();
         self.moved_at.fetch_max(now, Ordering::Relaxed);
+        now
     }
 
     /// Call it after polling the stream, which is the only maker of chunks.
@@ -100,9 +145,20 @@ impl Flow {
             if self.unsent.load(Ordering::Acquire) == 0 {
                 return Poll::Pending;
             }
-            let deadline = Instant::from_nanos(self.moved_at.load(Ordering::Relaxed)) + limit;
+            let since =
+                |moved_at: &AtomicU64| Instant::from_nanos(moved_at.load(Ordering::Relaxed));
+            // While the connection moves, this may only be waiting for its turn: each response that
+            // has something to send gets the whole limit.
+            let rivals = self
+                .link
+                .sending
+                .load(Ordering::Relaxed)
+                .try_into()
+                .unwrap_or(1_u32);
+            let own = since(&self.moved_at) + limit.saturating_mul(rivals.max(1));
+            let deadline = own.min(since(&self.moved_at).max(since(&self.link.moved_at)) + limit);
             if self.runtime.now() >= deadline {
-                log!(debug, "resetting a stream that stalled for {limit:?}");
+                log!(DEBUG, "resetting a stream that stalled for {limit:?}");
                 return Poll::Ready(());
             }
             *alarm = Some(self.runtime.sleep_until(deadline));
@@ -119,11 +175,11 @@ pub(super) struct Chunk {
 
 impl Chunk {
     pub(super) fn new(bytes: Bytes, flow: Option<&Arc<Flow>>) -> Self {
-        if let Some(flow) = flow {
-            flow.link.unsent.fetch_add(1, Ordering::Relaxed);
-            if flow.unsent.fetch_add(1, Ordering::AcqRel) == 0 {
-                flow.note_progress();
-            }
+        if let Some(flow) = flow
+            && flow.unsent.fetch_add(1, Ordering::AcqRel) == 0
+        {
+            flow.link.sending.fetch_add(1, Ordering::Relaxed);
+            flow.note_progress();
         }
         let flow = flow.cloned();
         Self { bytes, flow }
@@ -142,19 +198,20 @@ impl Buf for Chunk {
     fn advance(&mut self, count: usize) {
         self.bytes.advance(count);
         if let Some(flow) = self.flow.as_ref().filter(|_| count > 0) {
-            flow.note_progress();
-            flow.link.sent.fetch_add(1, Ordering::Relaxed);
+            flow.link
+                .moved_at
+                .fetch_max(flow.note_progress(), Ordering::Relaxed);
         }
     }
 }
 
 impl Drop for Chunk {
     fn drop(&mut self) {
-        if let Some(flow) = &self.flow {
-            flow.unsent.fetch_sub(1, Ordering::AcqRel);
-            if flow.link.unsent.fetch_sub(1, Ordering::AcqRel) == 1 {
-                flow.link.bell.wake_task();
-            }
+        if let Some(flow) = &self.flow
+            && flow.unsent.fetch_sub(1, Ordering::AcqRel) == 1
+            && flow.link.sending.fetch_sub(1, Ordering::AcqRel) == 1
+        {
+            flow.link.bell.wake_task();
         }
     }
 }

@@ -6,20 +6,30 @@
 use std::future::poll_fn;
 use std::mem;
 use std::pin::Pin;
+use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
+use tidegate_core::__private::log;
 use tidegate_core::lifecycle::Reached;
 use tidegate_core::scope::Cancelled;
 use tidegate_core::time::{Clock, Instant, Sleep, Timer, TimerHandle};
 use tidegate_host::service::ServerContext;
 
+use super::limits::Limits;
 use super::link::{Activity, Link, Protocol};
-use super::{Limits, Shared};
+use super::settings::Settings;
 
 /// How long an idle connection stays open at the close. Any timer will do: it lets the reactor
 /// deliver a request that had already arrived.
 const SETTLE: Duration = Duration::from_millis(2);
+
+/// A connection that has been idle for less than this is in use, and its next request may be on its
+/// way. Closing it could fail that request.
+const IN_USE: Duration = Duration::from_millis(250);
+
+/// How long a connection gets to send a request's head before it may have to give way to another.
+const PROMPT: Duration = Duration::from_secs(1);
 
 pub(super) struct Watchdog<'a> {
     link: &'a Link,
@@ -30,11 +40,15 @@ pub(super) struct Watchdog<'a> {
     stage: Stage,
     activity: Activity,
     since: Instant,
+    /// When the lifecycle was seen to close.
+    closed_at: Option<Instant>,
+    evicted: bool,
     /// Whether, up to the deadline, a response that holds no guard any more was not yet written.
     owes_a_tail: bool,
     /// Everything below is polled with this waker, and only after it was woken.
     bell: Waker,
     must_poll: bool,
+    draining: Option<Reached>,
     closed: Option<Reached>,
     stopped: Cancelled,
     alarm: Sleep,
@@ -44,12 +58,17 @@ pub(super) struct Watchdog<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
     Open,
-    /// The lifecycle has closed.
-    Leaving,
     /// The protocol has been told to finish.
     Told,
     /// The protocol has finished, and only the client's own close is awaited.
-    Lingering,
+    Lingering(Linger),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Linger {
+    ForClose,
+    /// The client is still sending a body, and reads its answer only after that.
+    ForUpload,
 }
 
 enum Order {
@@ -58,8 +77,9 @@ enum Order {
 }
 
 impl<'a> Watchdog<'a> {
-    pub(super) fn new(link: &'a Link, server: &'a Shared) -> Self {
+    pub(super) fn new(link: &'a Link, server: &'a Settings) -> Self {
         let timer = server.origin.runtime.timer();
+        link.set_spare_from(Some(timer.now() + PROMPT));
         Self {
             link,
             context: &server.context,
@@ -70,8 +90,11 @@ impl<'a> Watchdog<'a> {
             stage: Stage::Open,
             activity: Activity::Head(0),
             since: timer.now(),
+            closed_at: None,
+            evicted: false,
             bell: link.bell.clone().into(),
             must_poll: true,
+            draining: None,
             closed: Some(server.origin.lifecycle.closed()),
             stopped: server.origin.stop.cancelled(),
             alarm: timer.sleep_until(Instant::NEVER),
@@ -81,6 +104,9 @@ impl<'a> Watchdog<'a> {
 
     pub(super) fn speak(&mut self, protocol: Protocol) {
         self.protocol = Some(protocol);
+        if protocol == Protocol::Http2 {
+            (self.draining, self.must_poll) = (Some(self.context.lifecycle().draining()), true);
+        }
     }
 
     /// Whether it was the server that ended the protocol.
@@ -88,8 +114,9 @@ impl<'a> Watchdog<'a> {
         self.stage == Stage::Told
     }
 
-    pub(super) fn linger(&mut self) {
-        self.enter(Stage::Lingering);
+    pub(super) fn linger(&mut self, reason: Linger) {
+        self.enter(Stage::Lingering(reason));
+        self.activity = self.link.discarded();
     }
 
     /// Runs `future`, calling `finish` at most once to end it gracefully. `None` means that the
@@ -123,12 +150,11 @@ impl<'a> Watchdog<'a> {
     fn has_stalled(&self, cx: &mut Context<'_>) -> bool {
         let limit = self.limits.write_stall_timeout;
         let stalled = matches!(self.activity, Activity::Blocked(_))
-            && self.stage != Stage::Lingering
             && self.timer.now() >= self.since + limit
             && self.link.activity(self.protocol, cx) == self.activity;
         if stalled {
             log!(
-                debug,
+                DEBUG,
                 "dropping a connection: its writes stalled for {limit:?}"
             );
         }
@@ -140,37 +166,36 @@ impl<'a> Watchdog<'a> {
             if is_ready(&mut self.stopped, &self.bell) {
                 return Poll::Ready(Order::Cut);
             }
-            let closed = self.closed.take_if(|closed| is_ready(closed, &self.bell));
-            if closed.is_some() && self.stage == Stage::Open {
-                self.enter(Stage::Leaving);
+            self.draining
+                .take_if(|draining| is_ready(draining, &self.bell));
+            if self
+                .closed
+                .take_if(|closed| is_ready(closed, &self.bell))
+                .is_some()
+            {
+                self.closed_at = Some(self.timer.now());
             }
+            self.evicted |= self.link.evicted.swap(false, Ordering::Relaxed);
             if is_ready(&mut self.alarm, &self.bell) {
                 self.set_alarm(Instant::NEVER);
             }
         }
 
-        if self.stage != Stage::Lingering {
-            let activity = self.link.activity(self.protocol, cx);
-            if activity == Activity::Gone {
-                return Poll::Ready(Order::Cut);
-            }
-            let writing = matches!(activity, Activity::Blocked(_) | Activity::Unsent(_));
-            self.owes_a_tail = writing
-                && (self.owes_a_tail || !self.context.lifecycle().is_abandoned())
-                && self.link.is_between_requests();
-            if mem::replace(&mut self.activity, activity) != activity && activity != Activity::Busy
-            {
-                self.since = self.timer.now();
-            }
+        let activity = match self.stage {
+            Stage::Open | Stage::Told => self.link.activity(self.protocol, cx),
+            Stage::Lingering(Linger::ForUpload) => self.link.discarded(),
+            Stage::Lingering(Linger::ForClose) => self.activity,
+        };
+        if activity == Activity::Gone {
+            return Poll::Ready(Order::Cut);
         }
-        // GOAWAY harms no request that is on its way, so HTTP/2 need not wait to be idle.
-        if self.stage == Stage::Leaving && self.protocol == Some(Protocol::Http2) {
+        self.observe(activity);
+        if self.is_due_goaway() {
             self.enter(Stage::Told);
             return Poll::Ready(Order::Finish);
         }
 
-        let (limit, order) = self.limit();
-        let deadline = self.since + limit;
+        let (deadline, order) = self.deadline();
         if deadline >= self.alarm_at || !self.set_alarm(deadline) {
             return Poll::Pending;
         }
@@ -178,28 +203,77 @@ impl<'a> Watchdog<'a> {
         match order {
             Order::Finish => self.enter(Stage::Told),
             Order::Cut => log!(
-                debug,
-                "dropping a connection: {:?} for {limit:?}",
-                self.activity
+                DEBUG,
+                waiting_for = activity,
+                "dropping a connection that is out of time"
             ),
         }
         Poll::Ready(order)
     }
 
-    /// How long the present activity may last, and what happens then.
-    fn limit(&self) -> (Duration, Order) {
-        let limits = self.limits;
-        match (self.stage, self.activity) {
-            (Stage::Lingering, _) => (limits.linger, Order::Cut),
-            (_, Activity::Busy | Activity::Gone) => (Duration::MAX, Order::Cut),
-            (_, Activity::Blocked(_) | Activity::Unsent(_)) => {
-                (limits.write_stall_timeout, Order::Cut)
-            }
-            (Stage::Open, Activity::Head(_)) => (limits.header_timeout, Order::Cut),
-            (Stage::Open, Activity::Idle(_)) => (limits.idle_timeout, Order::Finish),
-            (Stage::Leaving, Activity::Idle(_)) => (SETTLE, Order::Finish),
-            (Stage::Leaving | Stage::Told, _) => (limits.linger, Order::Cut),
+    fn observe(&mut self, activity: Activity) {
+        let writing = matches!(activity, Activity::Blocked(_) | Activity::Unsent(_));
+        if !matches!(self.stage, Stage::Lingering(_)) {
+            self.owes_a_tail = writing
+                && (self.owes_a_tail || !self.context.lifecycle().is_abandoned())
+                && self.link.is_between_requests();
         }
+        if mem::replace(&mut self.activity, activity) == activity {
+            return;
+        }
+        if activity != Activity::Busy {
+            self.since = self.timer.now();
+        }
+        self.evicted = false;
+        self.link.set_spare_from(match activity {
+            Activity::Idle(_) => Some(self.since + IN_USE),
+            Activity::Head(_) | Activity::Discarding(_) => Some(self.since + PROMPT),
+            _ => None,
+        });
+    }
+
+    /// GOAWAY harms no request that is on its way, so HTTP/2 need not wait to be idle. But a client
+    /// that connects during the drain gets to ask first, or it could only connect again and again.
+    fn is_due_goaway(&self) -> bool {
+        self.stage == Stage::Open
+            && self.protocol == Some(Protocol::Http2)
+            && (self.closed_at.is_some()
+                || (self.draining.is_none() && self.activity != Activity::Head(0)))
+    }
+
+    /// How long the present activity may last, and what happens then.
+    fn deadline(&self) -> (Instant, Order) {
+        let (limits, since) = (self.limits, self.since);
+        let leaving = self
+            .closed_at
+            .map_or(Instant::NEVER, |closed| since.max(closed) + limits.linger);
+        let cut = match (self.stage, self.activity) {
+            (_, Activity::Busy | Activity::Gone) => Instant::NEVER,
+            (_, Activity::Multiplexing(_)) => since + limits.ping_timeout / 2 + limits.ping_timeout,
+            (_, Activity::Blocked(_) | Activity::Unsent(_)) => since + limits.write_stall_timeout,
+            (Stage::Open, Activity::Idle(_)) => {
+                let closing = self
+                    .closed_at
+                    .map(|closed| (closed + SETTLE).max(since + IN_USE));
+                let idle = if self.evicted {
+                    since
+                } else {
+                    since + limits.idle_timeout
+                };
+                return (
+                    closing.map_or(idle, |closing| closing.min(idle)),
+                    Order::Finish,
+                );
+            }
+            // Long enough for a GOAWAY to go out.
+            _ if self.evicted => since + SETTLE,
+            (Stage::Open, _) => leaving.min(since + limits.header_timeout),
+            (Stage::Lingering(Linger::ForUpload), _) => {
+                leaving.min(since + limits.read_stall_timeout)
+            }
+            (Stage::Told | Stage::Lingering(Linger::ForClose), _) => since + limits.linger,
+        };
+        (cut, Order::Cut)
     }
 
     fn enter(&mut self, stage: Stage) {

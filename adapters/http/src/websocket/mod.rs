@@ -14,11 +14,15 @@
 //! ```
 
 mod code;
+mod codec;
+mod message;
 mod session;
 mod socket;
+mod transport;
 
 pub use code::CloseCode;
-pub use socket::{Message, WebSocket, WebSocketError};
+pub use message::{Message, WebSocketError};
+pub use socket::WebSocket;
 
 use std::fmt;
 use std::time::Duration;
@@ -35,14 +39,14 @@ use tidegate_core::runtime::Spawner;
 use tidegate_core::scope::Scope;
 
 use self::session::{Options, Session};
-use crate::problem::{Asked, Problem};
-use crate::{InFlight, ResponseBody};
+use crate::errors::error_response;
+use crate::problem::Problem;
+use crate::request::{InFlight, ResponseBody};
 
 /// A request to open a WebSocket, over HTTP/1.1. It must have come through the drain layer.
 #[must_use]
 pub struct Upgrade {
     head: Parts,
-    asked: Asked,
     protocol: Option<HeaderValue>,
     options: Options,
 }
@@ -51,12 +55,12 @@ impl Upgrade {
     /// Takes `request`. If it is no WebSocket handshake, [`Upgrade::accept`] answers so.
     pub fn new<B>(request: Request<B>) -> Self {
         Self {
-            asked: Asked::of(&request),
             head: request.into_parts().0,
             protocol: None,
             options: Options {
                 max_message_size: 1 << 20,
-                keep_alive: Duration::MAX,
+                keep_alive: Duration::from_secs(20),
+                ping_timeout: Duration::from_secs(40),
                 notice: Duration::from_secs(1),
             },
         }
@@ -69,15 +73,24 @@ impl Upgrade {
         self
     }
 
-    /// Sends a ping every `interval`, so that proxies keep the connection and a vanished client is
-    /// noticed. Zero and `Duration::MAX`, the default, mean never.
+    /// Sends a ping every `interval`, so that proxies keep the connection and a frozen client is
+    /// noticed. The default is 20 s. Zero and `Duration::MAX` mean never.
     pub fn keep_alive(mut self, interval: Duration) -> Self {
         self.options.keep_alive = interval;
         self
     }
 
+    /// How long the client has to answer a ping before its connection is dropped. A handler that does
+    /// not come back to a socket whose client has gone is dropped after this long too. The default is
+    /// 40 s.
+    pub fn ping_timeout(mut self, limit: Duration) -> Self {
+        self.options.ping_timeout = limit;
+        self
+    }
+
     /// How long the handler has, from the close, to return or come back to [`WebSocket::recv`]
-    /// before it is dropped. The default is 1 s.
+    /// before it is dropped. One that has received a message and sent nothing since is at work, and
+    /// has until the deadline. The default is 1 s.
     pub fn notice(mut self, limit: Duration) -> Self {
         self.options.notice = limit;
         self
@@ -112,21 +125,13 @@ impl Upgrade {
     {
         let key = match self.check() {
             Ok(key) => key,
-            Err(problem) => {
-                let mut response = problem.answer(self.asked);
-                if response.status() == StatusCode::UPGRADE_REQUIRED {
-                    let headers = response.headers_mut();
-                    headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
-                    headers.insert(SEC_WEBSOCKET_VERSION, HeaderValue::from_static("13"));
-                }
-                return response;
-            }
+            Err(problem) => return error_response(problem),
         };
         let session = match self.session() {
             Ok(session) => session,
             Err(why) => {
                 let status = StatusCode::INTERNAL_SERVER_ERROR;
-                return Problem::new(status, "internal", why).answer(self.asked);
+                return error_response(Problem::new(status, "internal", why));
             }
         };
         let runtime = session.origin.runtime.clone();
@@ -146,7 +151,11 @@ impl Upgrade {
     fn check(&self) -> Result<HeaderValue, Problem> {
         let headers = &self.head.headers;
         let has = |name, token| tokens(headers, &name).any(|t| t.eq_ignore_ascii_case(token));
-        let required = |why| Problem::new(StatusCode::UPGRADE_REQUIRED, "bad_handshake", why);
+        let required = |why| {
+            Problem::new(StatusCode::UPGRADE_REQUIRED, "bad_handshake", why)
+                .with_header(UPGRADE, HeaderValue::from_static("websocket"))
+                .with_header(SEC_WEBSOCKET_VERSION, HeaderValue::from_static("13"))
+        };
         let bad = |why| Problem::new(StatusCode::BAD_REQUEST, "bad_handshake", why);
         if self.head.method != Method::GET || self.head.version != Version::HTTP_11 {
             return Err(bad("a WebSocket is opened with a GET over HTTP/1.1"));
@@ -167,7 +176,7 @@ impl Upgrade {
         let extensions = &mut self.head.extensions;
         let request = extensions.remove::<InFlight>().ok_or(NO_LAYER)?;
         Ok(Session {
-            guard: request.follow_up().ok_or(NO_LAYER)?,
+            in_flight: request.state.upgrade().ok_or(NO_LAYER)?.session(),
             scope: extensions.remove::<Scope>().ok_or(NO_LAYER)?,
             upgrade: (extensions.remove::<OnUpgrade>()).ok_or("the server allows no upgrades")?,
             origin: request.origin,

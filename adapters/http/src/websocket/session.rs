@@ -9,15 +9,15 @@ use futures_lite::FutureExt;
 use futures_lite::future::zip;
 use http::HeaderValue;
 use hyper::upgrade::OnUpgrade;
+use tidegate_core::__private::{Chain, log};
 use tidegate_core::BoxError;
-use tidegate_core::lifecycle::OwnedGuard;
 use tidegate_core::runtime::catch_panic;
 use tidegate_core::scope::Scope;
 use tidegate_core::time::Timer;
 use tungstenite::protocol::frame::coding::CloseCode;
 
-use super::WebSocket;
-use crate::in_flight::Origin;
+use super::socket::WebSocket;
+use crate::request::{self, Origin};
 
 /// How long the client has to answer a close frame.
 const REPLY_WITHIN: Duration = Duration::from_millis(500);
@@ -26,6 +26,7 @@ const REPLY_WITHIN: Duration = Duration::from_millis(500);
 pub(super) struct Options {
     pub(super) max_message_size: usize,
     pub(super) keep_alive: Duration,
+    pub(super) ping_timeout: Duration,
     pub(super) notice: Duration,
 }
 
@@ -35,7 +36,7 @@ pub(super) struct Session {
     pub(super) options: Options,
     pub(super) scope: Scope,
     pub(super) origin: Arc<Origin>,
-    pub(super) guard: OwnedGuard,
+    pub(super) in_flight: Arc<request::Session>,
 }
 
 impl Session {
@@ -49,9 +50,9 @@ impl Session {
         );
         let cut_short = abandoned.or(async { _ = stopped.await });
         if let Err(panic) = catch_panic(cut_short.or(self.converse(handler))).await {
-            log!(error, "dropping a WebSocket's handler {panic}");
+            log!(ERROR, "dropping a WebSocket's handler {panic}");
         }
-        drop(self.guard);
+        drop(self.in_flight);
     }
 
     async fn converse<F>(&mut self, handler: impl FnOnce(WebSocket) -> F)
@@ -74,27 +75,36 @@ impl Session {
         let mut handler = pin!(Some(async {
             match catch_panic(async { handler(socket.clone()).await }).await {
                 Ok(Ok(())) => return CloseCode::Normal,
-                Ok(Err(error)) => log!(debug, "a WebSocket failed: {:?}", error.to_string()),
-                Err(panic) => log!(error, "a WebSocket's handler {panic}"),
+                Ok(Err(error)) => log!(DEBUG, error = Chain(&*error), "a WebSocket failed"),
+                Err(panic) => log!(ERROR, "a WebSocket's handler {panic}"),
             }
             CloseCode::Error
         }));
+        let goodbye = async |code| {
+            _ = runtime.timeout(REPLY_WITHIN, socket.finish(code)).await;
+            socket.disconnect();
+        };
+        let told = || socket.until_handler(|handler| handler.saw_end);
         let closed = async {
             self.origin.lifecycle.closed().await;
             socket.announce_close();
+            while runtime.timeout(options.notice, told()).await.is_err() && socket.handler().at_work
+            {
+                socket.until_handler(|handler| !handler.at_work).await;
+            }
         };
         let lost = async {
-            while !options.keep_alive.is_zero() {
-                runtime.sleep(options.keep_alive).await;
-                if socket.ping().await.is_err() {
-                    return;
-                }
+            socket.listen().or(keep_alive(socket, options)).await;
+            _ = runtime.timeout(REPLY_WITHIN, told()).await;
+            goodbye(CloseCode::Away).await;
+            // It is left alone for as long as it goes on taking the messages that had come.
+            let mut received = None;
+            while received.replace(socket.handler().received) != Some(socket.handler().received) {
+                _ = runtime.timeout(options.ping_timeout, told()).await;
             }
-            pending::<()>().await;
         };
         let must_end = async {
             closed.or(lost).await;
-            _ = runtime.timeout(options.notice, socket.end_seen()).await;
             None
         };
         let returned = match handler.as_mut().as_pin_mut() {
@@ -102,24 +112,37 @@ impl Session {
             None => None,
         };
 
-        if returned.is_some() || !socket.is_end_seen() {
+        if returned.is_some() || !socket.handler().saw_end {
             handler.set(None);
         }
         let code = match returned {
             Some(CloseCode::Normal) | None if socket.is_close_announced() => CloseCode::Away,
             code => code.unwrap_or(CloseCode::Away),
         };
-        let goodbye = async {
-            _ = runtime.timeout(REPLY_WITHIN, socket.finish(code)).await;
-            socket.disconnect();
-        };
         let tidy_up = async {
             if let Some(running) = handler.as_pin_mut() {
                 running.await;
             }
         };
-        zip(goodbye, tidy_up).await;
+        zip(goodbye(code), tidy_up).await;
     }
+}
+
+/// Pings the client, and ends when it has gone or frozen.
+async fn keep_alive(socket: &WebSocket, options: Options) {
+    if options.keep_alive.is_zero() {
+        return pending().await;
+    }
+    let pings = async {
+        loop {
+            socket.scope().timer().sleep(options.keep_alive).await;
+            if socket.ping().await.is_err() {
+                return;
+            }
+        }
+    };
+    let limit = options.keep_alive.saturating_add(options.ping_timeout);
+    pings.or(socket.notice_silence(limit)).await;
 }
 
 /// Closes the connection when the session ends, however many clones the handler gave away.

@@ -1,107 +1,97 @@
 use std::future::poll_fn;
-use std::io::{self, Read, Write};
-use std::pin::Pin;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll, Wake, Waker, ready};
-use std::{fmt, mem};
+use std::task::{Poll, Wake, Waker, ready};
+use std::time::Duration;
+use std::{fmt, io, mem};
 
 use bytes::Bytes;
+use futures_lite::FutureExt;
 use http::HeaderValue;
-use hyper::rt::{Read as _, ReadBuf, Write as _};
 use hyper::upgrade::Upgraded;
 use tidegate_core::scope::Scope;
-use tungstenite::error::{CapacityError, ProtocolError};
+use tidegate_core::time::{Clock, Instant, Timer};
+use tungstenite::Message as Frame;
+use tungstenite::protocol::CloseFrame;
 use tungstenite::protocol::frame::coding::CloseCode;
-use tungstenite::protocol::{CloseFrame, Role, WebSocketConfig};
-use tungstenite::{Error, Message as Frame};
 
+use super::codec::Codec;
+use super::message::{MAX_REASON, Message, WebSocketError};
+use super::transport::Transport;
 use crate::lock;
 
-/// The longest reason that fits in a close frame.
-const MAX_REASON: usize = 123;
+/// How long the client's close frame waits for the handler to call `recv`. Nothing can be sent once
+/// it has been read, and the handler may be working on a reply.
+const LAST_REPLY: Duration = Duration::from_secs(1);
 
 /// An open WebSocket. Clones are the same socket, so one task can send while another receives.
 ///
-/// Pings and close frames are answered while [`WebSocket::recv`] is being awaited.
+/// Pings and close frames are answered whether or not the handler is receiving, behind up to 64 KiB
+/// of messages that it has not asked for.
 #[derive(Clone)]
-pub struct WebSocket(Arc<Shared>);
+pub struct WebSocket(Arc<Inner>);
 
-/// What a [`WebSocket`] carries.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Message {
-    /// Text.
-    Text(String),
-    /// Bytes.
-    Binary(Bytes),
-}
-
-/// Why an operation on a [`WebSocket`] failed.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum WebSocketError {
-    /// One side has closed it.
-    #[error("the WebSocket is closed")]
-    Closed,
-    /// The client sent a message over the size limit.
-    #[error("a WebSocket message is at least {size} bytes long (limit {limit})")]
-    #[non_exhaustive]
-    TooLarge {
-        /// The length so far, in bytes.
-        size: usize,
-        /// The limit, in bytes.
-        limit: usize,
-    },
-    /// The connection failed, or the client broke the protocol or left without closing.
-    #[error("the WebSocket failed: {0}")]
-    Connection(io::Error),
-    /// [`WebSocket::close`] was given a reason of this many bytes. The socket is still open.
-    #[error("the close reason is {0} bytes long (limit {MAX_REASON})")]
-    ReasonTooLong(usize),
-}
-
-struct Shared {
+struct Inner {
     state: Mutex<State>,
     waiters: Arc<Waiters>,
     protocol: Option<HeaderValue>,
     scope: Scope,
-    close_announced: AtomicBool,
-    /// Whether the handler has been told that the socket is at its end.
-    end_seen: AtomicBool,
 }
 
 struct State {
-    codec: Option<tungstenite::WebSocket<Nonblocking>>,
-    /// A pong is waiting. Nothing more is read meanwhile, so that pings cannot fill memory.
-    owes_pong: bool,
-    /// The code for the close frame, if the client's input was at fault.
-    fault: Option<CloseCode>,
+    codec: Codec,
+    handler: Handler,
+    close_announced: bool,
+    heard_at: Instant,
+    /// Whether the socket's other users must look again.
+    news: bool,
+}
+
+/// What the handler has been doing.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Handler {
+    pub(super) received: u64,
+    /// Whether it has received a message, and neither sent nor asked for one since.
+    pub(super) at_work: bool,
+    /// Whether it has been told that the socket is at its end.
+    pub(super) saw_end: bool,
 }
 
 impl WebSocket {
     /// The next message, or `None` once the client has closed the socket or the lifecycle has
     /// closed. Dropping the future loses no message.
     pub async fn recv(&self) -> Result<Option<Message>, WebSocketError> {
-        let received = self.drive(|state| match self.is_close_announced() {
-            true => Poll::Ready(Ok(None)),
-            false => state.poll_recv(),
+        let received = self.drive(|state| {
+            let received = match state.close_announced {
+                true => Poll::Ready(Ok(None)),
+                false => state.codec.poll_recv(),
+            };
+            let got_one = matches!(received, Poll::Ready(Ok(Some(_))));
+            let handler = &mut state.handler;
+            handler.received += u64::from(got_one);
+            handler.at_work = got_one;
+            handler.saw_end |= received.is_ready() && !got_one;
+            // There may be more input, or room for it, for whoever reads on the handler's behalf.
+            state.news |= received.is_ready();
+            received
         });
-        let received = received.await;
-        if !matches!(received, Ok(Some(_))) {
-            self.see_end();
-        }
-        received
+        received.await
     }
 
     /// Sends `message`, and waits until the connection has taken it. If the future is dropped, the
     /// message goes out whole with the next one, or not at all.
     pub async fn send(&self, message: impl Into<Message>) -> Result<(), WebSocketError> {
-        let sent = self.write(match message.into() {
+        let mut frame = Some(match message.into() {
             Message::Text(text) => Frame::Text(text.into()),
             Message::Binary(bytes) => Frame::Binary(bytes),
         });
-        sent.await.inspect_err(|_| self.see_end())
+        let sent = self.drive(|state| {
+            let sent = ready!(state.codec.poll_send(&mut frame));
+            state.handler.at_work = false;
+            state.handler.saw_end |= sent.is_err();
+            state.news |= sent.is_err() || state.close_announced;
+            Poll::Ready(sent)
+        });
+        sent.await
     }
 
     /// Starts closing with a code of the application's own, where returning from the handler would
@@ -132,26 +122,72 @@ impl WebSocket {
         scope: Scope,
     ) -> Self {
         let waiters = Arc::<Waiters>::default();
-        let waker = waiters.clone().into();
-        // Control frames must fit whatever the limit on messages.
-        let config = WebSocketConfig::default()
-            .read_buffer_size(4096)
-            .max_message_size(Some(max_message_size))
-            .max_frame_size(Some(max_message_size.max(125)));
-        let io = Nonblocking { io, waker };
-        let codec = tungstenite::WebSocket::from_raw_socket(io, Role::Server, Some(config));
-        Self(Arc::new(Shared {
+        let transport = Transport::new(io, waiters.clone().into());
+        Self(Arc::new(Inner {
             state: Mutex::new(State {
-                codec: Some(codec),
-                owes_pong: false,
-                fault: None,
+                codec: Codec::new(transport, max_message_size),
+                handler: Handler::default(),
+                close_announced: false,
+                heard_at: scope.timer().now(),
+                news: false,
             }),
             waiters,
             protocol,
             scope,
-            close_announced: AtomicBool::new(false),
-            end_seen: AtomicBool::new(false),
         }))
+    }
+
+    /// Reads on behalf of a handler that is not receiving, until the input ends.
+    pub(super) async fn listen(&self) {
+        let read = |hold_close| {
+            self.drive(move |state| {
+                while !state.codec.input_ended {
+                    if state.codec.is_inbox_full() {
+                        return Poll::Pending;
+                    } else if state.codec.poll_read(hold_close).is_pending() {
+                        let held = state.codec.transport().is_some_and(|it| it.close_is_held);
+                        return if held && hold_close {
+                            Poll::Ready(())
+                        } else {
+                            Poll::Pending
+                        };
+                    }
+                    state.news = true;
+                }
+                Poll::Ready(())
+            })
+        };
+        read(true).await;
+        let ended = self.drive(|state| {
+            if state.codec.input_ended {
+                Poll::Ready(())
+            } else {
+                Poll::Pending
+            }
+        });
+        ended.or(self.scope().timer().sleep(LAST_REPLY)).await;
+        read(false).await;
+    }
+
+    /// Ends the input, and returns, once the client has shown no life for `limit`.
+    pub(super) async fn notice_silence(&self, limit: Duration) {
+        let timer = self.scope().timer();
+        loop {
+            let deadline = self.update(|state| {
+                // Its answers are not being read.
+                if state.codec.is_inbox_full() {
+                    state.heard_at = timer.now();
+                }
+                state.heard_at + limit
+            });
+            if timer.now() >= deadline {
+                let why = format!("the client has not answered for {limit:?}");
+                let error =
+                    WebSocketError::Connection(io::Error::new(io::ErrorKind::TimedOut, why));
+                return self.update(|state| state.codec.fail(error));
+            }
+            timer.sleep_until(deadline).await;
+        }
     }
 
     pub(super) async fn ping(&self) -> Result<(), WebSocketError> {
@@ -160,75 +196,86 @@ impl WebSocket {
 
     /// Makes [`WebSocket::recv`] give `None`.
     pub(super) fn announce_close(&self) {
-        self.0.close_announced.store(true, Ordering::Release);
-        self.0.waiters.wake_by_ref();
+        self.update(|state| state.close_announced = true);
     }
 
     pub(super) fn is_close_announced(&self) -> bool {
-        self.0.close_announced.load(Ordering::Acquire)
+        lock(&self.0.state).close_announced
     }
 
-    pub(super) fn is_end_seen(&self) -> bool {
-        self.0.end_seen.load(Ordering::Acquire)
+    pub(super) fn handler(&self) -> Handler {
+        lock(&self.0.state).handler
     }
 
-    pub(super) async fn end_seen(&self) {
-        self.drive(|_| match self.is_end_seen() {
-            true => Poll::Ready(()),
-            false => Poll::Pending,
+    pub(super) async fn until_handler(&self, is: impl Fn(Handler) -> bool) {
+        self.drive(|state| {
+            if is(state.handler) {
+                Poll::Ready(())
+            } else {
+                Poll::Pending
+            }
         })
         .await;
     }
 
     /// Sends a close frame unless one has gone out, and waits for the client's.
     pub(super) async fn finish(&self, code: CloseCode) {
-        let sent = self.drive(|state| {
-            let (code, reason) = (state.fault.unwrap_or(code), "".into());
-            state.poll(|codec| codec.close(Some(CloseFrame { code, reason })))
+        let sent = self.drive(|State { codec, .. }| {
+            let (code, reason) = (codec.fault.unwrap_or(code), "".into());
+            codec.poll(|protocol| protocol.close(Some(CloseFrame { code, reason })))
         });
         if sent.await.is_err() {
             return;
         }
-        if lock(&self.0.state).fault.is_none() {
-            while let Ok(Some(_)) = self.drive(State::poll_recv).await {}
-        } else {
-            // The input cannot be parsed any more, but leaving it unread would reset the connection.
-            let discard = |codec: &mut tungstenite::WebSocket<Nonblocking>| {
-                Ok(io::copy(codec.get_mut(), &mut io::sink())?)
-            };
-            _ = self.drive(|state| state.poll(discard)).await;
-        }
+        let answered = self.drive(|State { codec, .. }| {
+            if codec.fault.is_some() {
+                // The input cannot be parsed any more, but leaving it unread would reset the connection.
+                return codec
+                    .poll(|protocol| Ok(protocol.get_mut().discard()?))
+                    .map(drop);
+            }
+            while !codec.input_ended {
+                _ = ready!(codec.poll_recv());
+            }
+            Poll::Ready(())
+        });
+        answered.await;
     }
 
     pub(super) fn disconnect(&self) {
-        let codec = lock(&self.0.state).codec.take();
-        drop(codec);
-        self.0.waiters.wake_by_ref();
-    }
-
-    fn see_end(&self) {
-        self.0.end_seen.store(true, Ordering::Release);
-        self.0.waiters.wake_by_ref();
+        drop(self.update(|state| state.codec.disconnect()));
     }
 
     async fn write(&self, frame: Frame) -> Result<(), WebSocketError> {
         let mut frame = Some(frame);
-        let written = self.drive(|state| {
-            // Flushing first keeps at most one message buffered, however many sends were dropped.
-            ready!(state.poll(|codec| codec.flush()))?;
-            match frame.take() {
-                Some(frame) => state.poll(|codec| codec.send(frame)),
-                None => Poll::Ready(Ok(())),
-            }
-        });
-        written.await
+        self.drive(|state| state.codec.poll_send(&mut frame)).await
     }
 
-    /// Repeats `step` whenever the connection or the session has news.
+    fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let result = change(&mut lock(&self.0.state));
+        self.0.waiters.wake_by_ref();
+        result
+    }
+
+    /// Repeats `step` whenever the connection or another user of the socket has news.
     async fn drive<T>(&self, mut step: impl FnMut(&mut State) -> Poll<T>) -> T {
         poll_fn(|cx| {
             self.0.waiters.add(cx.waker());
-            step(&mut lock(&self.0.state))
+            let mut state = lock(&self.0.state);
+            let poll = step(&mut state);
+            if state
+                .codec
+                .transport()
+                .is_some_and(|it| mem::take(&mut it.heard))
+            {
+                state.heard_at = self.scope().timer().now();
+            }
+            let news = mem::take(&mut state.news);
+            drop(state);
+            if news {
+                self.0.waiters.wake_by_ref();
+            }
+            poll
         })
         .await
     }
@@ -237,88 +284,6 @@ impl WebSocket {
 impl fmt::Debug for WebSocket {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("WebSocket").finish_non_exhaustive()
-    }
-}
-
-impl State {
-    fn poll<T>(
-        &mut self,
-        operation: impl FnOnce(&mut tungstenite::WebSocket<Nonblocking>) -> Result<T, Error>,
-    ) -> Poll<Result<T, WebSocketError>> {
-        let Some(codec) = &mut self.codec else {
-            return Poll::Ready(Err(WebSocketError::Closed));
-        };
-        let error = match operation(codec) {
-            Ok(value) => return Poll::Ready(Ok(value)),
-            Err(error) => error,
-        };
-        let invalid =
-            |error| WebSocketError::Connection(io::Error::new(io::ErrorKind::InvalidData, error));
-        let (fault, error) = match error {
-            Error::Io(error) if error.kind() == io::ErrorKind::WouldBlock => return Poll::Pending,
-            Error::Io(error) => (None, WebSocketError::Connection(error)),
-            Error::ConnectionClosed
-            | Error::AlreadyClosed
-            | Error::Protocol(ProtocolError::SendAfterClosing) => (None, WebSocketError::Closed),
-            Error::Capacity(CapacityError::MessageTooLong { size, max_size }) => {
-                let limit = codec.get_config().max_message_size.unwrap_or(max_size);
-                (
-                    Some(CloseCode::Size),
-                    WebSocketError::TooLarge { size, limit },
-                )
-            }
-            Error::Utf8(_) => (Some(CloseCode::Invalid), invalid(error)),
-            _ => (Some(CloseCode::Protocol), invalid(error)),
-        };
-        self.fault = self.fault.or(fault);
-        Poll::Ready(Err(error))
-    }
-
-    fn poll_recv(&mut self) -> Poll<Result<Option<Message>, WebSocketError>> {
-        while self.fault.is_none() {
-            if self.owes_pong {
-                _ = ready!(self.poll(|codec| codec.flush()));
-                self.owes_pong = false;
-            }
-            let message = match ready!(self.poll(|codec| codec.read())) {
-                Ok(Frame::Text(text)) => Message::Text(text.as_str().into()),
-                Ok(Frame::Binary(bytes)) => Message::Binary(bytes),
-                Ok(Frame::Ping(_)) => {
-                    self.owes_pong = true;
-                    continue;
-                }
-                // After a close frame, the next read sends the reply and reports the end.
-                Ok(Frame::Pong(_) | Frame::Close(_) | Frame::Frame(_)) => continue,
-                Err(WebSocketError::Closed) => break,
-                Err(error) => return Poll::Ready(Err(error)),
-            };
-            return Poll::Ready(Ok(Some(message)));
-        }
-        Poll::Ready(Ok(None))
-    }
-}
-
-impl From<String> for Message {
-    fn from(text: String) -> Self {
-        Self::Text(text)
-    }
-}
-
-impl From<&str> for Message {
-    fn from(text: &str) -> Self {
-        Self::Text(text.into())
-    }
-}
-
-impl From<Bytes> for Message {
-    fn from(bytes: Bytes) -> Self {
-        Self::Binary(bytes)
-    }
-}
-
-impl From<Vec<u8>> for Message {
-    fn from(bytes: Vec<u8>) -> Self {
-        Self::Binary(bytes.into())
     }
 }
 
@@ -344,44 +309,5 @@ impl Wake for Waiters {
     fn wake_by_ref(self: &Arc<Self>) {
         let wakers = mem::take(&mut *lock(&self.0));
         wakers.into_iter().for_each(Waker::wake);
-    }
-}
-
-/// The connection as the codec wants it: `WouldBlock` stands for `Pending`.
-struct Nonblocking {
-    io: Upgraded,
-    waker: Waker,
-}
-
-impl Nonblocking {
-    fn poll<T>(
-        &mut self,
-        operation: impl FnOnce(Pin<&mut Upgraded>, &mut Context<'_>) -> Poll<io::Result<T>>,
-    ) -> io::Result<T> {
-        match operation(
-            Pin::new(&mut self.io),
-            &mut Context::from_waker(&self.waker),
-        ) {
-            Poll::Ready(result) => result,
-            Poll::Pending => Err(io::ErrorKind::WouldBlock.into()),
-        }
-    }
-}
-
-impl Read for Nonblocking {
-    fn read(&mut self, buf: &mut [u8]) -> io::Result<usize> {
-        let mut buf = ReadBuf::new(buf);
-        self.poll(|io, cx| io.poll_read(cx, buf.unfilled()))?;
-        Ok(buf.filled().len())
-    }
-}
-
-impl Write for Nonblocking {
-    fn write(&mut self, buf: &[u8]) -> io::Result<usize> {
-        self.poll(|io, cx| io.poll_write(cx, buf))
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.poll(|io, cx| io.poll_flush(cx))
     }
 }

@@ -129,7 +129,7 @@ async fn about(Extension(request): Extension<InFlight>) -> String {
 
 async fn events(Extension(request): Extension<InFlight>) -> impl IntoResponse {
     let events = stream::once(Event::new("first")).chain(stream::pending());
-    EventStream::new(&request, events)
+    EventStream::endless(&request, events)
         .keep_alive(Duration::from_secs(600))
         .into_response()
 }

@@ -26,7 +26,7 @@ use tidegate_core::runtime::{ManualRuntime, Runtime, Task, block_on};
 use tidegate_core::scope::{Cause, Scope};
 use tidegate_host::service::Health;
 use tidegate_http::RequestOutcome::{Abandoned, Cancelled, Completed};
-use tidegate_http::{DrainLayer, FairLayer, InFlight, ProbeLayer};
+use tidegate_http::{DrainLayer, FairLayer, InFlight, ProbeLayer, RequestBody};
 use tower::{Layer, Service, ServiceExt, service_fn};
 
 use crate::app::App;
@@ -348,7 +348,7 @@ fn a_permit_freed_by_abandonment_starts_no_request() {
     for queues_first in [true, false] {
         let app = App::new(1);
         let started = Arc::new(AtomicBool::new(false));
-        let handler = service_fn(|_: Request<Body>| {
+        let handler = service_fn(|_: Request<RequestBody>| {
             started.store(true, SeqCst);
             async { Ok::<_, Infallible>(Response::new(Body::empty())) }
         });
@@ -474,7 +474,7 @@ fn the_fair_layer_works_alone_on_a_plain_service() {
 #[derive(Clone)]
 struct NeverReady;
 
-impl Service<Request<Body>> for NeverReady {
+impl<B> Service<Request<B>> for NeverReady {
     type Response = Response;
     type Error = Infallible;
     type Future = std::future::Pending<Result<Response, Infallible>>;
@@ -483,7 +483,7 @@ impl Service<Request<Body>> for NeverReady {
         Poll::Pending
     }
 
-    fn call(&mut self, _: Request<Body>) -> Self::Future {
+    fn call(&mut self, _: Request<B>) -> Self::Future {
         panic!("called while not ready");
     }
 }
@@ -585,6 +585,6 @@ fn public_types_can_cross_threads() {
     moved::<(Http<Router>, Listener, Socket, ResponseBody<Body>)>();
     moved::<RequestBody>();
     moved::<EventStream<stream::Pending<Event>>>();
-    sent::<(DrainFuture<Router, Body>, FairFuture<Router, Body>)>();
+    sent::<(DrainFuture<Router>, FairFuture<Router, Body>)>();
     sent::<ProbeFuture<Router, Body, Body>>();
 }

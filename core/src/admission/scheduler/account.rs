@@ -1,3 +1,5 @@
+use core::hash::Hash;
+
 use super::meter::Meter;
 use crate::storage::{Chain, Keyed, Linked, Links, List};
 
@@ -58,7 +60,7 @@ impl<K> Account<K> {
     }
 }
 
-impl<K: super::Key> Keyed for Account<K> {
+impl<K: Eq + Hash> Keyed for Account<K> {
     type Key = K;
 
     #[inline]

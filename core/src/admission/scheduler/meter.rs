@@ -56,8 +56,8 @@ pub struct Tariff<K> {
 
 type Visit<K> = fn(&mut Fund, &mut Account<K>, Slot, u32, &Limits) -> Option<u64>;
 
-impl<K: 'static> Tariff<K> {
-    pub(crate) const BY_TIME: &'static Self = &Self {
+impl<K> Tariff<K> {
+    pub(crate) const BY_TIME: Self = Self {
         tick: Fund::tick,
         start_round: |fund, shortfall, grants, misses| {
             fund.start_round(shortfall, Yield::of(grants, misses));

@@ -20,7 +20,7 @@ pub(super) use meter::Tariff;
 use queue::{Queue, State};
 use round::{End, Round};
 
-use super::{Key, Refusal, Rules};
+use super::{Refusal, Rules};
 use crate::storage::{KeyedTable, Storage, Tagged};
 use crate::time::{Clock, Instant};
 

@@ -62,7 +62,9 @@ impl Charges {
         });
         match settled.await {
             Ok(settled) => {
-                tracing::info!(epoch = %owner.epoch(), applied = settled.applied(), not_applied = settled.not_applied(), "reconciled");
+                if settled.applied() + settled.not_applied() > 0 {
+                    tracing::info!(epoch = %owner.epoch(), applied = settled.applied(), not_applied = settled.not_applied(), "reconciled");
+                }
                 for (unknown, why) in settled.unresolved() {
                     tracing::warn!(id = unknown.name(), "still unknown: {why}");
                 }

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io, mem};
 
+use tidegate_core::__private::{Chain, log};
 use tidegate_core::Digest;
 use tidegate_core::stable::{Activity, Comparison, Quiescence, Reading};
 use tidegate_core::time::Instant;
 
 use super::events::Events;
+use super::held::Churn;
 use super::inbox::{Inbox, now};
 use super::route::Route;
 use super::writers::Writers;
@@ -28,7 +30,6 @@ const BYTES_PER_CHECK: u64 = 1 << 20;
 const REST_FACTOR: u32 = 4;
 
 /// Settling for this much longer than the quiet period is logged.
-#[cfg(feature = "tracing")]
 const LONG_DELAY: Duration = Duration::from_secs(1);
 
 pub(super) struct Follower {
@@ -45,12 +46,11 @@ pub(super) struct Follower {
     settled_on: Option<Finding>,
     /// How many bytes' worth of checks must pass before the contents are compared again.
     compare_after: u64,
-    #[cfg(feature = "tracing")]
     delay: Delay,
+    churn: Churn,
 }
 
 /// How long the files have been settling, as far as the log is concerned.
-#[cfg(feature = "tracing")]
 #[derive(Clone, Copy)]
 enum Delay {
     None,
@@ -65,7 +65,6 @@ struct File {
     writers: Writers,
 }
 
-#[cfg(feature = "tracing")]
 impl File {
     fn writing_process(&mut self) -> Option<u32> {
         let end = &self.route.as_ref()?.end;
@@ -81,6 +80,19 @@ pub(super) struct Contents {
     pub(super) digest: Digest,
 }
 
+impl Contents {
+    fn of(readings: Vec<Reading<Vec<u8>>>) -> Self {
+        let digest = match &readings[..] {
+            [only] => only.digest(),
+            several => {
+                let digests = several.iter().flat_map(|one| *one.digest().as_bytes());
+                Digest::of(&digests.collect::<Vec<u8>>())
+            }
+        };
+        Self { readings, digest }
+    }
+}
+
 #[derive(PartialEq)]
 enum Finding {
     Contents(Digest),
@@ -92,6 +104,8 @@ pub(super) enum Turn {
     Unchanged,
     /// They have settled again, perhaps on the same contents.
     Settled(Result<Contents, FileError>),
+    /// They are still being replaced, and these contents were whole a moment ago.
+    Passing(Contents, Settling),
     Settling(Settling),
 }
 
@@ -130,8 +144,8 @@ impl Follower {
             events_error: None,
             settled_on: None,
             compare_after: 0,
-            #[cfg(feature = "tracing")]
             delay: Delay::None,
+            churn: Churn::default(),
             comparison,
             inbox,
             names,
@@ -141,36 +155,83 @@ impl Follower {
 
     /// Looks at the files once, and reads them if that is due.
     pub(super) fn turn(&mut self) -> Turn {
-        let turn = self.try_turn().unwrap_or_else(|settling| {
-            self.settled_on = None;
-            Turn::Settling(settling)
-        });
-        #[cfg(feature = "tracing")]
+        let turn = match self.try_turn() {
+            Ok(turn) => {
+                self.churn = Churn::default();
+                turn
+            }
+            Err(settling) => {
+                self.forget();
+                match self.follow_churn(&settling) {
+                    Some(readings) => Turn::Passing(Contents::of(readings), settling),
+                    None => Turn::Settling(settling),
+                }
+            }
+        };
         self.log_delay(&turn);
         turn
     }
 
+    /// Makes the next turn read the files, whether or not they have changed.
+    pub(super) fn forget(&mut self) {
+        self.settled_on = None;
+    }
+
+    /// Gives a whole version of files that keep being replaced, if one is due.
+    fn follow_churn(&mut self, settling: &Settling) -> Option<Vec<Reading<Vec<u8>>>> {
+        let edited_at = self
+            .inbox
+            .lock()
+            .files
+            .iter()
+            .filter_map(|file| file.edited_at)
+            .max();
+        if !matches!(settling.cause, Cause::Changing) {
+            self.churn = Churn::default();
+            return None;
+        }
+        let stamps = self.stamps();
+        let paths: Vec<_> = self.files.iter().map(|file| &*file.path).collect();
+        self.churn.turn(&paths, &stamps, edited_at, &self.options)
+    }
+
     /// Says once in each long spell of settling what is being waited for.
-    #[cfg(feature = "tracing")]
     fn log_delay(&mut self, turn: &Turn) {
         let long = self.options.quiet_period + LONG_DELAY;
         self.delay = match (turn, self.delay) {
-            (Turn::Unchanged | Turn::Settled(_), _) => Delay::None,
+            (Turn::Unchanged | Turn::Settled(_) | Turn::Passing(..), _) => Delay::None,
             (Turn::Settling(_), Delay::None) => Delay::Since(now()),
             (Turn::Settling(settling), Delay::Since(began)) if now() - began >= long => {
                 let path = &self.names[settling.file];
                 match &settling.cause {
-                    Cause::OpenWriter => tracing::info!(
-                        ?path,
-                        pid = self.files[settling.file].writing_process(),
-                        limit = ?self.options.watch.open_writer_limit,
-                        "waiting for a writer to close the file",
-                    ),
+                    Cause::OpenWriter => {
+                        let limit = self.options.watch.open_writer_limit;
+                        match self.files[settling.file].writing_process() {
+                            Some(pid) => log!(
+                                INFO,
+                                path = path,
+                                pid = pid,
+                                limit = limit,
+                                "waiting for a writer to close the file"
+                            ),
+                            None => log!(
+                                INFO,
+                                path = path,
+                                limit = limit,
+                                "waiting for a writer to close the file"
+                            ),
+                        }
+                    }
                     Cause::Changing => {
-                        tracing::info!(?path, "waiting for the file to stop changing");
+                        log!(INFO, path = path, "waiting for the file to stop changing");
                     }
                     Cause::Refused(error) => {
-                        tracing::info!(?path, error = ?error.to_string(), "waiting to read the file");
+                        log!(
+                            INFO,
+                            path = path,
+                            error = Chain(error),
+                            "waiting to read the file"
+                        );
                     }
                 }
                 Delay::Logged
@@ -343,14 +404,7 @@ impl Follower {
         let readings = files
             .map(|(index, file)| self.read_one(&file.path).map_err(blame(index)))
             .collect::<Result<Vec<_>, _>>()?;
-        let digest = match &readings[..] {
-            [only] => only.digest(),
-            several => {
-                let digests = several.iter().flat_map(|one| *one.digest().as_bytes());
-                Digest::of(&digests.collect::<Vec<u8>>())
-            }
-        };
-        Ok(Contents { readings, digest })
+        Ok(Contents::of(readings))
     }
 
     fn read_one(&self, path: &Path) -> Result<Reading<Vec<u8>>, FileErrorKind> {

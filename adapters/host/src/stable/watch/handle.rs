@@ -90,8 +90,8 @@ impl<T> Watcher<T> {
 
     /// Calls `callback` with the current version, and then with every later one, in order.
     ///
-    /// Every call, the first included, is made on the watcher's thread, which loads nothing until
-    /// it returns. [`current`](Self::current) already gives the version by then. A panic is
+    /// Every call, the first included, is made on the watcher's thread, inside the runtime that it was
+    /// started with, and nothing is loaded until it returns. [`current`](Self::current) already gives the version by then. A panic is
     /// contained, and the callback stays for the life of the watcher.
     pub fn on_version(&self, callback: impl FnMut(&Version<T>) + Send + 'static) {
         self.register(Callback::Version(Box::new(callback)));
@@ -107,8 +107,8 @@ impl<T> Watcher<T> {
 
     /// Why the system gives no file events, for as long as it gives none.
     ///
-    /// Meanwhile the periodic check finds changes, and asks for events again. With the `tracing`
-    /// feature, the first such failure is also logged as a warning.
+    /// Meanwhile the periodic check finds changes, and asks for events again. The
+    /// first such failure is also logged as a warning.
     pub fn events_error(&self) -> Option<Arc<io::Error>> {
         self.published.lock().events_error.clone()
     }

@@ -14,6 +14,7 @@ use crate::stable::stamp::Stamp;
 pub(super) struct Inbox {
     mail: Mutex<Mail>,
     bell: Condvar,
+    reread: Condvar,
 }
 
 pub(super) struct Mail {
@@ -24,6 +25,9 @@ pub(super) struct Mail {
     pub(super) rewatch: bool,
     /// The loader is at rest. While it is settling it keeps its own time, and events wake nothing.
     resting: bool,
+    /// How many times the files were asked to be read again, and how many of those were met.
+    pub(super) rereads_asked: u64,
+    rereads_done: u64,
     summoned: bool,
     stopped: bool,
 }
@@ -38,6 +42,8 @@ pub(super) struct Tracked {
     pub(super) route: Route,
     /// The mark is `None` while the path leads nowhere.
     pub(super) settler: Settler<Option<Stamp>>,
+    /// When an event last showed the file being changed in place.
+    pub(super) edited_at: Option<Instant>,
 }
 
 impl Inbox {
@@ -45,6 +51,7 @@ impl Inbox {
         let tracked = |_| Tracked {
             route: Route::default(),
             settler: Settler::new(options.quiet_period, options.watch.open_writer_limit),
+            edited_at: None,
         };
         Self {
             mail: Mutex::new(Mail {
@@ -52,10 +59,13 @@ impl Inbox {
                 disturbed: false,
                 rewatch: false,
                 resting: false,
+                rereads_asked: 0,
+                rereads_done: 0,
                 summoned: false,
                 stopped: false,
             }),
             bell: Condvar::new(),
+            reread: Condvar::new(),
         }
     }
 
@@ -67,9 +77,17 @@ impl Inbox {
     pub(super) fn record(&self, name: &Path, activity: Activity) {
         let replaced = activity == Activity::Replaced;
         let mail = &mut *self.lock();
-        for Tracked { route, settler } in &mut mail.files {
+        for Tracked {
+            route,
+            settler,
+            edited_at,
+        } in &mut mail.files
+        {
             if route.end == name || (replaced && route.passes(name)) {
                 settler.record(now(), activity);
+                if !replaced {
+                    *edited_at = Some(now());
+                }
                 mail.disturbed = true;
                 mail.rewatch |= replaced;
             }
@@ -98,9 +116,32 @@ impl Inbox {
         self.bell.notify_one();
     }
 
+    /// Gives the number of this request.
+    pub(super) fn ask_reread(&self) -> u64 {
+        let mut mail = self.lock();
+        mail.rereads_asked += 1;
+        mail.summoned = true;
+        self.bell.notify_one();
+        mail.rereads_asked
+    }
+
+    pub(super) fn finish_reread(&self, request: u64) {
+        self.lock().rereads_done = request;
+        self.reread.notify_all();
+    }
+
+    pub(super) fn wait_for_reread(&self, request: u64, deadline: Instant) {
+        let owed = |mail: &mut Mail| mail.rereads_done < request && !mail.stopped;
+        drop(
+            self.reread
+                .wait_timeout_while(self.lock(), deadline - now(), owed),
+        );
+    }
+
     pub(super) fn stop(&self) {
         self.lock().stopped = true;
         self.bell.notify_one();
+        self.reread.notify_all();
     }
 
     /// Waits until `deadline`, a summons, a stop or, if `resting`, an event. Returns whether to go

@@ -2,12 +2,16 @@
 //!
 //! `route` finds the names that lead to a file, `events` listens for changes to those names, and
 //! `writers` finds a process that has the file open. `follower` weighs all three and reads what
-//! has settled, `worker` is the thread that parses it, and `handle` is what the user holds.
+//! has settled, with `held` for files that are replaced too often to settle. `worker` is the thread
+//! that parses it, `handle` is what the user holds, and `reread` is what SIGHUP does.
 
 mod events;
 mod follower;
 mod handle;
+mod held;
 mod inbox;
+mod parser;
+mod reread;
 mod route;
 mod text;
 mod versions;
@@ -17,17 +21,19 @@ mod writers;
 use std::path::{Path, PathBuf};
 
 pub use handle::{WatchState, Watcher};
+pub(crate) use reread::Reread;
 use tidegate_core::BoxError;
-use tidegate_core::runtime::Runtime;
+use tidegate_core::runtime::{Runtime, RuntimeHandle, Threads};
 pub use versions::{Version, Versions};
 
-use self::worker::Parser;
-use super::{FileError, FileErrorKind, FileOptions, proof};
+use self::parser::Parser;
+use super::{FileError, FileErrorKind, FileOptions};
 
 /// Loads a text file with `parse`, and again whenever it has changed and settled.
 ///
-/// `parse` gets UTF-8 without a byte-order mark, and with CRLF turned into LF. It never runs on
-/// the executor. [`FileOptions::watch`] takes other limits and proofs of completeness, and
+/// The file is UTF-8, or UTF-16 with a byte-order mark. `parse` gets its text with CRLF turned into
+/// LF, never on the executor. It gets a file that it refused again from time to time, since what the
+/// file names may have come since. [`FileOptions::watch`] takes other limits and proofs of completeness, and
 /// its siblings take binary files and sets of files.
 ///
 /// On Linux a file that a process has changed and still has open for writing is held back for up
@@ -114,8 +120,7 @@ impl FileOptions {
         T: Send + Sync + 'static,
         E: Into<BoxError>,
     {
-        self.start(runtime, owned([path]), self.text_parser(parse))
-            .await
+        self.start(runtime, owned([path]), text_parser(parse)).await
     }
 
     /// [`watch_blocking`] under these options.
@@ -132,7 +137,22 @@ impl FileOptions {
         T: Send + Sync + 'static,
         E: Into<BoxError>,
     {
-        worker::start(owned([path]), self.clone(), self.text_parser(parse))
+        self.watch_here(&RuntimeHandle::new(Threads), path.as_ref(), parse)
+    }
+
+    /// [`watch_blocking`](Self::watch_blocking), with callbacks inside `runtime`.
+    pub(crate) fn watch_here<T: Send + Sync + 'static, E: Into<BoxError>>(
+        &self,
+        runtime: &RuntimeHandle,
+        path: &Path,
+        parse: impl FnMut(&str) -> Result<T, E> + Send + 'static,
+    ) -> Result<Watcher<T>, FileError> {
+        worker::start(
+            runtime.clone(),
+            owned([path]),
+            self.clone(),
+            text_parser(parse),
+        )
     }
 
     /// [`watch`](Self::watch) for a file in any format: `parse` gets its bytes as they are.
@@ -230,7 +250,8 @@ impl FileOptions {
         T: Send + Sync + 'static,
         E: Into<BoxError>,
     {
-        worker::start(owned(paths), self.clone(), set_parser(parse))
+        let runtime = RuntimeHandle::new(Threads);
+        worker::start(runtime, owned(paths), self.clone(), set_parser(parse))
     }
 
     async fn start<T: Send + Sync + 'static>(
@@ -240,34 +261,26 @@ impl FileOptions {
         parser: Parser<T>,
     ) -> Result<Watcher<T>, FileError> {
         let (names, options) = (paths.clone(), self.clone());
-        let first_load = runtime.unblock(move || worker::start(names, options, parser));
+        let context = RuntimeHandle::new(runtime.clone());
+        let first_load = runtime.unblock(move || worker::start(context, names, options, parser));
         first_load
             .await
             .map_err(|error| FileError::of_set(&paths, FileErrorKind::Interrupted(error)))?
     }
+}
 
-    fn text_parser<T, E: Into<BoxError>>(
-        &self,
-        mut parse: impl FnMut(&str) -> Result<T, E> + Send + 'static,
-    ) -> Parser<T> {
-        let allow_empty = self.watch.allow_empty;
-        Box::new(move |files| {
-            let text = text::decode(files[0].bytes())?;
-            if !allow_empty && text.trim().is_empty() {
-                return Err(FileErrorKind::Empty);
-            }
-            proof::contained(|| parse(&text).map_err(Into::into))
-        })
-    }
+fn text_parser<T, E: Into<BoxError>>(
+    mut parse: impl FnMut(&str) -> Result<T, E> + Send + 'static,
+) -> Parser<T> {
+    Parser::Text(Box::new(move |text| parse(text).map_err(Into::into)))
 }
 
 fn set_parser<T, E: Into<BoxError>, const N: usize>(
     mut parse: impl FnMut([&[u8]; N]) -> Result<T, E> + Send + 'static,
 ) -> Parser<T> {
-    Box::new(move |files| {
-        let contents = std::array::from_fn(|index| files[index].bytes());
-        proof::contained(|| parse(contents).map_err(Into::into))
-    })
+    Parser::Bytes(Box::new(move |files| {
+        parse(std::array::from_fn(|index| files[index].bytes())).map_err(Into::into)
+    }))
 }
 
 fn owned<const N: usize>(paths: [impl AsRef<Path>; N]) -> Vec<PathBuf> {

@@ -4,18 +4,16 @@ use std::borrow::Cow;
 
 use crate::stable::FileErrorKind;
 
-/// Checks that `bytes` are UTF-8, drops a byte-order mark, and turns CRLF into LF.
+/// Decodes UTF-8, or whatever a byte-order mark names, and turns CRLF into LF.
 pub(super) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, FileErrorKind> {
-    let text = str::from_utf8(bytes).map_err(|error| {
-        let lines = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n');
-        FileErrorKind::NotUtf8 {
-            line: lines.count(),
-        }
-    })?;
-    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-    Ok(if text.contains("\r\n") {
-        text.replace("\r\n", "\n").into()
-    } else {
-        text.into()
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+    if malformed {
+        let sound = text.split(char::REPLACEMENT_CHARACTER).next();
+        let line = sound.unwrap_or_default().split('\n').count();
+        return Err(FileErrorKind::NotUtf8 { line });
+    }
+    Ok(match text.contains("\r\n") {
+        true => text.replace("\r\n", "\n").into(),
+        false => text,
     })
 }

@@ -3,34 +3,53 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread;
+use std::time::Duration;
 
+use tidegate_core::__private::{Chain, log};
 use tidegate_core::Digest;
-use tidegate_core::runtime::Panic;
-use tidegate_core::stable::Reading;
+use tidegate_core::runtime::{Panic, RuntimeHandle, Spawner};
+use tidegate_core::time::Instant;
 
 use super::follower::{Cause, Contents, Follower, Turn};
 use super::handle::{Callback, Published};
 use super::inbox::now;
+use super::parser::Parser;
 use super::versions::Loaded;
-use super::{Version, WatchState, Watcher};
-use crate::stable::{FileError, FileErrorKind, FileOptions, proof};
+use super::{Version, WatchState, Watcher, reread};
+use crate::stable::{FileError, FileErrorKind, FileOptions};
 
-/// The user's parser, over the readings of every file in order.
-pub(super) type Parser<T> = Box<dyn FnMut(&[Reading<Vec<u8>>]) -> Result<T, FileErrorKind> + Send>;
+/// The pauses before the parser is given a file that it refused once more. They double.
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+const LONGEST_RETRY: Duration = Duration::from_secs(10);
 
-/// Makes the first load on this thread, and leaves the later ones to a new thread.
+/// Makes the first load on this thread, and leaves the later ones to a new thread inside `runtime`.
 pub(super) fn start<T: Send + Sync + 'static>(
+    runtime: RuntimeHandle,
     names: Vec<PathBuf>,
     options: FileOptions,
     mut parser: Parser<T>,
 ) -> Result<Watcher<T>, FileError> {
     let mut follower = Follower::new(names.clone(), options)?;
-    let contents = first_contents(&mut follower)?;
+    let (value, digest, absence) = match first_contents(&mut follower) {
+        Ok(Contents { readings, digest }) => (
+            parser.load(&names, &readings, &follower.options)?,
+            digest,
+            None,
+        ),
+        Err(error) if error.is_missing() && follower.options.watch.optional => {
+            (parser.load_nothing(&names)?, Digest::of(b""), Some(error))
+        }
+        Err(error) => return Err(error),
+    };
     let published = Arc::new(Published::new(Loaded {
         number: 1,
-        digest: contents.digest,
-        value: parse(&follower, &mut parser, &contents)?,
+        digest,
+        value,
     }));
+    if let Some(absence) = &absence {
+        published.set_state(WatchState::Missing(absence.path().to_owned()));
+    }
+    reread::register(&follower.inbox);
     let watcher = Watcher::new(Arc::clone(&published), Arc::clone(&follower.inbox));
     let mut worker = Worker {
         follower,
@@ -38,12 +57,14 @@ pub(super) fn start<T: Send + Sync + 'static>(
         published,
         callbacks: Vec::new(),
         rejection: None,
+        retry: None,
+        awaiting_first: absence.is_some(),
         warned: false,
     };
     worker.publish_events_error();
     thread::Builder::new()
         .name("tidegate-watch".into())
-        .spawn(move || worker.run())
+        .spawn(move || runtime.in_context(Box::new(|| worker.run())))
         .map_err(|error| FileError::of_set(&names, FileErrorKind::Unwatchable(error)))?;
     Ok(watcher)
 }
@@ -57,6 +78,10 @@ fn first_contents(follower: &mut Follower) -> Result<Contents, FileError> {
         let waited = now() - began;
         let settling = match follower.turn() {
             Turn::Settled(contents) => return contents,
+            Turn::Passing(contents, _) => {
+                follower.inbox.summon();
+                return Ok(contents);
+            }
             Turn::Settling(settling) => settling,
             Turn::Unchanged => unreachable!("nothing has settled yet"),
         };
@@ -73,21 +98,6 @@ fn first_contents(follower: &mut Follower) -> Result<Contents, FileError> {
     }
 }
 
-fn parse<T>(
-    follower: &Follower,
-    parser: &mut Parser<T>,
-    contents: &Contents,
-) -> Result<T, FileError> {
-    for (name, reading) in follower.names.iter().zip(&contents.readings) {
-        if reading.bytes().is_empty() && !follower.options.watch.allow_empty {
-            return Err(FileError::new(name, FileErrorKind::Empty));
-        }
-        proof::check(reading.bytes(), &follower.options)
-            .map_err(|kind| FileError::new(name, kind))?;
-    }
-    parser(&contents.readings).map_err(|kind| FileError::of_set(&follower.names, kind))
-}
-
 struct Worker<T> {
     follower: Follower,
     parser: Parser<T>,
@@ -95,15 +105,23 @@ struct Worker<T> {
     callbacks: Vec<Callback<T>>,
     /// What was last refused, with its digest if it could be read, until something is accepted.
     rejection: Option<(FileError, Option<Digest>)>,
+    /// When to read it again, and the pause that leads up to that.
+    retry: Option<(Instant, Duration)>,
+    /// Whether optional files have yet to be loaded, so that their absence is no failure.
+    awaiting_first: bool,
     warned: bool,
 }
 
 impl<T> Worker<T> {
     fn run(mut self) {
         let interval = self.follower.options.watch.check_interval;
-        let (mut deadline, mut resting) = (now() + interval, true);
+        let (mut deadline, mut resting, mut rereads) = (now() + interval, true, 0);
         while self.follower.inbox.wait(deadline, resting) {
             self.adopt_callbacks();
+            let asked = self.follower.inbox.lock().rereads_asked;
+            if asked > rereads || self.retry.is_some_and(|(at, _)| at <= now()) {
+                self.follower.forget();
+            }
             let turn = self.follower.turn();
             self.publish_events_error();
             match turn {
@@ -112,18 +130,26 @@ impl<T> Worker<T> {
                     (deadline, resting) = (settling.next_turn, false);
                     continue;
                 }
+                Turn::Passing(contents, settling) => {
+                    self.load(&contents);
+                    (deadline, resting) = (settling.next_turn, false);
+                    continue;
+                }
                 Turn::Settled(Ok(contents)) => self.load(&contents),
                 Turn::Settled(Err(error)) => self.reject(error, None),
                 Turn::Unchanged => {}
             }
-            (deadline, resting) = (now() + interval, true);
+            rereads = asked;
+            self.follower.inbox.finish_reread(rereads);
+            let retry_at = self.retry.map_or(Instant::NEVER, |(at, _)| at);
+            (deadline, resting) = (retry_at.min(now() + interval), true);
         }
     }
 
     fn load(&mut self, contents: &Contents) {
-        let old = self.published.current();
+        let (old, Follower { names, options, .. }) = (self.published.current(), &self.follower);
         if contents.digest != old.digest() {
-            let value = match parse(&self.follower, &mut self.parser, contents) {
+            let value = match self.parser.load(names, &contents.readings, options) {
                 Ok(value) => value,
                 Err(error) => return self.reject(error, Some(contents.digest)),
             };
@@ -133,28 +159,38 @@ impl<T> Worker<T> {
                 value,
             }));
             self.published.set_current(&new);
-            #[cfg(feature = "tracing")]
-            tracing::info!(paths = ?self.follower.names, version = new.number(), "reloaded");
+            self.awaiting_first = false;
+            log!(INFO, paths = names, version = new.number(), "reloaded");
             for callback in &mut self.callbacks {
                 contain(|| callback.version(&new));
             }
         }
-        self.rejection = None;
+        (self.rejection, self.retry) = (None, None);
         self.published.set_state(WatchState::Current);
         self.published.changed.notify(usize::MAX);
         contain(|| drop(old));
     }
 
     fn reject(&mut self, error: FileError, digest: Option<Digest>) {
-        let repeated = self
+        if self.awaiting_first && error.is_missing() {
+            (self.rejection, self.retry) = (None, None);
+            return self
+                .published
+                .set_state(WatchState::Missing(error.path().to_owned()));
+        }
+        let known = self
             .rejection
             .as_ref()
-            .is_some_and(|(known, known_digest)| {
-                *known_digest == digest && known.to_string() == error.to_string()
-            });
-        if !repeated {
-            #[cfg(feature = "tracing")]
-            tracing::warn!(error = ?error.to_string(), "keeping the last good version");
+            .filter(|(_, known)| *known == digest);
+        let pause = match self.retry.filter(|_| known.is_some()) {
+            Some((_, pause)) => (pause * 2).min(LONGEST_RETRY),
+            None => FIRST_RETRY,
+        };
+        // Only the user's code can think again about the same bytes.
+        let may_change = matches!(error.kind(), FileErrorKind::Invalid(_));
+        self.retry = may_change.then(|| (now() + pause, pause));
+        if known.is_none_or(|(known, _)| known.to_string() != error.to_string()) {
+            log!(WARN, error = Chain(&error), "keeping the last good version");
             for callback in &mut self.callbacks {
                 contain(|| callback.rejection(&error));
             }
@@ -180,14 +216,14 @@ impl<T> Worker<T> {
 
     fn publish_events_error(&mut self) {
         let error = self.follower.events_error.clone();
-        if let Some(_error) = &error
+        if let Some(error) = &error
             && !std::mem::replace(&mut self.warned, true)
         {
-            #[cfg(feature = "tracing")]
-            tracing::warn!(
-                paths = ?self.follower.names,
-                error = ?_error.to_string(),
-                check_interval = ?self.follower.options.watch.check_interval,
+            log!(
+                WARN,
+                paths = self.follower.names,
+                error = Chain(&**error),
+                check_interval = self.follower.options.watch.check_interval,
                 "file events are unavailable; relying on the periodic check",
             );
         }
@@ -203,8 +239,11 @@ impl<T> Drop for Worker<T> {
 
 /// Runs user code whose failure must not end the watcher.
 fn contain(run: impl FnOnce()) {
-    if let Err(_panic) = Panic::catch(run) {
-        #[cfg(feature = "tracing")]
-        tracing::error!(panic = ?_panic.message(), "a watcher's callback or value panicked");
+    if let Err(panic) = Panic::catch(run) {
+        log!(
+            ERROR,
+            panic = panic.message(),
+            "a watcher's callback or value panicked"
+        );
     }
 }

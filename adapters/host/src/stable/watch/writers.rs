@@ -40,7 +40,6 @@ impl Writers {
     }
 
     /// The process that the last search found.
-    #[cfg(feature = "tracing")]
     pub(super) fn process(&self) -> Option<u32> {
         let process = self.known.as_ref()?.strip_prefix("/proc").ok()?;
         process.iter().next()?.to_str()?.parse().ok()

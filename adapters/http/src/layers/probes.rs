@@ -3,17 +3,19 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use bytes::Bytes;
 use http::header::CACHE_CONTROL;
+use http::request::Parts;
 use http::{HeaderValue, Method, Request, Response};
 use http_body::Body;
 use tidegate_host::service::Health;
 use tower_layer::Layer;
 use tower_service::Service;
 
-use crate::ResponseBody;
-use crate::body::Hold;
-use crate::call::Call;
-use crate::problem::{Asked, Problem, json};
+use super::call::Call;
+use crate::answer::{Asked, json};
+use crate::problem::Problem;
+use crate::request::ResponseBody;
 
 /// Answers `GET` and `HEAD` on `/healthz` and `/readyz`, and passes on everything else.
 /// [`Http`](crate::Http) adds it by itself; under another server, put it outermost, so that probes
@@ -86,25 +88,22 @@ impl ProbeLayer {
     }
 
     /// The answer, if `request` is a probe.
-    pub(crate) fn answer<In, Out>(
-        &self,
-        request: &Request<In>,
-    ) -> Option<Response<ResponseBody<Out>>> {
+    pub(crate) fn answer(&self, request: &Parts) -> Option<Response<Bytes>> {
         let Shared { health, paths } = &*self.0;
-        let path = request.uri().path();
+        let path = request.uri.path();
         let is_probe = path == paths.ready || path == paths.live;
-        if !is_probe || !matches!(*request.method(), Method::GET | Method::HEAD) {
+        if !is_probe || !matches!(request.method, Method::GET | Method::HEAD) {
             return None;
         }
-        let asked = Asked::of(request);
+        let asked = Asked::of(request).plainly();
         let mut response = match (path == paths.ready).then(|| health.check()) {
-            None => json(r#"{"status":"live"}"#.into(), asked),
-            Some(Ok(())) => json(r#"{"status":"ready"}"#.into(), asked),
-            Some(Err(why)) => Problem::unavailable("not_ready", why).answer(asked),
+            None => json(r#"{"status":"live"}"#.into()),
+            Some(Ok(())) => json(r#"{"status":"ready"}"#.into()),
+            Some(Err(why)) => asked.answer(Problem::unavailable("not_ready", why), None),
         };
         let never = HeaderValue::from_static("no-store");
         response.headers_mut().insert(CACHE_CONTROL, never);
-        Some(response)
+        Some(asked.without_needless_body(response))
     }
 }
 
@@ -139,10 +138,14 @@ where
     }
 
     fn call(&mut self, request: Request<In>) -> Self::Future {
-        let answer = self.layer.answer(&request);
+        let (head, body) = request.into_parts();
+        let answer = self
+            .layer
+            .answer(&head)
+            .map(|answer| answer.map(ResponseBody::own));
         let call = answer
             .is_none()
-            .then(|| Call::new(self.inner.clone(), request));
+            .then(|| Call::new(self.inner.clone(), Request::from_parts(head, body)));
         ProbeFuture { call, answer }
     }
 }
@@ -169,7 +172,7 @@ where
         match this.call.as_pin_mut() {
             Some(call) => call
                 .poll(cx)
-                .map_ok(|response| ResponseBody::wrap(response, Hold::Nothing, false)),
+                .map_ok(|response| response.map(ResponseBody::passing)),
             None => (this.answer.take()).map_or(Poll::Pending, |answer| Poll::Ready(Ok(answer))),
         }
     }

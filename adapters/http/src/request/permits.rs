@@ -1,0 +1,322 @@
+//! The permits of one request: one for each fair layer that it passed, and usually just one.
+//!
+//! They are held, or lent while the request waits on its client, or being taken back. The request's
+//! bodies and its lending task all change that, under one lock. Permits are dropped and wakers woken
+//! only after it is released.
+
+use std::mem;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use http::StatusCode;
+use tidegate_core::admission::OwnedPermit;
+use tidegate_core::scope::Tenant;
+use tidegate_core::time::{Clock, Instant, TimerHandle};
+
+use super::allowance::Claim;
+use super::pool::Pool;
+use super::usage::{Callback, RequestOutcome, Usage};
+use super::waits::{Side, Waits};
+use crate::lock;
+use crate::problem::Problem;
+
+pub(super) struct Permits {
+    pub(super) timer: TimerHandle,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    slots: Vec<Slot>,
+    pub(super) stage: Stage,
+    pub(super) waits: Waits,
+    /// Whether the head of the response has gone out, so that it is too late to refuse.
+    pub(super) responding: bool,
+    pub(super) ended: bool,
+    /// The bodies that wait for the permits to come back, by side.
+    gated: [Option<Waker>; 2],
+    lender: Option<Waker>,
+    /// Whether the lending task exists, and whether it wants to hear of the next wait.
+    pub(super) has_lender: bool,
+    pub(super) lender_awaits_wait: bool,
+    now: Instant,
+    later: Later,
+}
+
+#[derive(Default)]
+pub(super) enum Stage {
+    #[default]
+    Held,
+    Lent,
+    /// Queued to take them back. The bodies wait.
+    Resuming,
+    /// Still queued, but a response that is under way has waited long enough, and goes on.
+    Overdrawn,
+    /// It can neither keep them nor go on.
+    Failed(Problem),
+}
+
+struct Slot {
+    pool: Arc<Pool>,
+    tenant: Tenant,
+    permit: Option<OwnedPermit>,
+    /// False once the permit has been given up for good.
+    wanted: bool,
+    /// Its place among the pool's stalled requests, or among its streams.
+    claim: Option<Claim>,
+    report: Option<Box<Report>>,
+}
+
+struct Report {
+    callback: Callback,
+    queued: Duration,
+    held: Duration,
+    held_since: Instant,
+    status: Option<StatusCode>,
+}
+
+#[derive(Default)]
+struct Later {
+    permits: Vec<OwnedPermit>,
+    wake: Vec<Waker>,
+    stale: Option<Waker>,
+}
+
+impl Permits {
+    pub(super) fn new(timer: TimerHandle) -> Arc<Self> {
+        let state = Mutex::default();
+        Arc::new(Self { timer, state })
+    }
+
+    pub(super) fn with<R>(&self, change: impl FnOnce(&mut State) -> R) -> R {
+        let mut state = lock(&self.state);
+        let result = change(&mut state);
+        let later = mem::take(&mut state.later);
+        drop(state);
+        drop((later.permits, later.stale));
+        later.wake.into_iter().for_each(Waker::wake);
+        result
+    }
+
+    /// [`Permits::with`] for a change that needs the time.
+    pub(super) fn timed<R>(&self, change: impl FnOnce(&mut State) -> R) -> R {
+        let now = self.timer.now();
+        self.with(|state| {
+            state.now = state.now.max(now);
+            change(state)
+        })
+    }
+
+    /// Gives the index of the new slot.
+    pub(super) fn add(
+        &self,
+        pool: Arc<Pool>,
+        tenant: Tenant,
+        permit: OwnedPermit,
+        report: Option<(Callback, Duration)>,
+    ) -> usize {
+        let report = report.map(|(callback, queued)| {
+            Box::new(Report {
+                callback,
+                queued,
+                held: Duration::ZERO,
+                held_since: self.timer.now(),
+                status: None,
+            })
+        });
+        self.with(|state| {
+            state.slots.reserve_exact(1);
+            state.slots.push(Slot {
+                pool,
+                tenant,
+                permit: Some(permit),
+                wanted: true,
+                claim: None,
+                report,
+            });
+            state.slots.len() - 1
+        })
+    }
+
+    /// Gives up a permit for good. It is `None` if it is gone already, or lent.
+    pub(super) fn take(&self, index: usize) -> Option<OwnedPermit> {
+        self.with(|state| {
+            let slot = state.slots.get_mut(index).filter(|slot| slot.wanted)?;
+            (slot.wanted, slot.claim) = (false, None);
+            let permit = slot.vacate(|| self.timer.now());
+            state.wake_lender();
+            permit
+        })
+    }
+
+    /// Gives up a permit for a place among the pool's streams.
+    pub(super) fn exchange_for_stream(&self, index: usize) -> Result<Option<Claim>, Problem> {
+        drop(self.take(index));
+        let owner = self.with(|state| state.slots.get(index).map(Slot::owner));
+        owner
+            .map(|(pool, tenant)| pool.claim_stream(&tenant))
+            .transpose()
+    }
+
+    pub(super) fn keep_claim(&self, index: usize, claim: Option<Claim>) {
+        self.with(|state| state.slots.get_mut(index).map(|slot| slot.claim = claim));
+    }
+
+    pub(super) fn note_status(&self, index: usize, status: StatusCode) {
+        self.with(|state| {
+            if let Some(report) = state
+                .slots
+                .get_mut(index)
+                .and_then(|slot| slot.report.as_mut())
+            {
+                report.status = Some(status);
+            }
+        });
+    }
+
+    /// Ends the request, and gives the callbacks that are due.
+    pub(super) fn end(
+        &self,
+        outcome: RequestOutcome,
+    ) -> impl Iterator<Item = (Callback, Usage)> + use<> {
+        let slots = self.with(|state| {
+            state.ended = true;
+            state.enter(Stage::Held);
+            mem::take(&mut state.slots)
+        });
+        slots.into_iter().filter_map(move |slot| {
+            let report = slot.report?;
+            let usage = Usage {
+                tenant: slot.tenant,
+                // A layer further out may have answered in place of the service.
+                outcome: match (outcome, report.status) {
+                    (RequestOutcome::Completed, None) => RequestOutcome::Cancelled,
+                    _ => outcome,
+                },
+                status: report.status,
+                queued: report.queued,
+                held: report.held,
+            };
+            Some((report.callback, usage))
+        })
+    }
+
+    /// The client has done its part on `side`. If the permits are lent, this waits for them.
+    pub(super) fn poll_proceed(&self, side: Side, cx: &Context<'_>) -> Poll<Result<(), Problem>> {
+        self.timed(|state| {
+            state.stop_waiting(side);
+            match &state.stage {
+                Stage::Held | Stage::Overdrawn => Poll::Ready(Ok(())),
+                Stage::Failed(problem) => Poll::Ready(Err(problem.clone())),
+                Stage::Lent | Stage::Resuming => {
+                    state.gate(side, cx);
+                    // It reads ahead, and a reader that has stopped may have taken its waker's place.
+                    state.wake_lender();
+                    Poll::Pending
+                }
+            }
+        })
+    }
+}
+
+impl State {
+    pub(super) fn now(&self) -> Instant {
+        self.now
+    }
+
+    /// Call it after a wait has begun. Returns whether the lending task must be started.
+    pub(super) fn alert_lender(&mut self) -> bool {
+        if mem::take(&mut self.lender_awaits_wait) {
+            self.wake_lender();
+        }
+        self.slots.iter().any(|slot| slot.wanted) && !mem::replace(&mut self.has_lender, true)
+    }
+
+    pub(super) fn stop_waiting(&mut self, side: Side) {
+        self.waits.end(side, self.now);
+        if let Stage::Lent = self.stage {
+            self.enter(Stage::Resuming);
+        }
+    }
+
+    /// Wakes `side` at the next change of stage.
+    pub(super) fn gate(&mut self, side: Side, cx: &Context<'_>) {
+        self.later.stale = self.gated[side as usize].replace(cx.waker().clone());
+    }
+
+    pub(super) fn park_lender(&mut self, cx: &Context<'_>) {
+        self.later.stale = self.lender.replace(cx.waker().clone());
+    }
+
+    pub(super) fn enter(&mut self, stage: Stage) {
+        self.stage = stage;
+        self.wake_lender();
+        self.later
+            .wake
+            .extend(self.gated.iter_mut().filter_map(Option::take));
+    }
+
+    /// The pools whose permits the request holds or has lent.
+    pub(super) fn pools(&self) -> Vec<Arc<Pool>> {
+        let wanted = self.slots.iter().filter(|slot| slot.wanted);
+        wanted.map(|slot| slot.pool.clone()).collect()
+    }
+
+    pub(super) fn lend(&mut self) {
+        let mut stage = Stage::Lent;
+        for slot in self.slots.iter_mut().filter(|slot| slot.wanted) {
+            self.later.keep(slot.vacate(|| self.now));
+            match slot.pool.claim_stalled(&slot.tenant) {
+                Ok(claim) => slot.claim = Some(claim),
+                Err(problem) => stage = Stage::Failed(problem),
+            }
+        }
+        self.enter(stage);
+    }
+
+    /// The outermost permit that is yet to be taken back. Taking them in that order cannot deadlock.
+    pub(super) fn missing(&self) -> Option<(usize, Arc<Pool>, Tenant)> {
+        let index = self
+            .slots
+            .iter()
+            .position(|slot| slot.wanted && slot.permit.is_none())?;
+        let (pool, tenant) = self.slots[index].owner();
+        Some((index, pool, tenant))
+    }
+
+    /// `None` stands for the permit of a pool that has closed, and so limits nothing any more.
+    pub(super) fn take_back(&mut self, index: usize, permit: Option<OwnedPermit>) {
+        let Some(slot) = self.slots.get_mut(index).filter(|slot| slot.wanted) else {
+            return self.later.keep(permit);
+        };
+        (slot.wanted, slot.permit, slot.claim) = (permit.is_some(), permit, None);
+        if let Some(report) = &mut slot.report {
+            report.held_since = self.now;
+        }
+    }
+
+    fn wake_lender(&mut self) {
+        self.later.wake.extend(self.lender.take());
+    }
+}
+
+impl Slot {
+    fn owner(&self) -> (Arc<Pool>, Tenant) {
+        (self.pool.clone(), self.tenant.clone())
+    }
+
+    fn vacate(&mut self, now: impl FnOnce() -> Instant) -> Option<OwnedPermit> {
+        let permit = self.permit.take()?;
+        if let Some(report) = &mut self.report {
+            report.held += now() - report.held_since;
+        }
+        Some(permit)
+    }
+}
+
+impl Later {
+    fn keep(&mut self, permit: Option<OwnedPermit>) {
+        self.permits.extend(permit);
+    }
+}

@@ -1,0 +1,271 @@
+use std::convert::Infallible;
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use http::{Response, StatusCode};
+use http_body::{Body, Frame, SizeHint};
+use tidegate_core::__private::log;
+use tidegate_core::BoxError;
+use tidegate_core::time::{Clock, Instant};
+
+use super::owner::{Cut, Owner, Turn};
+use super::state::{Session, StreamKind};
+use super::upload::{Next, poll_bytes};
+use super::waits::Side;
+use crate::answer::{EVENT_STREAM, is_type};
+use crate::lock;
+
+pin_project_lite::pin_project! {
+    /// The body of a response from one of the layers: the inner service's, or the layer's own
+    /// answer.
+    ///
+    /// It keeps the request's guard and permit until it ends or is dropped.
+    pub struct ResponseBody<B = NoBody> {
+        // In this order, so that the user's body is dropped while the request is still in flight.
+        #[pin]
+        inner: Option<B>,
+        turn: Option<Turn>,
+        delivery: Option<Delivery>,
+        own: Option<Bytes>,
+        failed: bool,
+    }
+}
+
+/// The error that ends a response body which was still being sent at the shutdown deadline.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the response was abandoned at the shutdown deadline")]
+#[non_exhaustive]
+pub struct ResponseAbandoned;
+
+/// Stands for the inner body of a [`ResponseBody`] that tidegate made itself. It has no values.
+#[derive(Debug)]
+pub enum NoBody {}
+
+impl Body for NoBody {
+    type Data = Bytes;
+    type Error = Infallible;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+        match *self {}
+    }
+}
+
+impl<B> ResponseBody<B> {
+    pub(crate) fn own(bytes: Bytes) -> Self {
+        Self {
+            inner: None,
+            turn: None,
+            delivery: None,
+            own: Some(bytes).filter(|bytes| !bytes.is_empty()),
+            failed: false,
+        }
+    }
+
+    /// The service's body, with nothing added.
+    pub(crate) fn passing(inner: B) -> Self {
+        let inner = Some(inner);
+        Self {
+            inner,
+            ..Self::default()
+        }
+    }
+
+    /// The connection that this response upgrades, if it does.
+    pub(crate) fn session(&self, status: StatusCode) -> Option<Arc<Session>> {
+        let state = &self.delivery.as_ref()?.owner.state;
+        state.asked.is_upgraded_by(status).then(|| state.session())
+    }
+}
+
+impl Turn {
+    /// Makes the permit last until the end of `response`.
+    pub(crate) fn attach<B>(self, mut response: Response<B>) -> Response<ResponseBody<B>> {
+        let amended = self.state.amend(&mut response);
+        let status = amended.as_ref().map_or(response.status(), Response::status);
+        let refused = self.respond(status).err();
+        if let Some(own) = refused
+            .map(|problem| self.state.answer(problem))
+            .or(amended)
+        {
+            drop(response);
+            return own.map(ResponseBody::own);
+        }
+        let mut response = response.map(ResponseBody::passing);
+        response.body_mut().turn = Some(self);
+        response
+    }
+}
+
+impl Owner {
+    /// Makes the request last until the end of `response`.
+    pub(crate) fn attach<B>(
+        self,
+        mut response: Response<ResponseBody<B>>,
+    ) -> Response<ResponseBody<B>>
+    where
+        B: Body,
+    {
+        let state = &self.state;
+        if let Some(amended) = state.amend(&mut response) {
+            response = amended.map(ResponseBody::own);
+        }
+        let (status, headers) = (response.status(), response.headers());
+        let bodiless = state.asked.head
+            || state.asked.is_upgraded_by(status)
+            || status.is_informational()
+            || matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED);
+        let inner = response.body().inner.as_ref();
+        let bytes_left = inner.map_or(Some(0), |inner| {
+            let declared = || headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok();
+            inner.size_hint().exact().or_else(declared)
+        });
+        if bodiless || bytes_left == Some(0) || inner.is_some_and(Body::is_end_stream) {
+            state.note_whole();
+        }
+
+        let mut messages = None;
+        if let Some(permits) = state.permits.get() {
+            permits.with(|permits| permits.responding = true);
+            let events = || {
+                headers
+                    .get(CONTENT_TYPE)
+                    .is_some_and(|kind| is_type(kind, EVENT_STREAM))
+            };
+            let may_fall_silent = bytes_left.is_none()
+                && lock(&state.progress).stream != Some(StreamKind::Finite)
+                && (state.asked.is_grpc() || events());
+            messages = may_fall_silent.then(|| permits.timer.now());
+        }
+        response.body_mut().delivery = Some(Delivery {
+            owner: self,
+            bytes_left,
+            last_message: messages,
+            handed_over: false,
+        });
+        response
+    }
+}
+
+/// A response on its way out, as its request's owner follows it.
+struct Delivery {
+    owner: Owner,
+    /// A server stops polling once it has the declared length, and may never see the end.
+    bytes_left: Option<u64>,
+    /// When the last message went, if this is a stream of them that may go quiet for good.
+    last_message: Option<Instant>,
+    /// Whether the server has taken a frame, and has not come back for the next.
+    handed_over: bool,
+}
+
+impl Delivery {
+    fn poll<B: Body<Error: Into<BoxError>>>(
+        &mut self,
+        mut body: Pin<&mut B>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Next> {
+        let (state, handed_over) = (self.owner.state.clone(), &mut self.handed_over);
+        let last_message = self.last_message;
+        let polled = self.owner.poll(cx, |cx| {
+            if *handed_over {
+                ready!(state.poll_proceed(Side::Download, cx))?;
+                *handed_over = false;
+            }
+            let next = poll_bytes(body.as_mut(), cx);
+            if let Some(since) = last_message.filter(|_| next.is_pending()) {
+                state.wait_for_message(since, cx)?;
+            }
+            next
+        });
+        let frame = match ready!(polled) {
+            Ok(Some(Ok(frame))) => frame,
+            Ok(None) => {
+                state.note_whole();
+                return Poll::Ready(None);
+            }
+            Ok(error) => return Poll::Ready(error),
+            Err(Cut::Abandoned) => return Poll::Ready(Some(Err(ResponseAbandoned.into()))),
+            Err(Cut::Panicked(panic)) => {
+                log!(ERROR, "a response body {panic}");
+                return Poll::Ready(Some(Err(panic.into())));
+            }
+        };
+        let data = frame.data_ref().map_or(&[][..], |data| data);
+        self.bytes_left = self
+            .bytes_left
+            .map(|left| left.saturating_sub(data.len() as u64));
+        if self.bytes_left == Some(0) || frame.is_trailers() || body.is_end_stream() {
+            state.note_whole();
+        } else if !(last_message.is_some() && is_comment(data)) {
+            self.handed_over = true;
+            self.last_message = last_message.map(|_| state.scope.timer().now());
+            state.wait_on_client(Side::Download, cx)?;
+        }
+        Poll::Ready(Some(Ok(frame)))
+    }
+}
+
+/// Whether this is only an event stream's keep-alive, which is no sign of work.
+fn is_comment(data: &[u8]) -> bool {
+    let mut lines = data.split(|&byte| byte == b'\n');
+    data.starts_with(b":") && lines.all(|line| matches!(line, [] | [b':', ..]))
+}
+
+impl<B: Body<Error: Into<BoxError>>> Body for ResponseBody<B> {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Next> {
+        let mut this = self.project();
+        let Some(mut inner) = this.inner.as_mut().as_pin_mut() else {
+            *this.delivery = None;
+            return Poll::Ready(this.own.take().map(|bytes| Ok(Frame::data(bytes))));
+        };
+        let next = ready!(match this.delivery {
+            Some(delivery) => delivery.poll(inner.as_mut(), cx),
+            None => poll_bytes(inner.as_mut(), cx),
+        });
+        *this.failed = matches!(next, Some(Err(_)));
+        let goes_on =
+            matches!(&next, Some(Ok(frame)) if !frame.is_trailers() && !inner.is_end_stream());
+        if !goes_on {
+            this.inner.set(None);
+            *this.turn = None;
+            *this.delivery = None;
+        }
+        Poll::Ready(next)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        match &self.inner {
+            Some(inner) => inner.is_end_stream(),
+            None => self.own.is_none() && !self.failed,
+        }
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match &self.inner {
+            Some(inner) => inner.size_hint(),
+            None => SizeHint::with_exact(self.own.as_ref().map_or(0, Bytes::len) as u64),
+        }
+    }
+}
+
+/// An empty body, for middleware that makes responses of its own.
+impl<B> Default for ResponseBody<B> {
+    fn default() -> Self {
+        Self::own(Bytes::new())
+    }
+}
+
+impl<B> fmt::Debug for ResponseBody<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ResponseBody").finish_non_exhaustive()
+    }
+}

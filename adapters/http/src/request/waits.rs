@@ -1,0 +1,74 @@
+//! Adds up how long a request has kept its permits with nothing to do. It is a pure machine.
+
+use std::time::Duration;
+
+use tidegate_core::time::Instant;
+
+/// How long a request waits before it lends its permits.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// What a request can wait for from its client.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Side {
+    /// More of its body.
+    Upload,
+    /// Room for more of its response.
+    Download,
+}
+
+#[derive(Default)]
+pub(super) struct Waits {
+    on_client: [bool; 2],
+    /// The start of the present wait on the client, on either side.
+    since: Instant,
+    /// Earlier waits on the client. They add up, so that a trickle counts as a stall.
+    before: Duration,
+    /// When the client last did its part, which also ends a silence.
+    heard_at: Instant,
+    /// When a stream of messages last had one, if it has none now. Silences do not add up, so that
+    /// an answer which is being generated keeps its permit.
+    silent_since: Option<Instant>,
+}
+
+impl Waits {
+    pub(super) fn begin(&mut self, side: Side, now: Instant) {
+        if !self.is_on_client() {
+            self.since = now;
+        }
+        self.on_client[side as usize] = true;
+        if side == Side::Download {
+            self.silent_since = None;
+        }
+    }
+
+    pub(super) fn end(&mut self, side: Side, now: Instant) {
+        if std::mem::take(&mut self.on_client[side as usize]) && !self.is_on_client() {
+            self.before += now - self.since;
+        }
+        self.heard_at = now;
+    }
+
+    pub(super) fn fall_silent(&mut self, since: Instant) {
+        self.silent_since = Some(since);
+    }
+
+    /// Counts waits on the client from nothing again.
+    pub(super) fn forgive(&mut self, now: Instant) {
+        (self.since, self.before) = (now, Duration::ZERO);
+    }
+
+    /// When the permits are due to be lent if nothing changes, or `None` while the request is at work.
+    pub(super) fn due(&self) -> Option<Instant> {
+        let on_client = self
+            .is_on_client()
+            .then(|| self.since + PATIENCE.saturating_sub(self.before));
+        let silent = self
+            .silent_since
+            .map(|since| since.max(self.heard_at) + PATIENCE);
+        on_client.into_iter().chain(silent).min()
+    }
+
+    fn is_on_client(&self) -> bool {
+        self.on_client != [false; 2]
+    }
+}

@@ -1,0 +1,54 @@
+//! What every error of tidegate's shares: a class that survives wrapping, and one way to print.
+
+#[cfg(feature = "alloc")]
+mod chain;
+mod class;
+
+#[cfg(feature = "alloc")]
+pub use chain::Chain;
+pub use class::Class;
+pub(crate) use class::Mark;
+
+use core::error::Error;
+use core::iter;
+
+/// More than any honest chain has, so that one which loops still ends.
+const LONGEST_CHAIN: usize = 64;
+
+/// `error`, and then each of its sources.
+pub fn sources<'a>(
+    error: &'a (dyn Error + 'static),
+) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    iter::successors(Some(error), |&error| error.source()).take(LONGEST_CHAIN)
+}
+
+/// Makes an error's `Debug` form a sentence, since that is what `main` prints when it returns one.
+/// With `chain`, the sentence goes on through the error's sources.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __debug_as_sentence {
+    (chain: $($error:ty),+) => {$(
+        impl ::core::fmt::Debug for $error {
+            fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+                ::core::fmt::Display::fmt(&$crate::__private::Chain(self), f)
+            }
+        }
+    )+};
+    ($($error:ty),+) => {$(
+        impl ::core::fmt::Debug for $error {
+            fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+                ::core::fmt::Display::fmt(self, f)
+            }
+        }
+    )+};
+}
+pub(crate) use __debug_as_sentence as debug_as_sentence;
+
+/// What `Error::source` returns for an error of this class that has no further cause.
+macro_rules! mark {
+    ($($class:tt)+) => {{
+        static MARK: $crate::error::Mark = $crate::error::Mark::new($crate::error::Class::$($class)+);
+        Some(&MARK as &(dyn ::core::error::Error + 'static))
+    }};
+}
+pub(crate) use mark;

@@ -1,0 +1,6 @@
+//! Logs and metrics, for every tidegate crate.
+
+pub(crate) mod log;
+pub mod metrics;
+
+pub(crate) use crate::__log as log;
