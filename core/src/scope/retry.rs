@@ -139,7 +139,10 @@ impl Scope {
                 StepErrorKind::Failed => return Err(error),
                 StepErrorKind::Transient if spent => return Err(error),
                 StepErrorKind::Cancelled => return Err(error.after(last)),
-                StepErrorKind::TimedOut if spent => return Err(error.after(last)),
+                StepErrorKind::TimedOut if spent => {
+                    let failure = |last: &StepError| last.kind() != StepErrorKind::TimedOut;
+                    return Err(error.after(last.filter(failure)));
+                }
                 // A failure says more than a later timeout.
                 StepErrorKind::TimedOut => last = last.or(Some(error)),
                 StepErrorKind::Transient => last = Some(error),

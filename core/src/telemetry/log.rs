@@ -23,6 +23,8 @@ use crate::time::Instant;
 const PATIENCE: Duration = Duration::from_millis(50);
 /// How long after a late line nobody waits.
 const WARY_FOR: Duration = Duration::from_secs(10);
+/// The thread ends once it has had no line for this long.
+const IDLE: Duration = Duration::from_secs(5);
 /// Lines beyond this many are dropped, and counted.
 const BACKLOG: usize = 4096;
 
@@ -219,7 +221,12 @@ fn run() {
             );
             queue = lock();
         } else {
-            queue = QUEUED.wait(queue).unwrap_or_else(PoisonError::into_inner);
+            let idle = QUEUED.wait_timeout_while(queue, IDLE, |queue| queue.lines.is_empty());
+            queue = idle.unwrap_or_else(PoisonError::into_inner).0;
+            queue.running = !queue.lines.is_empty();
+            if !queue.running {
+                return;
+            }
         }
     }
 }

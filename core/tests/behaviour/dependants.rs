@@ -104,7 +104,10 @@ fn a_wait_ends_at_its_limit_or_the_scopes_deadline() {
         clock().advance(ms(9));
         assert!(waiter.is_pending());
         clock().advance(ms(1));
-        assert_eq!(waiter.done().unwrap_err().to_string(), "request: timed out");
+        assert_eq!(
+            waiter.done().unwrap_err().to_string(),
+            r#"request: timed out waiting for service "db""#
+        );
     }
 }
 
@@ -116,7 +119,7 @@ fn a_full_readiness_names_its_cap_and_consumes_nothing() {
     assert_eq!(error.downcast_ref::<DependantsFull>().unwrap().limit, 1);
     assert_eq!(
         error.to_string(),
-        "request: the service already has 1 dependants (limit 1)"
+        r#"request: service "db": it already has 1 dependants (limit 1)"#
     );
     assert_eq!(counts(&db), (1, 0));
     drop(waiter);

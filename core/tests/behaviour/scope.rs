@@ -104,7 +104,14 @@ fn a_step_name_stays_on_one_line() {
 
 #[test]
 fn tenant_names_have_a_length_and_an_alphabet() {
-    for name in ["a", "Az09-_.:", &"x".repeat(128)] {
+    for name in [
+        "a",
+        "Az09-_.:",
+        "ann+pay@example.com",
+        "auth0|5f7c",
+        "a/b==",
+        &"x".repeat(128),
+    ] {
         assert_eq!(tenant(name).as_str(), name);
     }
     assert_eq!(Tenant::new(""), Err(InvalidTenant::Empty));
@@ -112,7 +119,7 @@ fn tenant_names_have_a_length_and_an_alphabet() {
         Tenant::new(&"x".repeat(129)),
         Err(InvalidTenant::TooLong { len: 129 })
     );
-    for found in [' ', '/', '"', '\n', '\0', '(', 'é', '٣'] {
+    for found in [' ', '\\', ',', '%', '"', '\n', '\0', '(', 'é', '٣'] {
         assert_eq!(
             Tenant::new(&format!("ab{found}")),
             Err(InvalidTenant::Character { found, at: 2 })

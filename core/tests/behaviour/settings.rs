@@ -215,7 +215,7 @@ fn a_policy_needs_only_its_permits() {
     let spelled = json!({
         "permits": 4, "per_tenant_limit": null, "reserve": 0, "charge": "count",
         "queue_per_tenant": 1024, "queue_total": 4096, "overflow": "displace",
-        "max_wait_ms": "never", "max_debt_ms": 60_000, "weights": {},
+        "max_wait_ms": null, "max_debt_ms": 60_000, "weights": {},
     });
     assert_eq!(to_value(policy).unwrap(), spelled);
 }

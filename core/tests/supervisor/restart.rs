@@ -139,7 +139,10 @@ fn the_old_instance_is_refused_and_its_dependants_start_again_against_the_new() 
         SignalError::AlreadyFailed
     );
     assert!(matches!(
-        db.current().fail(Generation::FIRST, "late").unwrap_err().reason(),
+        db.current()
+            .fail(Generation::FIRST, "late")
+            .unwrap_err()
+            .reason(),
         SignalError::StaleGeneration { .. }
     ));
     assert!(db.is_ready());

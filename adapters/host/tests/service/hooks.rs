@@ -46,7 +46,7 @@ fn a_hook_that_fails_or_panics_fails_the_report_and_the_others_run() {
     assert_eq!(report.exit_code(), 1);
     assert_eq!(
         report.to_string(),
-        r#"failed after a call: flush hook "first" failed: disk\nfull"#
+        r#"failed after a call: flush hook "first" failed: disk\nfull; plan: grace 10s, deadline 100s, flush timeout 80s"#
     );
     assert!(
         matches!(&report.hooks[1].outcome, HookOutcome::Failed { reason, .. } if reason.contains("boom"))

@@ -35,7 +35,10 @@ fn work_that_ends_in_time_completes() {
         (&report.hooks[0].outcome, report.hooks[0].took),
         (&HookOutcome::Done, secs(2))
     );
-    assert_eq!(report.to_string(), "completed after a call");
+    assert_eq!(
+        report.to_string(),
+        "completed after a call; plan: grace 10s, deadline 100s, flush timeout 80s"
+    );
 }
 
 #[test]
@@ -100,7 +103,8 @@ fn everything_stuck_still_leaves_half_the_flush_to_the_hooks() {
     assert_eq!(
         report.to_string(),
         "abandoned after a call; work in flight at the deadline: 1; \"public\" did not stop; \"db\" did not stop; \
-         flush hook \"audit\" timed out; flush hook \"traces\" timed out; records not written: 7"
+         flush hook \"audit\" timed out; flush hook \"traces\" timed out; records not written: 7; \
+         plan: grace 10s, deadline 100s, flush timeout 80s"
     );
     let json = serde_json::to_value(&report).unwrap();
     assert_eq!(

@@ -32,6 +32,16 @@ fn thread_named(name: &str) -> PathBuf {
     found.unwrap()
 }
 
+/// Apart from the log's, which comes and goes by itself.
+fn threads() -> usize {
+    let name = |task: &PathBuf| fs::read_to_string(task.join("comm")).unwrap_or_default();
+    let tasks = entries("/proc/self/task");
+    tasks
+        .iter()
+        .filter(|task| name(task) != "tidegate-log\n")
+        .count()
+}
+
 fn wakeups(thread: &std::path::Path) -> u64 {
     status_field(thread.join("status"), "voluntary_ctxt_switches:")
 }
@@ -124,7 +134,7 @@ fn a_file_that_never_stops_changing_is_settling_at_bounded_cost() {
 fn a_torrent_of_writes_costs_little_and_delays_neither_a_reload_nor_the_stop() {
     alone(|| {
         let folder = Folder::new();
-        let threads = entries("/proc/self/task").len();
+        let before = threads();
         let witness = Witness::new(events_only(), folder.write_old("app.toml", config(0)));
         let listener = thread_named("tidegate-events");
 
@@ -137,14 +147,14 @@ fn a_torrent_of_writes_costs_little_and_delays_neither_a_reload_nor_the_stop() {
         folder.write("app.toml", config(1));
         witness.loads(&config(1));
         drop(witness);
-        eventually("the stop", || entries("/proc/self/task").len() == threads);
+        eventually("the stop", || threads() == before);
     });
 }
 
 #[test]
 fn dropping_a_watcher_ends_its_threads_and_watches() {
     alone(|| {
-        let held = || ["/proc/self/task", "/proc/self/fd"].map(|folder| entries(folder).len());
+        let held = || [threads(), entries("/proc/self/fd").len()];
         let (folder, before) = (Folder::new(), held());
         let path = folder.write_old("app.toml", config(0));
 
@@ -153,7 +163,8 @@ fn dropping_a_watcher_ends_its_threads_and_watches() {
         let _stream = idle.watcher.versions();
         folder.write("app.toml", config(1));
         reaches(&settling.watcher, "settling");
-        assert_eq!((held()[0], inotify_watches()), (before[0] + 4, 4));
+        eventually("two threads each", || held()[0] == before[0] + 4);
+        assert_eq!(inotify_watches(), 4);
         assert!(
             FileOptions::new()
                 .watch_blocking(&path, str::parse::<u8>)
@@ -257,9 +268,10 @@ fn a_long_wait_is_logged_once_with_its_cause() {
         assert!(line.contains("a writer to close") && line.contains("app.toml"));
         assert!(line.contains(&format!("pid={} ", std::process::id())));
 
-        // Replaced and not touched, since a touch could be caught with the file open.
+        // Only its mode changes, since a touch could be caught with the file open.
+        let mode = fs::metadata(folder.path("app.toml")).unwrap().permissions();
         eventually("a line for the next wait", || {
-            fs::rename(folder.write("next", config(1)), folder.path("app.toml")).unwrap();
+            fs::set_permissions(folder.path("app.toml"), mode.clone()).unwrap();
             !logged("to stop changing").is_empty()
         });
     });

@@ -178,6 +178,7 @@ async fn push(request: Request) -> impl IntoResponse {
     let upgrade = Upgrade::new(request).notice(Duration::from_millis(20));
     upgrade
         .keep_alive(Duration::from_millis(20))
+        .ping_timeout(Duration::from_secs(5))
         .accept(async |socket| {
             socket.send("first").await?;
             pending().await

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tidegate_core::lifecycle::Plan;
 use tidegate_core::runtime::{Runtime, block_on_timeout};
-use tidegate_host::service::Service;
+use tidegate_host::service::{Server as _, ServerContext, Service};
 use tidegate_http::Http;
 use tidegate_http::RequestOutcome::{Abandoned, Cancelled, Completed};
 
@@ -16,6 +16,7 @@ use crate::server::{Executor, GENEROUS, On, Server, eventually, patient};
 
 on_every_runtime!(
     the_grace_fails_readiness_but_still_serves,
+    the_drain_sends_goaway_once_a_client_has_asked,
     admitted_requests_finish_after_the_close,
     idle_connections_delay_nothing,
     a_connection_that_never_asks_holds_the_server_only_for_the_linger,
@@ -58,6 +59,31 @@ fn the_grace_fails_readiness_but_still_serves(on: On) {
     assert_eq!(Http2::connect(server.address()).get("/hello").0, 200);
 }
 
+fn the_drain_sends_goaway_once_a_client_has_asked(on: On) {
+    let server = Server::start(on);
+    let ask = headers_frame(1, "/hello");
+    let mut before = Client::sending(server.address(), [PREFACE, SETTINGS, &ask].concat());
+    eventually(|| server.records().len() == 1);
+    server.lifecycle.drain();
+    while before.frame().unwrap() != GOAWAY {}
+
+    let mut during = Client::sending(server.address(), [PREFACE, SETTINGS].concat());
+    const ACKNOWLEDGED: [u8; 9] = [0, 0, 0, 4, 1, 0, 0, 0, 0];
+    const PING: [u8; 17] = [0, 0, 8, 6, 0, 0, 0, 0, 0, 1, 2, 3, 4, 5, 6, 7, 8];
+    for _ in 0..2 {
+        during.send(PING);
+        let frames = std::iter::repeat_with(|| during.frame().unwrap());
+        assert!(
+            frames
+                .take_while(|&kind| kind != PING[3])
+                .all(|kind| kind != GOAWAY)
+        );
+    }
+    during.send([&ACKNOWLEDGED[..], &ask].concat());
+    while during.frame().unwrap() != GOAWAY {}
+    eventually(|| server.outcomes() == [Completed; 2]);
+}
+
 fn admitted_requests_finish_after_the_close(on: On) {
     let mut server = Server::with(on, App::new(1), patient());
     let mut running = Client::sending(server.address(), request("/gated"));
@@ -84,7 +110,7 @@ fn idle_connections_delay_nothing(on: On) {
     let mut server = Server::start(on);
     let mut after_get = Client::connect(server.address());
     after_get.get("/hello");
-    let post = "POST /echo HTTP/1.1\r\nx-tenant: a\r\ncontent-length: 2\r\n\r\nhi";
+    let post = "POST /echo HTTP/1.1\r\nhost: test\r\nx-tenant: a\r\ncontent-length: 2\r\n\r\nhi";
     let mut after_post = Client::sending(server.address(), post);
     after_post.reply();
     let mut http2 = Http2::connect(server.address());
@@ -131,9 +157,10 @@ fn a_request_that_completes_within_the_linger_is_answered(on: On) {
     server.lifecycle.close();
     server.assert_waiting(MOMENT);
 
-    assert_eq!(silent.get("/hello").problem(), (503, "closed".into()));
-    halfway.send("\r\n");
-    assert_eq!(halfway.reply().problem(), (503, "closed".into()));
+    assert_eq!(server.lifecycle.in_flight(), 1);
+    assert_eq!(silent.get("/hello").text(), "hello");
+    halfway.send("host: test\r\nx-tenant: acme\r\n\r\n");
+    assert_eq!(halfway.reply().text(), "hello");
     server.join();
 }
 
@@ -146,8 +173,10 @@ fn fill_backlog(address: SocketAddr) -> (Vec<Client>, Client) {
 fn assert_answered((http1, mut http2): (Vec<Client>, Client)) {
     for mut client in http1 {
         let reply = client.reply();
-        assert_eq!(reply.problem(), (503, "closed".into()));
-        assert_eq!(reply.header("retry-after"), Some("1"));
+        assert_eq!(
+            (reply.text(), reply.header("connection")),
+            ("hello", Some("close"))
+        );
         client.assert_closed_cleanly();
     }
     const HEADERS: u8 = 1;
@@ -158,11 +187,18 @@ fn the_backlog_is_answered_before_the_listener_closes(on: On) {
     let (executor, app) = (Executor::new(on), App::new(16));
     let listener = executor.bind();
     let waiting = fill_backlog(listener.local_addr().unwrap());
+    let http = Http::new(listener, app.router()).limits(patient().build().unwrap());
+    let serving = http.serve(ServerContext::new(executor.handle(), app.lifecycle.clone()));
     app.lifecycle.close();
+    assert_eq!(app.lifecycle.in_flight(), 1);
 
-    let mut server = Server::on(executor, listener, app, patient());
+    let serving = executor.handle().spawn(serving);
     assert_answered(waiting);
-    server.join();
+    block_on_timeout(GENEROUS, serving)
+        .unwrap()
+        .unwrap()
+        .unwrap();
+    assert_eq!((app.records().len(), app.lifecycle.in_flight()), (301, 0));
 }
 
 fn the_backlog_is_answered_past_the_connection_limit(on: On) {

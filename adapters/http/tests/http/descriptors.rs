@@ -13,6 +13,7 @@ use crate::server::{Executor, On, Server, patient};
 on_every_runtime!(
     the_server_recovers_once_descriptors_are_free,
     the_backlog_is_answered_with_no_descriptor_to_spare,
+    idle_connections_give_up_their_descriptors,
 );
 
 const LIMIT: u64 = 48;
@@ -31,7 +32,7 @@ fn child() {
     let on = all.into_iter().find(|on| format!("{on:?}") == name);
     let executor = Executor::new(on.unwrap());
     let listener = executor.bind();
-    let mut server = Server::on(executor, listener, App::new(16), patient());
+    let mut server = Server::on(executor, listener, App::new(CLIENTS), patient());
     assert_eq!(Client::connect(server.address()).get("/hello").status, 200);
 
     let mut limit = getrlimit(Resource::Nofile);
@@ -51,8 +52,8 @@ struct Starved {
 }
 
 impl Starved {
-    /// Each client has sent a request, and more are waiting than the server can open.
-    fn start(on: On) -> Self {
+    /// Each client has sent `request`, and more are waiting than the server can open.
+    fn start(on: On, request: &str) -> Self {
         let mut child = Command::new(std::env::current_exe().unwrap())
             .args(["descriptors::child", "--exact", "--ignored", "--nocapture"])
             .env("TIDEGATE_TEST_RUNTIME", format!("{on:?}"))
@@ -64,21 +65,9 @@ impl Starved {
         let address =
             output.find_map(|line| line.ok()?.strip_prefix("listening on ")?.parse().ok());
         let address: SocketAddr = address.unwrap();
-        let mut clients: Vec<_> = (0..CLIENTS)
-            .map(|_| Client::sending(address, request("/hello")))
+        let clients = (0..CLIENTS)
+            .map(|_| Client::sending(address, request))
             .collect();
-
-        assert_eq!(clients[0].reply().status, 200);
-        std::thread::sleep(std::time::Duration::from_millis(100));
-        assert_eq!(clients[0].get("/hello").status, 200);
-        let last = clients[CLIENTS - 1].0.get_ref();
-        last.set_nonblocking(true).unwrap();
-        assert_eq!(
-            last.peek(&mut [0]).unwrap_err().kind(),
-            std::io::ErrorKind::WouldBlock
-        );
-        last.set_nonblocking(false).unwrap();
-        clients.remove(0);
         Self {
             child,
             _output: output,
@@ -87,23 +76,33 @@ impl Starved {
     }
 }
 
+/// It keeps its connection busy until the client sends one more byte.
+const UPLOAD: &str =
+    "POST /echo HTTP/1.1\r\nhost: test\r\nx-tenant: acme\r\ncontent-length: 2\r\n\r\nh";
+
 fn the_server_recovers_once_descriptors_are_free(on: On) {
-    let mut server = Starved::start(on);
+    let mut server = Starved::start(on, UPLOAD);
     for mut client in server.clients.drain(..) {
-        assert_eq!(client.reply().text(), "hello");
+        client.send("i");
+        assert_eq!(client.reply().text(), "hi");
     }
     assert!(server.child.wait().unwrap().success());
 }
 
 fn the_backlog_is_answered_with_no_descriptor_to_spare(on: On) {
-    let mut server = Starved::start(on);
+    let mut server = Starved::start(on, UPLOAD);
     drop(server.child.stdin.take());
-    let statuses: Vec<_> = server
-        .clients
-        .iter_mut()
-        .map(|c| c.reply().status)
-        .collect();
-    assert!(statuses.iter().all(|status| [200, 503].contains(status)));
-    assert_eq!(statuses.last(), Some(&503));
+    for client in &mut server.clients {
+        client.send("i");
+        assert_eq!(client.reply().text(), "hi");
+    }
+    assert!(server.child.wait().unwrap().success());
+}
+
+fn idle_connections_give_up_their_descriptors(on: On) {
+    let mut server = Starved::start(on, &request("/hello"));
+    for client in &mut server.clients {
+        assert_eq!(client.reply().text(), "hello");
+    }
     assert!(server.child.wait().unwrap().success());
 }

@@ -580,10 +580,16 @@ fn public_types_can_cross_threads() {
     shared::<(Probes<Drain<Fair<Router>>>, InFlight, Usage, RequestOutcome)>();
     shared::<(ProbeLayer, DrainLayer, FairLayer, Limits, LimitsBuilder)>();
     shared::<(Upgrade, WebSocket, Message, WebSocketError, CloseCode)>();
+    shared::<(
+        Problem,
+        RequestPermit,
+        FairLimits,
+        FairLimitsBuilder,
+        RequestBody,
+    )>();
     shared::<(RequestBodyError, InvalidHeaderName)>();
     shared::<(BindError, tidegate_http::ResponseAbandoned, Event)>();
     moved::<(Http<Router>, Listener, Socket, ResponseBody<Body>)>();
-    moved::<RequestBody>();
     moved::<EventStream<stream::Pending<Event>>>();
     sent::<(DrainFuture<Router>, FairFuture<Router, Body>)>();
     sent::<ProbeFuture<Router, Body, Body>>();

@@ -47,11 +47,24 @@ fn an_erased_runtime_with_no_sockets_is_refused() {
 }
 
 #[test]
+fn an_address_can_be_given_in_any_standard_form() {
+    let (smol, home) = (Smol::global(), std::net::Ipv4Addr::LOCALHOST);
+    Listener::bind(&smol, (home, 0)).unwrap();
+    Listener::bind(&smol, &[std::net::SocketAddr::from((home, 0))][..]).unwrap();
+    let taken = Listener::bind(&smol, ("127.0.0.1", 0)).unwrap();
+    let port = taken.local_addr().unwrap().port();
+    let error = Listener::bind(&smol, ("127.0.0.1", port)).unwrap_err();
+    let named = format!(r#"cannot listen on ("127.0.0.1", {port}): "#);
+    assert!(format!("{error:?}").starts_with(&named), "{error:?}");
+    assert!(std::error::Error::source(&error).unwrap().is::<io::Error>());
+}
+
+#[test]
 fn a_malformed_address_is_named_on_one_line() {
     let error = Listener::bind(&Smol::global(), "no\nport").unwrap_err();
     assert_eq!(
         error.to_string(),
-        "cannot listen on no\u{fffd}port: invalid socket address"
+        "cannot listen on no\\nport: invalid socket address"
     );
 }
 
@@ -125,7 +138,7 @@ mod unix {
         waiting.send(request("/hello"));
 
         server.lifecycle.close();
-        assert_eq!(waiting.reply().status, 503);
+        assert_eq!(waiting.reply().status, 200);
         server.join();
         assert!(!path.exists());
     }

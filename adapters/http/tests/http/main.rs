@@ -32,17 +32,24 @@ macro_rules! on_every_runtime {
 
 mod app;
 mod client;
+mod rig;
 mod server;
 
 mod closing;
 #[cfg(unix)]
 mod descriptors;
 mod errors;
+mod events;
+mod handlers;
 mod layers;
+mod lending;
 mod listeners;
+mod queueing;
 mod serving;
+mod slow_clients;
 #[cfg(target_os = "linux")]
 mod stalls;
 mod stock;
 mod timeouts;
+mod upgrades;
 mod websockets;

@@ -90,6 +90,8 @@ pub(crate) fn patient() -> LimitsBuilder {
         .header_timeout(Duration::MAX)
         .idle_timeout(Duration::MAX)
         .write_stall_timeout(Duration::MAX)
+        .read_stall_timeout(Duration::MAX)
+        .ping_timeout(Duration::MAX)
         .linger(Duration::MAX)
 }
 

@@ -20,7 +20,7 @@ on_every_runtime!(
     a_reset_stream_frees_its_place,
     a_refusal_reaches_a_client_that_is_still_uploading,
     a_stalled_reader_loses_its_permit,
-    connections_over_the_limit_wait_their_turn,
+    idle_connections_give_way_at_the_limit,
 );
 
 fn one_port_speaks_both_protocols(on: On) {
@@ -49,7 +49,9 @@ fn handlers_know_their_peer_and_run_on_the_chosen_runtime(on: On) {
 
 fn post(path: &str, body: &[u8]) -> Vec<u8> {
     let len = body.len();
-    let head = format!("POST {path} HTTP/1.1\r\nx-tenant: acme\r\ncontent-length: {len}\r\n\r\n");
+    let head = format!(
+        "POST {path} HTTP/1.1\r\nhost: test\r\nx-tenant: acme\r\ncontent-length: {len}\r\n\r\n"
+    );
     [head.as_bytes(), body].concat()
 }
 
@@ -143,7 +145,7 @@ fn a_reset_stream_frees_its_place(on: On) {
 
 fn a_refusal_reaches_a_client_that_is_still_uploading(on: On) {
     let server = Server::start(on);
-    let head = format!("POST /echo HTTP/1.1\r\ncontent-length: {LARGE}\r\n\r\n");
+    let head = format!("POST /echo HTTP/1.1\r\nhost: test\r\ncontent-length: {LARGE}\r\n\r\n");
     let mut client = Client::sending(server.address(), head);
     client.send(vec![0; LARGE]);
     assert_eq!(client.reply().problem(), (400, "missing_tenant".into()));
@@ -163,16 +165,16 @@ fn a_stalled_reader_loses_its_permit(on: On) {
     assert_eq!(http2.head(bystander).status(), 200);
 }
 
-fn connections_over_the_limit_wait_their_turn(on: On) {
+fn idle_connections_give_way_at_the_limit(on: On) {
     let server = Server::with(on, App::new(16), patient().connections(2));
-    let mut open = [(); 2].map(|()| Client::connect(server.address()));
-    let mut third = Client::sending(server.address(), request("/tenant"));
-    for client in &mut open {
-        assert_eq!(client.get("/hello").status, 200);
-    }
-    std::thread::sleep(Duration::from_millis(50));
-    assert_eq!(server.records().len(), 2);
+    let mut http1 = Client::connect(server.address());
+    assert_eq!(http1.get("/hello").status, 200);
+    let mut http2 = Http2::connect(server.address());
+    assert_eq!(http2.get("/hello").0, 200);
 
-    drop(open);
-    assert_eq!(third.reply().text(), "acme");
+    let mut probes = [(); 2].map(|()| Client::sending(server.address(), request("/gated")));
+    eventually(|| server.permits() == (2, 0));
+    http1.assert_closed_cleanly();
+    server.gate.add_permits(2);
+    assert!(probes.iter_mut().all(|probe| probe.reply().status == 200));
 }

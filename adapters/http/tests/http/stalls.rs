@@ -22,6 +22,7 @@ on_every_runtime!(
 );
 
 const LIMIT: Duration = Duration::from_secs(30);
+const LENDS_AFTER: Duration = Duration::from_secs(2);
 
 /// Floods a client until the socket is full, calls `meanwhile`, and lets the limit pass once.
 fn is_dropped_at_the_limit(on: On, meanwhile: impl FnOnce(&mut UnixStream)) {
@@ -42,7 +43,14 @@ fn is_dropped_at_the_limit(on: On, meanwhile: impl FnOnce(&mut UnixStream)) {
     stream.set_read_timeout(Some(GENEROUS)).unwrap();
     let mut client = Client(std::io::BufReader::new(stream));
     client.send(request("/flood"));
-    eventually(|| clock.next_deadline() == Some(Instant::ZERO + LIMIT));
+    // First comes the time at which it would lend its permit, if anybody wanted it.
+    eventually(|| clock.next_deadline() == Some(Instant::ZERO + LENDS_AFTER));
+    let mut waiting = 0;
+    eventually(|| {
+        std::thread::sleep(Duration::from_millis(50));
+        let now = rustix::io::ioctl_fionread(client.0.get_ref()).unwrap();
+        std::mem::replace(&mut waiting, now) == now && now > 0
+    });
     meanwhile(client.0.get_mut());
     assert_eq!(app.permits(), (1, 0));
 

@@ -2,7 +2,9 @@
 
 use std::future::IntoFuture;
 
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use tidegate_core::admission::{Admission, Policy};
+use tidegate_core::time::ManualClock;
 use tidegate_host::service::{Health, Server, ServerContext};
 use tidegate_http::RequestOutcome::{Abandoned, Cancelled, Completed};
 use tidegate_http::{DrainLayer, Http, Listener, ProbeLayer};
@@ -186,4 +188,112 @@ fn a_plain_service_is_served_and_its_error_is_a_500() {
     assert_eq!(failed.problem(), (500, "internal".into()));
     assert!(!failed.text().contains("secret"));
     app.lifecycle.close();
+}
+
+/// 64 uploads on one connection, 15 at a time. The handler starts reading only once all have come.
+async fn upload_many(address: std::net::SocketAddr, app: &App) -> Vec<u16> {
+    let stream = tokio::net::TcpStream::connect(address).await.unwrap();
+    let handshake =
+        hyper::client::conn::http2::handshake(TokioExecutor::new(), TokioIo::new(stream));
+    let (mut sender, connection) = handshake.await.unwrap();
+    tokio::spawn(connection);
+    let occupants: Vec<_> = (0..15)
+        .map(|_| app.fair.try_acquire_owned(&"acme".parse().unwrap()))
+        .collect();
+    let mut upload = |tenant| {
+        tokio::spawn(sender.send_request(crate::rig::post(tenant, "/echo", vec![0; 64 << 10])))
+    };
+    let queued: Vec<_> = (0..64).map(|_| upload("acme")).collect();
+    while app.permits().1 < 64 && !queued.iter().all(|it| it.is_finished()) {
+        tokio::task::yield_now().await;
+    }
+    let mut statuses = vec![upload("other").await.unwrap().unwrap().status().as_u16()];
+    drop(occupants);
+    for reply in queued {
+        statuses.push(reply.await.unwrap().unwrap().status().as_u16());
+    }
+    statuses
+}
+
+fn readme_app() -> App {
+    App::with(Admission::new(crate::rig::readme_policy().build().unwrap()))
+}
+
+#[test]
+fn queued_bodies_hold_up_nobody_under_axum_serve() {
+    for with_drain in [true, false] {
+        let (runtime, app) = (tokio::runtime::Runtime::new().unwrap(), readme_app());
+        let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+        let address = listener.local_addr().unwrap();
+        let routes = match with_drain {
+            true => app.router().layer(layers(&runtime, &app).1),
+            false => app.router(),
+        };
+        runtime.spawn(axum::serve(listener, routes).into_future());
+        let uploads = async { tokio::time::timeout(GENEROUS, upload_many(address, &app)).await };
+        assert_eq!(runtime.block_on(uploads).unwrap(), [200; 65]);
+    }
+}
+
+#[test]
+fn under_hyper_a_body_can_queue_only_behind_the_drain_layer() {
+    async fn serve<S, B>(listener: TcpListener, service: S)
+    where
+        S: tower::Service<
+                http::Request<hyper::body::Incoming>,
+                Response = http::Response<B>,
+                Error = std::convert::Infallible,
+            >,
+        S: Clone + Send + 'static,
+        S::Future: Send,
+        B: http_body::Body<Data: Send, Error: Into<tidegate_core::BoxError>> + Send + 'static,
+    {
+        let io = TokioIo::new(listener.accept().await.unwrap().0);
+        let service = hyper::service::service_fn(move |request| {
+            tower::ServiceExt::oneshot(service.clone(), request)
+        });
+        _ = hyper::server::conn::http2::Builder::new(TokioExecutor::new())
+            .serve_connection(io, service)
+            .await;
+    }
+
+    for (with_drain, queued) in [(true, 200), (false, 503)] {
+        let (runtime, app) = (tokio::runtime::Runtime::new().unwrap(), readme_app());
+        let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+        let address = listener.local_addr().unwrap();
+        let fair = app.fair_layer().layer(App::new(100).router());
+        match with_drain {
+            true => runtime.spawn(serve(listener, layers(&runtime, &app).1.layer(fair))),
+            false => runtime.spawn(serve(listener, fair)),
+        };
+        let uploads = async { tokio::time::timeout(GENEROUS, upload_many(address, &app)).await };
+        let statuses = runtime.block_on(uploads).unwrap();
+        assert_eq!((statuses[0], &statuses[1..]), (200, &[queued; 64][..]));
+    }
+}
+
+#[test]
+fn a_fair_layer_alone_lends_the_permit_of_a_stalled_client() {
+    let (runtime, clock) = (tokio::runtime::Runtime::new().unwrap(), ManualClock::new());
+    let app = App::with(Admission::with_timer(
+        Policy::builder(1).build().unwrap(),
+        clock.clone(),
+    ));
+    let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+    let address = listener.local_addr().unwrap();
+    runtime.spawn(axum::serve(listener, app.router()).into_future());
+    for stalled in [crate::lending::half_upload("one"), request("/flood")] {
+        let _stalled = Client::sending(address, stalled);
+        eventually(|| app.permits() == (1, 0));
+        let mut other = Client::sending(address, crate::lending::ask("other", "/gated"));
+        eventually(|| app.permits() == (1, 1));
+        eventually(|| {
+            clock.advance(std::time::Duration::from_millis(10));
+            app.permits() == (1, 0)
+        });
+        app.gate.add_permits(1);
+        assert_eq!(other.reply().text(), "through");
+        drop(_stalled);
+        eventually(|| app.permits() == (0, 0));
+    }
 }

@@ -1,132 +1,20 @@
 //! The server's timing, exactly: on a manual clock, over pipes in memory.
 
 use std::io;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
-use std::task::Poll;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_lite::{StreamExt, stream};
-use tidegate_core::BoxError;
 use tidegate_core::lifecycle::{Lifecycle, Phase};
-use tidegate_core::runtime::{ManualRuntime, Runtime, RuntimeHandle, Task};
-use tidegate_core::time::{Clock, Instant, ManualClock, ManualSleep, Timer};
+use tidegate_core::runtime::{ManualRuntime, Runtime};
 use tidegate_host::service::{Server, ServerContext};
 use tidegate_http::RequestOutcome::{Abandoned, Cancelled};
-use tidegate_http::{Http, Limits, LimitsBuilder, Listener};
-use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
-use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tidegate_http::{Http, Limits, Listener};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
+use tokio::sync::mpsc::unbounded_channel;
 
-use crate::app::App;
 use crate::client::{PREFACE, SETTINGS, headers_frame, request};
-
-const fn secs(seconds: u64) -> Duration {
-    Duration::from_secs(seconds)
-}
-
-struct Rig {
-    runtime: ManualRuntime,
-    app: App,
-    incoming: UnboundedSender<io::Result<DuplexStream>>,
-    accept_times: Arc<Mutex<Vec<Duration>>>,
-    timers_set: Arc<AtomicUsize>,
-    serving: Task<Result<(), BoxError>>,
-}
-
-struct Counting(ManualClock, Arc<AtomicUsize>);
-
-impl Clock for Counting {
-    fn now(&self) -> Instant {
-        self.0.now()
-    }
-}
-
-impl Timer for Counting {
-    type Sleep = ManualSleep;
-
-    fn sleep_until(&self, deadline: Instant) -> ManualSleep {
-        self.1.fetch_add(1, Ordering::Relaxed);
-        self.0.sleep_until(deadline)
-    }
-}
-
-impl Rig {
-    fn new() -> Self {
-        Self::with(Limits::builder())
-    }
-
-    fn with(limits: LimitsBuilder) -> Self {
-        let (runtime, app) = (ManualRuntime::new(), App::new(16));
-        let (incoming, mut arrivals) = unbounded_channel();
-        let accept_times = Arc::<Mutex<Vec<_>>>::default();
-        let (clock, times) = (runtime.clone(), accept_times.clone());
-        let listener = Listener::from_stream(stream::poll_fn(move |cx| {
-            let arrival = std::task::ready!(arrivals.poll_recv(cx));
-            times.lock().unwrap().push(clock.now() - Instant::ZERO);
-            Poll::Ready(arrival)
-        }));
-        let timers_set = Arc::<AtomicUsize>::default();
-        let timer = Counting(runtime.clock().clone(), timers_set.clone());
-        let handle = RuntimeHandle::new(runtime.clone()).with_timer(timer);
-        let http = Http::new(listener, app.router()).limits(limits.build().unwrap());
-        let serving = runtime.spawn(http.serve(ServerContext::new(handle, app.lifecycle.clone())));
-        Self {
-            runtime,
-            app,
-            incoming,
-            accept_times,
-            timers_set,
-            serving,
-        }
-    }
-
-    fn connect(&self, bytes: impl AsRef<[u8]>) -> DuplexStream {
-        let (mut client, server) = duplex(128 * 1024);
-        self.incoming.send(Ok(server)).unwrap();
-        self.send(&mut client, bytes);
-        client
-    }
-
-    fn send(&self, client: &mut DuplexStream, bytes: impl AsRef<[u8]>) {
-        self.runtime
-            .block_on(client.write_all(bytes.as_ref()))
-            .unwrap();
-        self.runtime.run_until_stalled();
-    }
-
-    fn read(&self, client: &mut DuplexStream) -> String {
-        let mut bytes = Vec::with_capacity(128 * 1024);
-        self.within(client.read_buf(&mut bytes)).unwrap();
-        self.runtime.run_until_stalled();
-        String::from_utf8_lossy(&bytes).into()
-    }
-
-    fn pass(&self, time: Duration) {
-        self.runtime.block_on(self.runtime.sleep(time));
-        self.runtime.run_until_stalled();
-    }
-
-    fn within<F: Future>(&self, future: F) -> F::Output {
-        self.runtime
-            .block_on(self.runtime.timeout(secs(10_000), future))
-            .unwrap()
-    }
-
-    fn now(&self) -> Duration {
-        self.runtime.now() - Instant::ZERO
-    }
-
-    fn closed_at(&self, mut client: DuplexStream) -> Duration {
-        self.within(client.read_to_end(&mut Vec::new())).unwrap();
-        self.now()
-    }
-
-    fn ended_at(&mut self) -> (Duration, Result<(), String>) {
-        let ended = self.runtime.timeout(secs(10_000), &mut self.serving);
-        let ended = self.runtime.block_on(ended).unwrap().unwrap();
-        (self.now(), ended.map_err(|error| error.to_string()))
-    }
-}
+use crate::rig::{Rig, get, secs};
 
 #[test]
 fn a_first_request_must_arrive_within_the_header_timeout() {
@@ -159,9 +47,9 @@ fn dripping_headers_buys_no_time() {
 fn each_request_restarts_the_idle_timeout() {
     let rig = Rig::new();
     let mut client = rig.connect(request("/hello"));
-    rig.pass(secs(74));
+    rig.pass(secs(619));
     rig.send(&mut client, request("/hello"));
-    assert_eq!(rig.closed_at(client), secs(74 + 75));
+    assert_eq!(rig.closed_at(client), secs(619 + 620));
     assert_eq!(rig.app.records().len(), 2);
 }
 
@@ -169,9 +57,9 @@ fn each_request_restarts_the_idle_timeout() {
 fn an_idle_http2_connection_is_told_and_then_dropped() {
     let rig = Rig::new();
     let client = rig.connect([PREFACE, SETTINGS, &headers_frame(1, "/gated")].concat());
-    rig.pass(secs(100));
+    rig.pass(secs(50));
     rig.app.gate.add_permits(1);
-    assert_eq!(rig.closed_at(client), Duration::from_millis(175_500));
+    assert_eq!(rig.closed_at(client), Duration::from_millis(670_500));
 }
 
 #[test]
@@ -179,7 +67,8 @@ fn no_limit_cuts_a_slow_handler_or_a_quiet_stream() {
     let rig = Rig::new();
     let mut slow = rig.connect(request("/gated"));
     let _quiet = rig.connect(request("/endless"));
-    let _quiet2 = rig.connect([PREFACE, SETTINGS, &headers_frame(1, "/endless")].concat());
+    let mut http2 = rig.http2();
+    let _quiet2 = http2.start(get("acme", "/endless"));
     rig.pass(secs(5000));
     assert_eq!(rig.app.permits(), (3, 0));
     rig.app.gate.add_permits(1);
@@ -265,10 +154,16 @@ fn a_silent_event_stream_is_kept_alive() {
 }
 
 #[test]
-fn the_close_waits_for_a_silent_connection_but_not_an_idle_one() {
-    for (opening, millis) in [(String::new(), 500), (request("/hello"), 2)] {
+fn the_close_waits_for_a_silent_connection_or_one_in_use_but_not_an_idle_one() {
+    let hello = || request("/hello");
+    for (opening, idle, millis) in [
+        (String::new(), 0, 500),
+        (hello(), 0, 250),
+        (hello(), 1, 1002),
+    ] {
         let mut rig = Rig::new();
         let _client = rig.connect(opening);
+        rig.pass(secs(idle));
         rig.app.lifecycle.close();
         assert_eq!(rig.ended_at(), (Duration::from_millis(millis), Ok(())));
     }
@@ -348,6 +243,9 @@ fn a_limit_of_zero_is_refused_by_name() {
         (all().header_timeout(zero), "header_timeout"),
         (all().idle_timeout(zero), "idle_timeout"),
         (all().write_stall_timeout(zero), "write_stall_timeout"),
+        (all().headers(0), "headers"),
+        (all().read_stall_timeout(zero), "read_stall_timeout"),
+        (all().ping_timeout(zero), "ping_timeout"),
         (all().linger(zero), "linger"),
     ] {
         assert_eq!(limits.build().unwrap_err().setting(), name);
@@ -368,6 +266,7 @@ fn the_largest_limits_work() {
     let rig = Rig::with(
         crate::server::patient()
             .connections(usize::MAX)
+            .headers(4096)
             .streams(u32::MAX),
     );
     let _client = rig.connect([PREFACE, SETTINGS, &headers_frame(1, "/hello")].concat());

@@ -3,7 +3,7 @@ use crate::{PROMPT, on_each_runtime};
 #[test]
 fn a_crash_fails_requests_in_flight_and_the_next_generation_takes_over() {
     on_each_runtime("[backend]\nbackoff_ms = 3000", |setup| {
-        let gateway = setup.start()?;
+        let gateway = setup.start_with(&["--verbose"])?;
         let mut in_flight = gateway.send_as("acme", "GET /work?ms=600000")?;
         let mut unrelated = gateway.send_as("acme", "GET /stream?chunks=2&ms=500&size=4")?;
         gateway.until_load(2, 0)?;
@@ -25,7 +25,9 @@ fn a_crash_fails_requests_in_flight_and_the_next_generation_takes_over() {
             failed.json()
         );
         assert_eq!(unrelated.reply()?.body.len(), 8);
-        gateway.until_logged("late signal refused: the instance has already failed")?;
+        gateway.until_logged(
+            r#"a signal was refused: service "backend": the instance has already failed"#,
+        )?;
         gateway.until_readyz(200)?;
         assert_eq!(
             gateway.call_as("acme", "GET /work")?.json()["generation"],

@@ -101,9 +101,8 @@ fn a_charge_whose_client_left_is_finished_and_waited_for() {
         drop(client);
         assert_eq!(gateway.terminate()?.code, Some(0));
         let gateway = setup.start()?;
-        gateway.until_logged("reconciled")?;
         assert!(
-            gateway.log().contains(" applied=0"),
+            !gateway.log().contains("reconciled"),
             "its outcome was left unknown: {}",
             gateway.log()
         );
