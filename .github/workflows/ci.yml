@@ -29,6 +29,7 @@ jobs:
         stage:
           - bare-metal
           - check
+          - clients
           - clippy
           - deny
           - doc

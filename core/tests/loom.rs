@@ -57,6 +57,24 @@ mod lifecycle {
     }
 
     #[test]
+    fn an_entrance_always_admits_and_the_closed_gate_is_not_seen_empty_before() {
+        loom::model(|| {
+            let (gate, worked) = (Lifecycle::new(), flag());
+            let (entrance, work) = (gate.entrance().unwrap(), worked.clone());
+            let server = thread::spawn(move || {
+                let guard = entrance.admit().unwrap();
+                drop(entrance);
+                work.store(true, Relaxed);
+                drop(guard);
+            });
+            gate.close();
+            wait_until_idle(&gate);
+            assert!(worked.load(Relaxed));
+            server.join().unwrap();
+        });
+    }
+
+    #[test]
     fn an_admit_is_refused_or_counted_by_the_close() {
         loom::model(|| {
             let gate = Lifecycle::new();

@@ -60,3 +60,30 @@ fn an_arrival_racing_a_larger_policy_is_served() {
         assert_eq!(pool.load().in_flight, 2);
     });
 }
+
+/// A lost wake-up shows as a deadlock.
+#[test]
+fn whoever_waits_for_a_queue_hears_of_one_that_forms_meanwhile() {
+    use std::task::{Context, Waker};
+
+    use tidegate_core::__private::contended;
+
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound.get_or_insert(3);
+    model.check(|| {
+        let pool = Admission::with_timer(Policy::builder(1).build().unwrap(), ManualClock::new());
+        let _held = pool.try_acquire(&'a').unwrap();
+        let watchers = [pool.clone(), pool.clone()]
+            .map(|pool| thread::spawn(move || block_on(contended(&pool))));
+        let mut waiting = Box::pin(pool.acquire(&'b'));
+        assert!(
+            waiting
+                .as_mut()
+                .poll(&mut Context::from_waker(Waker::noop()))
+                .is_pending()
+        );
+        watchers
+            .into_iter()
+            .for_each(|watcher| watcher.join().unwrap());
+    });
+}

@@ -21,6 +21,7 @@
 //! | `alloc`, `critical-section` | growable machines; the `fixed` handles for a `static` |
 //! | `tokio`, `smol`, `async-std`, `embassy` | that runtime |
 //! | `http` | tower layers, probes, and a server that owns its connections |
+//! | `axum` | `http`, with axum's `ConnectInfo` and extractors for our types |
 //! | `watch` | the file watcher |
 //! | `postgres` | the journal and the fence across machines |
 //! | `serde`, `tracing`, `metrics`, `defmt` | support for that crate |

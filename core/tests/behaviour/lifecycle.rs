@@ -337,3 +337,20 @@ fn a_fixed_gate_with_no_room_to_wait_still_keeps_to_its_plan() {
     );
     assert_eq!(shut_down::<0>(NEVER, NEVER), (1, None, 25_000));
 }
+
+#[test]
+fn entrances_count_as_one_guard_from_the_close_until_abandonment() {
+    let gate = tidegate_core::lifecycle::Lifecycle::new();
+    let [first, second] = [(); 2].map(|()| gate.entrance().unwrap());
+    gate.drain();
+    assert_eq!(gate.in_flight(), 0);
+    gate.close();
+    assert!(gate.entrance().is_err() && gate.admit().is_err());
+    drop(first);
+    let late = second.admit().unwrap();
+    assert_eq!(gate.in_flight(), 2);
+    gate.abandon();
+    assert!(second.admit().is_err());
+    drop(late);
+    assert_eq!(gate.in_flight(), 0);
+}

@@ -19,6 +19,7 @@ mod auto_traits;
 mod blocking;
 mod conversions;
 mod dependants;
+mod errors;
 mod full_tables;
 mod future_sizes;
 mod lifecycle;

@@ -335,3 +335,69 @@ fn a_stop_timeout_of_zero_restarts_without_waiting_for_the_old_instance() {
     rig.runtime.run_until_stalled();
     assert_eq!((db.is_ready(), db.current().generation().get()), (true, 2));
 }
+
+#[test]
+fn a_service_that_is_never_ready_is_given_up_however_slowly_it_fails() {
+    let (rig, mut supervisor) = Rig::new();
+    let service: Supervised = supervisor.supervise("hangs", async |instance| {
+        instance.stopping().await;
+        Ok(())
+    });
+    let running = supervisor.start().unwrap();
+    rig.pass(LONG);
+    let halt = rig.runtime.block_on(poll_once(running.halted()));
+    assert!(
+        matches!(halt, Some(Halt::GaveUp { limit: 10, .. })),
+        "{halt:?}"
+    );
+    assert_eq!(service.current().generation().get(), 11);
+}
+
+#[test]
+fn a_ready_spell_ends_a_run_of_failures() {
+    let (rig, mut supervisor) = Rig::new();
+    let service = supervisor.supervise("flaps", async |instance| {
+        if instance.generation().get() % 10 == 0 {
+            instance.ready(())?;
+        }
+        instance.scope().sleep(20 * SECOND).await?;
+        Err("down".into())
+    });
+    let running = supervisor.start().unwrap();
+    rig.pass(LONG);
+    assert!(rig.runtime.block_on(poll_once(running.halted())).is_none());
+    assert!(service.current().generation().get() > 100);
+}
+
+#[test]
+fn restarts_for_a_lost_need_back_off_once_they_repeat() {
+    let (rig, mut supervisor) = Rig::new();
+    let mut events = supervisor.events();
+    let _: Supervised = supervisor.supervise("cursed", async |instance| {
+        let need = tidegate_core::readiness::Readiness::new("need", Generation::FIRST)?;
+        need.ready(Generation::FIRST, ())?;
+        need.wait(instance.scope(), LONG).await?;
+        // The limit is only for a supervisor that would spin.
+        if instance.generation().get() < 200 {
+            need.fail(Generation::FIRST, "at once")?;
+        }
+        instance.stopping().await;
+        Ok(())
+    });
+    let _running = supervisor.start().unwrap();
+    rig.pass(60 * SECOND);
+    let pause = |kind| match kind {
+        EventKind::Restarting { after, .. } => Some(after),
+        _ => None,
+    };
+    let pauses: Vec<_> = rig
+        .kinds(&mut events)
+        .into_iter()
+        .filter_map(pause)
+        .collect();
+    assert!((10..20).contains(&pauses.len()), "{pauses:?}");
+    assert!(
+        pauses[0].is_zero() && !pauses[1].is_zero() && pauses[9] >= 5 * SECOND,
+        "{pauses:?}"
+    );
+}

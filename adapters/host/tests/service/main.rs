@@ -1,14 +1,25 @@
 //! A service, from its boot to its report.
 
 mod boot;
+mod failures;
 mod hooks;
+#[cfg(unix)]
+#[path = "../stable/log.rs"]
+mod log;
 #[cfg(unix)]
 mod process;
 mod rig;
 mod shutdown;
+#[cfg(target_os = "linux")]
+mod signals;
+mod stopping;
 #[cfg(unix)]
 #[path = "../stable/support.rs"]
 mod support;
+#[cfg(target_os = "linux")]
+mod systemd;
+#[cfg(unix)]
+mod telemetry;
 mod triggers;
 mod workers;
 

@@ -3,6 +3,7 @@
 #![cfg(unix)]
 
 mod handle;
+mod healing;
 #[cfg(target_os = "linux")]
 #[path = "../stable/log.rs"]
 mod log;

@@ -289,7 +289,10 @@ fn a_fair_layer_alone_lends_the_permit_of_a_stalled_client() {
         eventually(|| app.permits() == (1, 1));
         eventually(|| {
             clock.advance(std::time::Duration::from_millis(10));
-            app.permits() == (1, 0)
+            let tenants = app.fair.snapshot().tenants;
+            tenants
+                .iter()
+                .any(|of| of.tenant.as_str() == "other" && of.load.in_flight == 1)
         });
         app.gate.add_permits(1);
         assert_eq!(other.reply().text(), "through");

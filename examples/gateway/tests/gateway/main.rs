@@ -7,6 +7,8 @@ mod boot;
 mod charge;
 mod connections;
 mod fairness;
+#[cfg(target_os = "linux")]
+mod hardship;
 mod reload;
 mod routes;
 mod shutdown;
