@@ -26,6 +26,7 @@ compile! {
     admission: "docs/admission.md",
     firmware: "docs/firmware.md",
     http: "docs/http.md",
+    http_admission: "docs/http-admission.md",
     journal: "docs/journal.md",
     lifecycle: "docs/lifecycle.md",
     migrating: "docs/migrating.md",
@@ -34,5 +35,6 @@ compile! {
     runtimes: "docs/runtimes.md",
     scopes: "docs/scopes.md",
     stable_reads: "docs/stable-reads.md",
+    streams: "docs/streams.md",
     supervisor: "docs/supervisor.md",
 }
