@@ -38,6 +38,11 @@ mod with_std {
         wait.with_default_limit(fallback)
     }
 
+    /// The policy's `max_wait`, if it has chosen one.
+    pub fn chosen_max_wait<K: Key>(pool: &Admission<K>) -> Option<Duration> {
+        pool.policy().max_wait
+    }
+
     /// The timer that the pool measures and waits on.
     pub fn timer_of<K: Key>(pool: &Admission<K>) -> &TimerHandle {
         pool.timer()

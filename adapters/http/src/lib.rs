@@ -18,6 +18,7 @@
 pub mod events;
 pub mod websocket;
 
+mod alarm;
 mod answer;
 mod errors;
 #[cfg(feature = "axum")]

@@ -1,12 +1,17 @@
 //! One task of a pool, from its arrival to its end.
 
+use alloc::borrow::ToOwned;
+use alloc::boxed::Box;
+
 use core::pin::Pin;
 use core::task::{Context, Poll, Waker};
 
 use super::tally::{Counted, Stage};
 use super::{AcquireOwned, Admission, OwnedPermit, PoolError, Tenant};
 use crate::lifecycle::OwnedGuard;
+use crate::runtime::catch_panic;
 use crate::scope::Scope;
+use crate::telemetry::log;
 
 /// However it ends, its permit is free before its room is, and its guard goes last. For a task
 /// that is never polled, the order of these fields sees to that.
@@ -28,7 +33,15 @@ enum Place {
 }
 
 impl<W: FnOnce(Result<Scope, PoolError>) -> F, F: Future> Job<W> {
+    /// A panic is the task's outcome, and is logged too, since most tasks are dropped unread.
     pub(super) async fn run(self) -> F::Output {
+        catch_panic(self.take_turn()).await.unwrap_or_else(|panic| {
+            log!(ERROR, "a task of a pool {panic}");
+            std::panic::resume_unwind(Box::new(panic.message().to_owned()))
+        })
+    }
+
+    async fn take_turn(self) -> F::Output {
         let (_guard, mut counted) = (self.guard, self.counted);
         let (arrival, work) = (self.arrival, self.work);
         match async { arrival?.turn().await }.await {

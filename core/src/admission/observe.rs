@@ -45,8 +45,9 @@ mod unmeasured {
 #[cfg(feature = "metrics")]
 mod measured {
     use alloc::boxed::Box;
+    use alloc::collections::BTreeMap;
     use alloc::string::{String, ToString};
-    use alloc::sync::Arc;
+    use alloc::sync::{Arc, Weak};
     use core::fmt::Display;
     use std::sync::{Mutex, OnceLock, PoisonError, RwLock};
 
@@ -80,12 +81,23 @@ mod measured {
     }
 
     /// A count, published under its own lock so that the latest value is the one that stands.
-    struct Gauge(Mutex<f64>, metrics::Series);
+    struct Gauge(Arc<Count>, metrics::Series);
+
+    type Count = Mutex<f64>;
+
+    /// Pools that report under one name add up, so their gauges share counts.
+    static COUNTS: Mutex<BTreeMap<[String; 3], Weak<Count>>> = Mutex::new(BTreeMap::new());
 
     impl Gauge {
-        fn new(series: metrics::Series) -> Self {
-            series.update(0.0);
-            Self(Mutex::new(0.0), series)
+        fn new(series: metrics::Series, key: [&str; 3]) -> Self {
+            let mut counts = COUNTS.lock().unwrap_or_else(PoisonError::into_inner);
+            counts.retain(|_, count| count.strong_count() > 0);
+            let known = counts.entry(key.map(String::from)).or_default();
+            let gauge = Self(known.upgrade().unwrap_or_default(), series);
+            *known = Arc::downgrade(&gauge.0);
+            drop(counts);
+            gauge.add(0.0);
+            gauge
         }
 
         fn add(&self, change: f64) {
@@ -152,8 +164,8 @@ mod measured {
             let series =
                 |metric| metrics::Series::new(metric, &[("pool", pool), ("tenant", &tenant)]);
             Arc::new(Self {
-                in_flight: Gauge::new(series(metrics::IN_FLIGHT)),
-                queued: Gauge::new(series(metrics::QUEUED)),
+                in_flight: Gauge::new(series(metrics::IN_FLIGHT), [pool, &tenant, "in_flight"]),
+                queued: Gauge::new(series(metrics::QUEUED), [pool, &tenant, "queued"]),
                 wait: series(metrics::WAIT),
                 pool: pool.clone(),
                 tenant,

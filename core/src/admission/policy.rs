@@ -26,7 +26,7 @@ use crate::SettingError;
 pub struct Policy<K = Tenant> {
     pub(super) limits: Limits,
     /// `None` until one is chosen.
-    pub(super) max_wait: Option<Duration>,
+    pub(crate) max_wait: Option<Duration>,
     pub(super) weights: HashMap<K, u32>,
 }
 

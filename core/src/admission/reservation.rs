@@ -113,8 +113,7 @@ impl Reservation<'_> {
     /// That reason is the end of the pool's scope, as when a shutdown abandons work, or a refusal.
     /// There is no refusal unless the [`Admission`](super::Admission) has a `max_wait`, has other
     /// users, or was closed or made smaller meanwhile. A task that is aborted, or that the runtime
-    /// drops, drops `work`. A panic is the task's outcome, so with the task dropped only the panic
-    /// hook tells of it.
+    /// drops, drops `work`. A panic is the task's outcome, and is logged.
     pub fn spawn<F>(
         self,
         tenant: Tenant,

@@ -17,6 +17,7 @@ use std::thread;
 #[cfg(feature = "tracing")]
 pub use tracing;
 
+pub use super::field::{Capture, Field, OtherField, TypedField};
 use crate::time::Instant;
 
 /// How long a caller waits for its line.
@@ -28,8 +29,8 @@ const IDLE: Duration = Duration::from_secs(5);
 /// Lines beyond this many are dropped, and counted.
 const BACKLOG: usize = 4096;
 
-/// Logs `message`, with `name = value` fields before it. Fields are shown with `Debug`, which
-/// escapes text; any text from outside in the message needs `{:?}` too.
+/// Logs `message`, with `name = value` fields before it. Numbers and text keep their types, and
+/// other fields are shown with `Debug`. Any text from outside in the message needs `{:?}`, to escape it.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __log {
@@ -38,7 +39,11 @@ macro_rules! __log {
         let traced = $crate::__traced!($level);
         if traced || Level::$level.goes_to_stderr() {
             let message = text(format_args!($message $(, $argument)*));
-            $(let $field = text(format_args!("{:?}", $value));)*
+            $(let $field = {
+                #[allow(unused_imports, reason = "a field needs one or the other")]
+                use $crate::__private::log::{OtherField, TypedField};
+                (&$crate::__private::log::Capture(&$value)).field()
+            };)*
             let untraced = Level::$level.goes_to_stderr();
             $crate::__private::log::emit(move || {
                 $crate::__trace!($level, message $(, $field)*);
@@ -79,7 +84,7 @@ macro_rules! __traced {
 macro_rules! __trace {
     ($level:ident, $message:ident $(, $field:ident)*) => {
         $crate::__private::log::tracing::event!(
-            $crate::__private::log::tracing::Level::$level, $($field = %$field,)* "{}", $message
+            $crate::__private::log::tracing::Level::$level, $($field = $field.value(),)* "{}", $message
         )
     };
 }
@@ -132,9 +137,9 @@ pub fn text(arguments: core::fmt::Arguments<'_>) -> String {
 }
 
 /// Writes one line to stderr. It may block, so call it inside [`emit`].
-pub fn print(mut line: String, fields: &[(&str, String)]) {
+pub fn print(mut line: String, fields: &[(&str, Field)]) {
     for (name, value) in fields {
-        line.extend([" ", name, "=", value]);
+        line += &text(format_args!(" {name}={value}"));
     }
     let _nowhere_else_to_say_it = writeln!(io::stderr().lock(), "tidegate: {line}");
 }

@@ -1,5 +1,6 @@
 //! Logs and metrics, for every tidegate crate.
 
+mod field;
 pub(crate) mod log;
 pub mod metrics;
 

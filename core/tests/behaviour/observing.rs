@@ -171,6 +171,21 @@ fn gauges_follow_every_way_that_a_request_can_end() {
 }
 
 #[test]
+fn pools_that_report_under_one_name_add_up() {
+    let page = Page::default();
+    let _installed = metrics::set_default_local_recorder(&page);
+    let pools = [(); 2].map(|()| Admission::with_timer(permits(1).policy(), clock()));
+    let [first, _second] = pools.each_ref().map(|pool| {
+        pool.report_metrics("sharded");
+        pool.try_acquire(&'a').unwrap()
+    });
+    let held = || page.read("admission_in_flight pool=sharded tenant=a");
+    assert_eq!(held(), 2.0);
+    drop(first);
+    assert_eq!(held(), 1.0);
+}
+
+#[test]
 fn tenant_labels_are_bounded_and_weighted_tenants_keep_theirs() {
     let page = Page::default();
     let _installed = metrics::set_default_local_recorder(&page);

@@ -232,7 +232,12 @@ fn grpcurl_gets_the_documented_codes() {
     let _at_its_bound = client(&format!(
         "h2load -n 1250 -c 5 -m 250 -H x-tenant:loud http://{address}/never"
     ));
-    eventually(|| check("x-tenant:loud") == RESOURCE_EXHAUSTED);
+    // A check that came too early has queued, and left a place free when it gave up.
+    let mut more = Vec::new();
+    eventually(|| {
+        more.push(send(address, "loud", "GET /never", "\r\n"));
+        check("x-tenant:loud") == RESOURCE_EXHAUSTED
+    });
 }
 
 #[test]
@@ -248,6 +253,12 @@ fn curl_gets_a_reply_that_was_sent_before_its_upload_ended() {
         );
         let ended = client(&format!("curl {options} http://{address}/hello")).finish();
         assert_eq!(ended, (Some(0), "hello".into()), "{protocol}");
+        let nobody = options.replace("x-tenant", "x-other");
+        let (code, refusal) = client(&format!("curl {nobody} http://{address}/hello")).finish();
+        assert!(
+            code == Some(0) && refusal.contains("missing_tenant"),
+            "{protocol}: {code:?} {refusal}"
+        );
     }
 
     // Many clients read nothing until they have sent everything.

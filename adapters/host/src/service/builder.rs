@@ -174,6 +174,7 @@ impl Service {
 
     /// Runs a clone of `hook` after each SIGHUP, once watched files have been read again. It runs
     /// on a thread of its own, never twice at once. An error is logged, and the process goes on.
+    /// A run is work in flight, which the shutdown waits for; none begins after the close.
     pub fn on_reload<F>(&mut self, name: &str, hook: impl FnOnce() -> F + Clone + Send + 'static)
     where
         F: Future<Output = Result<(), BoxError>> + Send + 'static,
@@ -183,7 +184,12 @@ impl Service {
             let hook = hook.clone();
             Box::pin(async move { hook().await }) as _
         });
-        let hook = ReloadHook::new(name, self.runtime().clone(), start);
+        let hook = ReloadHook::new(
+            name,
+            self.runtime().clone(),
+            self.lifecycle().clone(),
+            start,
+        );
         lock(&self.signals.reload_hooks).push(hook);
     }
 

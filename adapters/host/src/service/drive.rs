@@ -226,6 +226,7 @@ impl Run {
         }
         self.report.hooks = hooks;
         self.report.timings.flushing = self.lap();
+        log!(INFO, "{}", self.report);
         self.report
     }
 

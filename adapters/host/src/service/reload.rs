@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use futures_lite::future::Boxed;
 use tidegate_core::__private::{Chain, log};
 use tidegate_core::BoxError;
+use tidegate_core::lifecycle::Lifecycle;
 use tidegate_core::runtime::{RuntimeHandle, Spawner, catch_panic};
 
 use super::lock;
@@ -14,6 +15,7 @@ type Start = Box<dyn FnMut() -> Boxed<Result<(), BoxError>> + Send>;
 pub(super) struct ReloadHook {
     name: String,
     runtime: RuntimeHandle,
+    lifecycle: Lifecycle,
     start: Mutex<Start>,
     state: Mutex<State>,
 }
@@ -26,10 +28,16 @@ struct State {
 }
 
 impl ReloadHook {
-    pub(super) fn new(name: &str, runtime: RuntimeHandle, start: Start) -> Arc<Self> {
+    pub(super) fn new(
+        name: &str,
+        runtime: RuntimeHandle,
+        lifecycle: Lifecycle,
+        start: Start,
+    ) -> Arc<Self> {
         Arc::new(Self {
             name: name.into(),
             runtime,
+            lifecycle,
             start: Mutex::new(start),
             state: Mutex::default(),
         })
@@ -48,6 +56,9 @@ impl ReloadHook {
     async fn run(self: Arc<Self>) {
         while let Some(files) = self.next() {
             files.wait();
+            let Ok(_guard) = self.lifecycle.admit() else {
+                continue;
+            };
             let started = lock(&self.start)();
             let ended = catch_panic(started).await;
             if let Err(error) = ended.unwrap_or_else(|panic| Err(panic.into())) {

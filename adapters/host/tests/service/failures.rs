@@ -93,7 +93,7 @@ fn the_report_gives_the_whole_chain_of_a_failure() {
         let once = SuperviseOptions::new().restart(Restart::never());
         match part {
             "service" => {
-                drop::<Supervised>(service.supervise_with("db", once, async move |_| expired()))
+                drop::<Supervised>(service.supervise_with("db", once, async move |_| expired()));
             }
             "server" => _ = service.serve(server(async move |_| expired())),
             _ => _ = service.on_flush("usage", async move |_| expired()),

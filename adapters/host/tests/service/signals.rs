@@ -125,3 +125,20 @@ fn on_a_terminal_the_first_ctrl_c_says_that_a_second_hurries() {
     child.proceed();
     assert_eq!(child.exit_code(), Some(0));
 }
+
+#[test]
+fn a_reload_hook_that_is_cut_is_abandoned_work() {
+    alone(|| {
+        let plan = Plan::builder().drain_grace(ms(0)).deadline(ms(50));
+        let mut service =
+            Service::new(Threads).with_plan(plan.flush_timeout(ms(400)).build().unwrap());
+        let lifecycle = service.lifecycle().clone();
+        service.on_reload("hangs", async move || {
+            lifecycle.drain();
+            std::future::pending().await
+        });
+        service.on_ready(|| raise(SIGHUP).unwrap());
+        let report = block_on_timeout(PATIENCE, service.run()).unwrap();
+        assert_eq!(report.outcome(), ShutdownOutcome::Abandoned { count: 1 });
+    });
+}

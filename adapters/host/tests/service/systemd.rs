@@ -57,7 +57,7 @@ fn systemd_hears_everything_through_a_full_queue_and_with_no_descriptor_to_spare
     let says = |word| {
         eventually(word, || {
             std::fs::read_to_string(&output).unwrap().contains(word)
-        })
+        });
     };
 
     fill();

@@ -1,6 +1,6 @@
 //! Logs and metrics. Each test has a process to itself.
 
-use std::sync::mpsc;
+use std::sync::{Mutex, mpsc};
 use std::{fs, thread};
 
 use metrics_exporter_prometheus_018::PrometheusBuilder;
@@ -161,5 +161,64 @@ fn a_recorder_on_metrics_0_24_gets_every_series_described_and_again_after_an_idl
                 "{series}: {page}"
             );
         }
+    });
+}
+
+#[test]
+fn numbers_and_text_reach_a_subscriber_with_their_types() {
+    static SEEN: Mutex<Vec<String>> = Mutex::new(Vec::new());
+    struct Typed;
+    impl tracing::field::Visit for Typed {
+        fn record_u64(&mut self, field: &tracing::field::Field, value: u64) {
+            SEEN.lock()
+                .unwrap()
+                .push(format!("{field}: number {value}"));
+        }
+        fn record_str(&mut self, field: &tracing::field::Field, value: &str) {
+            SEEN.lock().unwrap().push(format!("{field}: text {value}"));
+        }
+        fn record_debug(&mut self, _: &tracing::field::Field, _: &dyn std::fmt::Debug) {}
+    }
+    impl tracing::Subscriber for Typed {
+        fn enabled(&self, _: &Metadata<'_>) -> bool {
+            true
+        }
+        fn event(&self, event: &Event<'_>) {
+            event.record(&mut Self);
+        }
+        fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {
+            span::Id::from_u64(1)
+        }
+        fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
+        fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
+        fn enter(&self, _: &span::Id) {}
+        fn exit(&self, _: &span::Id) {}
+    }
+    alone(|| {
+        tracing::subscriber::set_global_default(Typed).unwrap();
+        let lifecycle = tidegate_core::lifecycle::Lifecycle::new();
+        let _guard = lifecycle.admit().unwrap();
+        lifecycle.drain();
+        for field in ["in_flight: number 1", "phase: text draining"] {
+            eventually(field, || {
+                SEEN.lock().unwrap().iter().any(|seen| seen == field)
+            });
+        }
+    });
+}
+
+#[test]
+fn a_panic_in_a_pools_task_is_logged_though_nobody_awaits_it() {
+    alone(|| {
+        tracing::subscriber::set_global_default(Log).unwrap();
+        let service = Service::new(Threads).embedded();
+        let pool = service.task_pool(Admission::new(Policy::builder(1).build().unwrap()));
+        let boom = async |_| std::panic::resume_unwind(Box::new("boom"));
+        drop::<tidegate_core::admission::PoolTask<()>>(
+            pool.spawn("acme".parse().unwrap(), boom).unwrap(),
+        );
+        eventually("the panic", || {
+            logged("boom").iter().any(|line| line.starts_with("ERROR"))
+        });
     });
 }

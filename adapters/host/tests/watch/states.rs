@@ -52,6 +52,10 @@ fn a_bad_first_load_is_an_error() {
             "is not UTF-8 text at line 2",
         ),
         (
+            folder.write_old("unmarked", "a\0=\x001\0"),
+            "is not UTF-8 text at line 1",
+        ),
+        (
             folder.write_old("broken", "a ="),
             "is invalid: TOML parse error at line 1",
         ),

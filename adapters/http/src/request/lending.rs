@@ -13,7 +13,7 @@ use std::time::Duration;
 use async_executor::Executor;
 use futures_lite::FutureExt;
 use futures_lite::future::Boxed;
-use tidegate_core::__private::{contended, log};
+use tidegate_core::__private::{chosen_max_wait, contended, log};
 use tidegate_core::admission::{OwnedPermit, Refusal};
 use tidegate_core::runtime::{RuntimeHandle, Spawner, block_on};
 use tidegate_core::scope::Tenant;
@@ -77,9 +77,10 @@ impl Lender {
             let resumed = self.resume().await;
             self.upload.iter().for_each(|upload| upload.wake_reader());
             if let Err(problem) = resumed {
-                return self
-                    .permits
-                    .with(|state| state.enter(Stage::Failed(problem)));
+                return self.permits.with(|state| match state.responding {
+                    true => state.enter(Stage::Overdrawn),
+                    false => state.enter(Stage::Failed(problem)),
+                });
             }
             self.permits.timed(|state| {
                 state.waits.forgive(state.now());
@@ -158,9 +159,11 @@ impl Lender {
             }
         });
         let too_long = async {
-            let limit = match pool.admission.policy().max_wait() {
-                Duration::MAX => Pool::DEFAULT_WAIT,
-                limit => limit,
+            let limit = chosen_max_wait(&pool.admission).unwrap_or(Pool::DEFAULT_WAIT);
+            // A short limit is for shedding new requests. It must not cut every long upload.
+            let limit = match self.permits.with(|state| state.responding) {
+                true => limit,
+                false => limit.max(Pool::DEFAULT_WAIT),
             };
             timer.sleep(limit).await;
             Err(Problem::of_refusal(&Refusal::TimedOut { limit }))

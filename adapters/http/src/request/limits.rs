@@ -25,14 +25,29 @@ impl FairLimits {
 
 impl Default for FairLimits {
     fn default() -> Self {
+        Self::for_descriptors(descriptor_limit())
+    }
+}
+
+impl FairLimits {
+    /// Streams must leave descriptors for other tenants, and for probes.
+    fn for_descriptors(limit: usize) -> Self {
         Self {
             queued_bytes: 64 << 20,
-            streams_per_tenant: 4096,
-            streams_total: 12_288,
+            streams_per_tenant: (limit / 2).clamp(1, 4096),
+            streams_total: (limit / 4 * 3).clamp(1, 12_288),
             stalled_per_tenant: 1024,
             stalled_total: 4096,
         }
     }
+}
+
+fn descriptor_limit() -> usize {
+    #[cfg(unix)]
+    if let Some(limit) = rustix::process::getrlimit(rustix::process::Resource::Nofile).current {
+        return limit.try_into().unwrap_or(usize::MAX);
+    }
+    usize::MAX
 }
 
 /// Builds [`FairLimits`]. None of them may be zero.
@@ -48,13 +63,14 @@ impl FairLimitsBuilder {
         self
     }
 
-    /// The endless event streams and upgraded connections of one tenant. The default is 4,096.
+    /// The endless event streams and upgraded connections of one tenant. The default is 4,096, or half
+    /// of the process's limit on file descriptors if that is less.
     pub fn streams_per_tenant(mut self, most: usize) -> Self {
         self.0.streams_per_tenant = most;
         self
     }
 
-    /// The same for all tenants. The default is 12,288.
+    /// The same for all tenants. The default is 12,288, or three quarters of that limit.
     pub fn streams_total(mut self, most: usize) -> Self {
         self.0.streams_total = most;
         self
@@ -87,5 +103,18 @@ impl FairLimitsBuilder {
             SettingError::check(setting, value as u64, 1, u64::MAX)?;
         }
         Ok(limits)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::FairLimits;
+
+    #[test]
+    fn streams_cannot_take_every_descriptor() {
+        for (descriptors, streams) in [(1024, (512, 768)), (usize::MAX, (4096, 12_288))] {
+            let limits = FairLimits::for_descriptors(descriptors);
+            assert_eq!((limits.streams_per_tenant, limits.streams_total), streams);
+        }
     }
 }

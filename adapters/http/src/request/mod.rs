@@ -6,6 +6,7 @@
 //! within a pool's `limits`.
 
 mod allowance;
+mod discarding;
 mod in_flight;
 mod lending;
 mod limits;

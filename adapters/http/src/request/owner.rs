@@ -143,6 +143,9 @@ impl Turn {
             .permits
             .get_or_init(|| Permits::new(scope.timer().clone()));
         let index = permits.add(pool.clone(), tenant, permit, report);
+        if !queued.is_zero() {
+            permits.with(|state| state.waits.note_queued(queued));
+        }
         match head.extensions.get_mut() {
             Some(parent) => *parent = scope,
             None => _ = head.extensions.insert(scope),

@@ -233,6 +233,14 @@ impl State {
         self.slots.iter().any(|slot| slot.wanted) && !mem::replace(&mut self.has_lender, true)
     }
 
+    /// From now on the request is not refused, even if its upload was.
+    pub(super) fn begin_response(&mut self) {
+        self.responding = true;
+        if let Stage::Failed(_) = self.stage {
+            self.enter(Stage::Overdrawn);
+        }
+    }
+
     pub(super) fn stop_waiting(&mut self, side: Side) {
         self.waits.end(side, self.now);
         if let Stage::Lent = self.stage {

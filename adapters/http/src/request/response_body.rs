@@ -13,11 +13,13 @@ use tidegate_core::BoxError;
 use tidegate_core::time::{Clock, Instant};
 
 use super::owner::{Cut, Owner, Turn};
+use super::permits::State;
 use super::state::{Session, StreamKind};
 use super::upload::{Next, poll_bytes};
-use super::waits::Side;
+use super::waits::{PATIENCE, Side};
 use crate::answer::{EVENT_STREAM, is_type};
 use crate::lock;
+use crate::problem::Problem;
 
 pin_project_lite::pin_project! {
     /// The body of a response from one of the layers: the inner service's, or the layer's own
@@ -77,6 +79,15 @@ impl<B> ResponseBody<B> {
         }
     }
 
+    /// Counts the time until the body is first polled as spent waiting on the client.
+    pub(crate) fn wait_on_client(&mut self, cx: &Context<'_>) {
+        if let Some(delivery) = &mut self.delivery {
+            delivery.handed_over = true;
+            // Polling the body meets the same failure.
+            _ = delivery.owner.state.wait_on_client(Side::Download, cx);
+        }
+    }
+
     /// The connection that this response upgrades, if it does.
     pub(crate) fn session(&self, status: StatusCode) -> Option<Arc<Session>> {
         let state = &self.delivery.as_ref()?.owner.state;
@@ -132,7 +143,7 @@ impl Owner {
 
         let mut messages = None;
         if let Some(permits) = state.permits.get() {
-            permits.with(|permits| permits.responding = true);
+            permits.with(State::begin_response);
             let events = || {
                 headers
                     .get(CONTENT_TYPE)
@@ -147,6 +158,7 @@ impl Owner {
             owner: self,
             bytes_left,
             last_message: messages,
+            burst_began: None,
             handed_over: false,
         });
         response
@@ -160,6 +172,9 @@ struct Delivery {
     bytes_left: Option<u64>,
     /// When the last message went, if this is a stream of them that may go quiet for good.
     last_message: Option<Instant>,
+    /// When the latest message came that ended a silence. A feed's events come in short bursts, which
+    /// are not worth taking a lent permit back for.
+    burst_began: Option<Instant>,
     /// Whether the server has taken a frame, and has not come back for the next.
     handed_over: bool,
 }
@@ -172,11 +187,15 @@ impl Delivery {
     ) -> Poll<Next> {
         let (state, handed_over) = (self.owner.state.clone(), &mut self.handed_over);
         let last_message = self.last_message;
+        let in_burst = (self.burst_began.zip(last_message))
+            .is_some_and(|(began, latest)| latest - began < PATIENCE);
         let polled = self.owner.poll(cx, |cx| {
-            if *handed_over {
+            if *handed_over && in_burst {
+                state.go_on_as_it_is(Side::Download);
+            } else if *handed_over {
                 ready!(state.poll_proceed(Side::Download, cx))?;
-                *handed_over = false;
             }
+            *handed_over = false;
             let next = poll_bytes(body.as_mut(), cx);
             if let Some(since) = last_message.filter(|_| next.is_pending()) {
                 state.wait_for_message(since, cx)?;
@@ -189,7 +208,10 @@ impl Delivery {
                 state.note_whole();
                 return Poll::Ready(None);
             }
-            Ok(error) => return Poll::Ready(error),
+            Ok(Some(Err(error))) => {
+                Problem::log("a response body failed", &*error);
+                return Poll::Ready(Some(Err(error)));
+            }
             Err(Cut::Abandoned) => return Poll::Ready(Some(Err(ResponseAbandoned.into()))),
             Err(Cut::Panicked(panic)) => {
                 log!(ERROR, "a response body {panic}");
@@ -204,7 +226,13 @@ impl Delivery {
             state.note_whole();
         } else if !(last_message.is_some() && is_comment(data)) {
             self.handed_over = true;
-            self.last_message = last_message.map(|_| state.scope.timer().now());
+            if let Some(last) = last_message {
+                let now = state.scope.timer().now();
+                self.last_message = Some(now);
+                if now - last >= PATIENCE {
+                    self.burst_began = Some(now);
+                }
+            }
             state.wait_on_client(Side::Download, cx)?;
         }
         Poll::Ready(Some(Ok(frame)))

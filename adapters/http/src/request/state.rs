@@ -199,6 +199,13 @@ impl RequestState {
         })
     }
 
+    /// Ends a wait on `side`, and leaves a lent permit lent.
+    pub(super) fn go_on_as_it_is(&self, side: Side) {
+        if let Some(permits) = self.permits.get() {
+            permits.timed(|state| state.waits.end(side, state.now()));
+        }
+    }
+
     /// Ends a wait on `side` that will have no sequel.
     pub(super) fn stop_waiting(&self, side: Side) {
         if let Some(permits) = self.permits.get() {

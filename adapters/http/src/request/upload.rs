@@ -19,11 +19,13 @@ use http_body::{Body, Frame, SizeHint};
 use hyper::body::Incoming;
 use tidegate_core::BoxError;
 use tidegate_core::scope::Tenant;
-use tidegate_core::time::{Clock, Instant, Sleep, Timer};
+use tidegate_core::time::{Clock, Instant};
 
 use super::allowance::Claim;
+use super::discarding::Discarding;
 use super::origin::Origin;
 use super::pool::Pool;
+use crate::alarm::Alarm;
 use crate::answer::{Asked, is_type};
 use crate::lock;
 use crate::problem::Problem;
@@ -51,6 +53,8 @@ struct State {
     bytes_ahead: u64,
     /// Whether its reader went before its end.
     unwanted: bool,
+    /// What reads the rest of it then, on HTTP/2.
+    discarding: Option<Discarding>,
     reader: Option<Waker>,
     stall: Option<Stall>,
 }
@@ -75,16 +79,11 @@ impl Upload {
         let messages = asked.is_grpc()
             || (head.headers.get(CONTENT_TYPE))
                 .is_some_and(|kind| is_type(kind, "application/connect+"));
-        let limit = if messages {
-            Duration::MAX
-        } else {
-            origin.read_stall_timeout
-        };
         Some(Self::new(
             head,
             asked,
             Source::Hyper(body),
-            Some(Stall::new(origin, limit)),
+            Some(Stall::new(origin, messages)),
         ))
     }
 
@@ -105,6 +104,7 @@ impl Upload {
                 ahead: VecDeque::new(),
                 bytes_ahead: 0,
                 unwanted: false,
+                discarding: None,
                 reader: None,
                 stall,
             }),
@@ -182,16 +182,29 @@ impl Upload {
     /// Lets go of everything, because nobody will read it.
     pub(crate) fn close(&self) {
         let mut state = lock(&self.state);
-        // A short body has usually come with its head, and then the connection can be used again.
-        if self.http1 && !self.awaits_invitation && matches!(state.source, Some(Source::Hyper(_))) {
+        // A short body has usually come with its head, and then nothing is left to discard.
+        let may_read = !(self.http1 && self.awaits_invitation);
+        if may_read && matches!(state.source, Some(Source::Hyper(_))) {
             let now = &mut Context::from_waker(Waker::noop());
             while let Poll::Ready(Some(_)) = state.poll_source(now) {}
         }
         state.unwanted |= state.source.is_some();
         state.bytes_ahead = 0;
-        let _dropped_unlocked = (state.source.take(), state.stall.take(), state.reader.take());
+        let (source, stall, _reader) =
+            (state.source.take(), state.stall.take(), state.reader.take());
         state.ahead = VecDeque::new();
         drop(state);
+        if let (Some(Source::Hyper(body)), Some(stall)) = (source, stall)
+            && !self.http1
+            && !stall.of_messages
+        {
+            let discarding = Discarding::start(body, &stall.origin);
+            lock(&self.state).discarding = Some(discarding);
+        }
+    }
+
+    pub(crate) fn take_discarding(&self) -> Option<Discarding> {
+        lock(&self.state).discarding.take()
     }
 
     /// Whether the client may still be sending it.
@@ -267,19 +280,20 @@ pub(super) fn length(frame: &Piece) -> usize {
 /// Tells a client that has stopped sending from one that is waiting on us.
 struct Stall {
     origin: Arc<Origin>,
-    limit: Duration,
+    /// Whether the body is a stream of messages, which has no limit.
+    of_messages: bool,
     /// Whether the last look found nothing. Otherwise the upload counts as unread.
     waiting: bool,
     since: Instant,
-    alarm: Option<Sleep>,
+    alarm: Option<Alarm>,
 }
 
 impl Stall {
-    fn new(origin: &Arc<Origin>, limit: Duration) -> Self {
+    fn new(origin: &Arc<Origin>, of_messages: bool) -> Self {
         origin.unread_uploads.fetch_add(1, Ordering::Relaxed);
         Self {
             origin: origin.clone(),
-            limit,
+            of_messages,
             waiting: false,
             since: origin.runtime.now(),
             alarm: None,
@@ -305,10 +319,13 @@ impl Stall {
     }
 
     fn poll_over(&mut self, cx: &mut Context<'_>) -> Poll<Problem> {
-        let (origin, limit) = (&self.origin, self.limit);
+        if self.of_messages {
+            return Poll::Pending;
+        }
+        let (origin, limit) = (&self.origin, self.origin.read_stall_timeout);
         loop {
             if let Some(alarm) = &mut self.alarm {
-                ready!(Pin::new(alarm).poll(cx));
+                ready!(alarm.poll(&origin.runtime, cx));
             }
             let now = origin.runtime.now();
             let held_up_until = match origin.unread_uploads.load(Ordering::Relaxed) {
@@ -322,7 +339,7 @@ impl Stall {
                     Problem::new(StatusCode::REQUEST_TIMEOUT, "stalled", why).time_limit(limit),
                 );
             }
-            self.alarm = Some(origin.runtime.sleep_until(deadline));
+            self.alarm = Some(Alarm::new(&origin.runtime, deadline));
         }
     }
 }

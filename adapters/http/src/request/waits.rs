@@ -5,7 +5,10 @@ use std::time::Duration;
 use tidegate_core::time::Instant;
 
 /// How long a request waits before it lends its permits.
-const PATIENCE: Duration = Duration::from_secs(2);
+pub(super) const PATIENCE: Duration = Duration::from_secs(2);
+/// The same for one unbroken wait, if the client has already had that long in the queue. Otherwise
+/// each pool's worth of stalled tenants would delay the others by [`PATIENCE`] again.
+const AFTER_QUEUEING: Duration = Duration::from_millis(250);
 
 /// What a request can wait for from its client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +26,8 @@ pub(super) struct Waits {
     since: Instant,
     /// Earlier waits on the client. They add up, so that a trickle counts as a stall.
     before: Duration,
+    /// Whether the request has queued for as long as it would be waited for.
+    queued_long: bool,
     /// When the client last did its part, which also ends a silence.
     heard_at: Instant,
     /// When a stream of messages last had one, if it has none now. Silences do not add up, so that
@@ -31,6 +36,10 @@ pub(super) struct Waits {
 }
 
 impl Waits {
+    pub(super) fn note_queued(&mut self, time: Duration) {
+        self.queued_long |= time >= PATIENCE;
+    }
+
     pub(super) fn begin(&mut self, side: Side, now: Instant) {
         if !self.is_on_client() {
             self.since = now;
@@ -54,14 +63,16 @@ impl Waits {
 
     /// Counts waits on the client from nothing again.
     pub(super) fn forgive(&mut self, now: Instant) {
-        (self.since, self.before) = (now, Duration::ZERO);
+        (self.since, self.before, self.queued_long) = (now, Duration::ZERO, false);
     }
 
     /// When the permits are due to be lent if nothing changes, or `None` while the request is at work.
     pub(super) fn due(&self) -> Option<Instant> {
-        let on_client = self
-            .is_on_client()
-            .then(|| self.since + PATIENCE.saturating_sub(self.before));
+        let mut left = PATIENCE.saturating_sub(self.before);
+        if self.queued_long {
+            left = left.min(AFTER_QUEUEING);
+        }
+        let on_client = self.is_on_client().then(|| self.since + left);
         let silent = self
             .silent_since
             .map(|since| since.max(self.heard_at) + PATIENCE);

@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use futures_lite::future::Boxed;
 use http::header::HOST;
 use http::request::Parts;
 use http::{Request, Response, StatusCode, Version};
@@ -87,9 +88,9 @@ where
 {
     type Response = Response<Outgoing<B>>;
     type Error = Infallible;
-    type Future = Answer<S>;
+    type Future = Answer<S, B>;
 
-    fn call(&self, request: Request<Incoming>) -> Answer<S> {
+    fn call(&self, request: Request<Incoming>) -> Answer<S, B> {
         let Connection {
             server,
             origin,
@@ -142,6 +143,7 @@ where
             asked,
             upload,
             exchange,
+            held: None,
         }
     }
 }
@@ -156,16 +158,23 @@ fn check_host(request: &Parts) -> Result<(), Problem> {
 }
 
 pin_project_lite::pin_project! {
-    pub(super) struct Answer<S: Service<Request<RequestBody>>> {
+    pub(super) struct Answer<S: Service<Request<RequestBody>>, B> {
         #[pin]
         response: DrainFuture<S>,
         asked: Asked,
         upload: Option<Arc<Upload>>,
         exchange: Option<Exchange>,
+        held: Option<Box<Held<B>>>,
     }
 }
 
-impl<S, B> Future for Answer<S>
+/// A response that waits for the end of its request's upload.
+struct Held<B> {
+    response: Response<Outgoing<B>>,
+    until: Boxed<()>,
+}
+
+impl<S, B> Future for Answer<S, B>
 where
     S: Service<Request<RequestBody>, Response = Response<B>, Error: Into<BoxError>>,
     B: Body,
@@ -174,6 +183,11 @@ where
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
+        if let Some(held) = this.held {
+            ready!(held.until.as_mut().poll(cx));
+            let held = this.held.take();
+            return held.map_or(Poll::Pending, |held| Poll::Ready(Ok(held.response)));
+        }
         let ended = ready!(this.response.poll(cx));
         let Some(exchange) = this.exchange.take() else {
             return Poll::Pending;
@@ -212,7 +226,17 @@ where
         if last {
             this.asked.end_keep_alive(&mut response);
         }
-        Poll::Ready(Ok(response.map(|body| Outgoing { body, exchange })))
+        let succeeded = response.status().is_success();
+        let until = (this.upload.take().filter(|_| succeeded))
+            .and_then(|upload| upload.take_discarding()?.before_success(origin));
+        let mut response = response.map(|body| Outgoing { body, exchange });
+        let Some(until) = until else {
+            return Poll::Ready(Ok(response));
+        };
+        response.body_mut().body.wait_on_client(cx);
+        *this.held = Some(Box::new(Held { response, until }));
+        cx.waker().wake_by_ref();
+        Poll::Pending
     }
 }
 

@@ -1,7 +1,7 @@
 //! HTTP/2 streams: a task for each, which ends if the client stops taking its response.
 
 use std::future::poll_fn;
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
@@ -12,11 +12,12 @@ use bytes::{Buf, Bytes};
 use futures_lite::FutureExt;
 use tidegate_core::__private::log;
 use tidegate_core::runtime::{RuntimeHandle, Spawner, catch_panic};
-use tidegate_core::time::{Clock, Instant, Sleep, Timer};
+use tidegate_core::time::{Clock, Instant};
 
 use super::link::Link;
 use super::open::Registration;
 use super::settings::Settings;
+use crate::alarm::Alarm;
 use crate::lock;
 use crate::request::Session;
 
@@ -133,13 +134,13 @@ impl Flow {
     /// Call it after polling the stream, which is the only maker of chunks.
     fn poll_stalled(
         &self,
-        alarm: &mut Option<Sleep>,
+        alarm: &mut Option<Alarm>,
         limit: Duration,
         cx: &mut Context<'_>,
     ) -> Poll<()> {
         loop {
-            if let Some(sleep) = alarm {
-                ready!(Pin::new(sleep).poll(cx));
+            if let Some(set) = alarm {
+                ready!(set.poll(&self.runtime, cx));
                 *alarm = None;
             }
             if self.unsent.load(Ordering::Acquire) == 0 {
@@ -161,7 +162,7 @@ impl Flow {
                 log!(DEBUG, "resetting a stream that stalled for {limit:?}");
                 return Poll::Ready(());
             }
-            *alarm = Some(self.runtime.sleep_until(deadline));
+            *alarm = Some(Alarm::new(&self.runtime, deadline));
         }
     }
 }

@@ -13,12 +13,13 @@ use std::time::Duration;
 use tidegate_core::__private::log;
 use tidegate_core::lifecycle::Reached;
 use tidegate_core::scope::Cancelled;
-use tidegate_core::time::{Clock, Instant, Sleep, Timer, TimerHandle};
+use tidegate_core::time::{Clock, Instant, TimerHandle};
 use tidegate_host::service::ServerContext;
 
 use super::limits::Limits;
 use super::link::{Activity, Link, Protocol};
 use super::settings::Settings;
+use crate::alarm::Alarm;
 
 /// How long an idle connection stays open at the close. Any timer will do: it lets the reactor
 /// deliver a request that had already arrived.
@@ -51,7 +52,7 @@ pub(super) struct Watchdog<'a> {
     draining: Option<Reached>,
     closed: Option<Reached>,
     stopped: Cancelled,
-    alarm: Sleep,
+    alarm: Alarm,
     alarm_at: Instant,
 }
 
@@ -97,7 +98,7 @@ impl<'a> Watchdog<'a> {
             draining: None,
             closed: Some(server.origin.lifecycle.closed()),
             stopped: server.origin.stop.cancelled(),
-            alarm: timer.sleep_until(Instant::NEVER),
+            alarm: Alarm::new(timer, Instant::NEVER),
             alarm_at: Instant::NEVER,
         }
     }
@@ -147,10 +148,11 @@ impl<'a> Watchdog<'a> {
 
     /// Judged before the protocol is polled. async-io tries a write whenever it is polled, and a
     /// few bytes may fit in a socket that never became writable, which would pass for progress.
-    fn has_stalled(&self, cx: &mut Context<'_>) -> bool {
+    fn has_stalled(&mut self, cx: &mut Context<'_>) -> bool {
         let limit = self.limits.write_stall_timeout;
         let stalled = matches!(self.activity, Activity::Blocked(_))
             && self.timer.now() >= self.since + limit
+            && self.has_rung()
             && self.link.activity(self.protocol, cx) == self.activity;
         if stalled {
             log!(
@@ -176,7 +178,7 @@ impl<'a> Watchdog<'a> {
                 self.closed_at = Some(self.timer.now());
             }
             self.evicted |= self.link.evicted.swap(false, Ordering::Relaxed);
-            if is_ready(&mut self.alarm, &self.bell) {
+            if self.has_rung() {
                 self.set_alarm(Instant::NEVER);
             }
         }
@@ -283,9 +285,14 @@ impl<'a> Watchdog<'a> {
 
     /// Returns whether `deadline` has already passed.
     fn set_alarm(&mut self, deadline: Instant) -> bool {
-        self.alarm = self.timer.sleep_until(deadline);
+        self.alarm = Alarm::new(self.timer, deadline);
         self.alarm_at = deadline;
-        is_ready(&mut self.alarm, &self.bell)
+        self.has_rung()
+    }
+
+    fn has_rung(&mut self) -> bool {
+        let bell = &mut Context::from_waker(&self.bell);
+        self.alarm.poll(self.timer, bell).is_ready()
     }
 }
 

@@ -76,6 +76,10 @@ impl Codec {
         self.inbox_size >= INBOX
     }
 
+    pub(super) fn unreceived(&self) -> usize {
+        self.inbox.len()
+    }
+
     pub(super) fn poll_recv(&mut self) -> Poll<Result<Option<Message>, WebSocketError>> {
         if self.inbox.is_empty() && !self.input_ended {
             ready!(self.poll_read(false));

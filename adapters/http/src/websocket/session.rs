@@ -9,7 +9,7 @@ use futures_lite::FutureExt;
 use futures_lite::future::zip;
 use http::HeaderValue;
 use hyper::upgrade::OnUpgrade;
-use tidegate_core::__private::{Chain, log};
+use tidegate_core::__private::log;
 use tidegate_core::BoxError;
 use tidegate_core::runtime::catch_panic;
 use tidegate_core::scope::Scope;
@@ -17,17 +17,21 @@ use tidegate_core::time::Timer;
 use tungstenite::protocol::frame::coding::CloseCode;
 
 use super::socket::WebSocket;
+use crate::problem::Problem;
 use crate::request::{self, Origin};
 
 /// How long the client has to answer a close frame.
 const REPLY_WITHIN: Duration = Duration::from_millis(500);
+/// How long after the close a handler that has received nothing is dropped.
+const NOTICE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 pub(super) struct Options {
     pub(super) max_message_size: usize,
     pub(super) keep_alive: Duration,
     pub(super) ping_timeout: Duration,
-    pub(super) notice: Duration,
+    /// `None` until the program chooses one.
+    pub(super) notice: Option<Duration>,
 }
 
 pub(super) struct Session {
@@ -75,7 +79,7 @@ impl Session {
         let mut handler = pin!(Some(async {
             match catch_panic(async { handler(socket.clone()).await }).await {
                 Ok(Ok(())) => return CloseCode::Normal,
-                Ok(Err(error)) => log!(DEBUG, error = Chain(&*error), "a WebSocket failed"),
+                Ok(Err(error)) => Problem::log("a WebSocket's handler failed", &*error),
                 Err(panic) => log!(ERROR, "a WebSocket's handler {panic}"),
             }
             CloseCode::Error
@@ -88,18 +92,22 @@ impl Session {
         let closed = async {
             self.origin.lifecycle.closed().await;
             socket.announce_close();
-            while runtime.timeout(options.notice, told()).await.is_err() && socket.handler().at_work
-            {
-                socket.until_handler(|handler| !handler.at_work).await;
+            _ = runtime
+                .timeout(options.notice.unwrap_or(NOTICE), told())
+                .await;
+            // Any part of a handler that has received something may still be answering it.
+            if options.notice.is_none() && socket.handler().received > 0 {
+                pending::<()>().await;
             }
         };
         let lost = async {
             socket.listen().or(keep_alive(socket, options)).await;
             _ = runtime.timeout(REPLY_WITHIN, told()).await;
             goodbye(CloseCode::Away).await;
-            // It is left alone for as long as it goes on taking the messages that had come.
+            // It is left alone for as long as it goes on taking and answering the messages that had come.
             let mut received = None;
             while received.replace(socket.handler().received) != Some(socket.handler().received) {
+                socket.until_handler(|handler| !handler.owes_reply).await;
                 _ = runtime.timeout(options.ping_timeout, told()).await;
             }
         };

@@ -17,6 +17,7 @@ use tungstenite::protocol::frame::coding::CloseCode;
 use super::codec::Codec;
 use super::message::{MAX_REASON, Message, WebSocketError};
 use super::transport::Transport;
+use crate::alarm::Alarm;
 use crate::lock;
 
 /// How long the client's close frame waits for the handler to call `recv`. Nothing can be sent once
@@ -41,6 +42,8 @@ struct State {
     codec: Codec,
     handler: Handler,
     close_announced: bool,
+    /// How many messages that had come by then the handler has yet to receive.
+    arrived_by_close: usize,
     heard_at: Instant,
     /// Whether the socket's other users must look again.
     news: bool,
@@ -51,7 +54,7 @@ struct State {
 pub(super) struct Handler {
     pub(super) received: u64,
     /// Whether it has received a message, and neither sent nor asked for one since.
-    pub(super) at_work: bool,
+    pub(super) owes_reply: bool,
     /// Whether it has been told that the socket is at its end.
     pub(super) saw_end: bool,
 }
@@ -61,14 +64,15 @@ impl WebSocket {
     /// closed. Dropping the future loses no message.
     pub async fn recv(&self) -> Result<Option<Message>, WebSocketError> {
         let received = self.drive(|state| {
-            let received = match state.close_announced {
-                true => Poll::Ready(Ok(None)),
-                false => state.codec.poll_recv(),
+            let received = match (state.close_announced, state.arrived_by_close) {
+                (true, 0) => Poll::Ready(Ok(None)),
+                _ => state.codec.poll_recv(),
             };
+            state.arrived_by_close = state.arrived_by_close.saturating_sub(1);
             let got_one = matches!(received, Poll::Ready(Ok(Some(_))));
             let handler = &mut state.handler;
             handler.received += u64::from(got_one);
-            handler.at_work = got_one;
+            handler.owes_reply = got_one;
             handler.saw_end |= received.is_ready() && !got_one;
             // There may be more input, or room for it, for whoever reads on the handler's behalf.
             state.news |= received.is_ready();
@@ -86,7 +90,7 @@ impl WebSocket {
         });
         let sent = self.drive(|state| {
             let sent = ready!(state.codec.poll_send(&mut frame));
-            state.handler.at_work = false;
+            state.handler.owes_reply = false;
             state.handler.saw_end |= sent.is_err();
             state.news |= sent.is_err() || state.close_announced;
             Poll::Ready(sent)
@@ -128,6 +132,7 @@ impl WebSocket {
                 codec: Codec::new(transport, max_message_size),
                 handler: Handler::default(),
                 close_announced: false,
+                arrived_by_close: 0,
                 heard_at: scope.timer().now(),
                 news: false,
             }),
@@ -186,7 +191,8 @@ impl WebSocket {
                     WebSocketError::Connection(io::Error::new(io::ErrorKind::TimedOut, why));
                 return self.update(|state| state.codec.fail(error));
             }
-            timer.sleep_until(deadline).await;
+            let mut alarm = Alarm::new(timer, deadline);
+            poll_fn(|cx| alarm.poll(timer, cx)).await;
         }
     }
 
@@ -194,9 +200,11 @@ impl WebSocket {
         self.write(Frame::Ping(Bytes::new())).await
     }
 
-    /// Makes [`WebSocket::recv`] give `None`.
+    /// Makes [`WebSocket::recv`] give `None`, after the messages that have come.
     pub(super) fn announce_close(&self) {
-        self.update(|state| state.close_announced = true);
+        self.update(|state| {
+            (state.close_announced, state.arrived_by_close) = (true, state.codec.unreceived());
+        });
     }
 
     pub(super) fn is_close_announced(&self) -> bool {

@@ -71,7 +71,7 @@ fn usage_tells_the_time_queued_and_leaves_out_the_time_lent() {
     let rig = Rig::serving(Policy::builder(1), |app| {
         let seen = seen.clone();
         let report = move |(), usage: tidegate_http::Usage| {
-            seen.lock().unwrap().push((usage.queued(), usage.held()))
+            seen.lock().unwrap().push((usage.queued(), usage.held()));
         };
         let routes = Router::new().route("/echo", any(async |body: Bytes| body));
         routes.layer(app.fair_layer().on_end(|_| (), report))

@@ -10,6 +10,7 @@ use futures_lite::{StreamExt, stream};
 use http_body_util::BodyExt;
 use tidegate_core::admission::Policy;
 use tidegate_core::scope::Scope;
+use tidegate_core::time::Timer;
 use tidegate_http::RequestOutcome::Completed;
 use tokio::io::DuplexStream;
 
@@ -39,7 +40,29 @@ fn routes(app: &App) -> Router {
         let chunk = axum::body::Bytes::from(vec![b'x'; 64 << 10]);
         Body::from_stream(stream::repeat(chunk).take(32).map(Ok::<_, std::io::Error>))
     };
+    // Three events at 5 s and three at 10 s, and from 15 s one a second.
+    let bursts = async |Extension(scope): Extension<Scope>| {
+        Sse::new(stream::unfold((scope, 0), async |(scope, n)| {
+            let pause = [5, 0, 0, 5, 0, 0, 5].get(n).unwrap_or(&1);
+            scope.sleep(secs(*pause)).await.ok()?;
+            let event = Event::default().data(n.to_string());
+            Some((Ok::<_, std::io::Error>(event), (scope, n + 1)))
+        }))
+    };
+    let impatient = async |Extension(scope): Extension<Scope>, body: Body| {
+        scope
+            .timer()
+            .timeout(secs(3), body.collect())
+            .await
+            .unwrap_err();
+        scope.sleep(secs(60)).await.unwrap();
+        Body::from_stream(stream::iter(
+            ["first", "second"].map(Ok::<_, std::io::Error>),
+        ))
+    };
     let routes = Router::new()
+        .route("/bursts", on_get(bursts))
+        .route("/impatient", axum::routing::post(impatient))
         .route("/quiet", on_get(quiet))
         .route("/beating", on_get(beating))
         .route("/chunks", on_get(chunks));
@@ -156,17 +179,59 @@ fn an_upload_that_goes_on_queues_for_its_permit_and_arrives_whole() {
 
 #[test]
 fn an_upload_that_cannot_get_its_permit_back_is_refused_like_any_queued_request() {
+    let policy = || Policy::builder(1);
+    for (policy, refused_at) in [
+        (policy(), Some(32)),
+        (policy().max_wait(secs(3)), Some(32)),
+        (policy().max_wait(secs(60)), Some(62)),
+        (policy().max_wait(Duration::MAX), None),
+    ] {
+        let rig = Rig::serving(policy, routes);
+        let mut slow = rig.connect(half_upload("one"));
+        let _other = rig.connect(ask("other", "/never"));
+        rig.pass(secs(2));
+        rig.send(&mut slow, "more");
+        let Some(refused_at) = refused_at else {
+            rig.pass(secs(600));
+            assert_eq!(rig.app.permits(), (1, 1));
+            continue;
+        };
+        let reply = rig.read_until(&mut slow, "}");
+        assert!(
+            reply.starts_with("HTTP/1.1 503") && reply.contains("timed_out"),
+            "{reply}"
+        );
+        assert_eq!((rig.now(), rig.app.permits()), (secs(refused_at), (1, 0)));
+    }
+}
+
+#[test]
+fn a_handler_that_gave_up_on_its_upload_still_sends_its_whole_response() {
     let rig = Rig::serving(Policy::builder(1), routes);
-    let mut slow = rig.connect(half_upload("one"));
+    let mut slow = rig.connect(half_upload("one").replace("/echo", "/impatient"));
     let _other = rig.connect(ask("other", "/never"));
-    rig.pass(secs(2));
-    rig.send(&mut slow, "more");
-    let reply = rig.read_until(&mut slow, "}");
-    assert!(
-        reply.starts_with("HTTP/1.1 503") && reply.contains("timed_out"),
-        "{reply}"
-    );
-    assert_eq!((rig.now(), rig.app.permits()), (secs(32), (1, 0)));
+    assert!(rig.read_until(&mut slow, "0\r\n\r\n").contains("second"));
+    assert_eq!((rig.now(), rig.app.outcomes()), (secs(63), vec![Completed]));
+}
+
+#[test]
+fn stalled_uploads_of_150_tenants_delay_another_by_less_than_5_s() {
+    let rig = Rig::serving(readme_policy(), routes);
+    let _stalled = (0..150)
+        .map(|n| rig.connect(half_upload(&format!("t{n}"))))
+        .collect::<Vec<_>>();
+    assert!(another_tenant_waits(&rig) < secs(5));
+}
+
+#[test]
+fn a_feed_needs_no_permit_for_a_burst_but_one_that_goes_on_does() {
+    let rig = Rig::serving(Policy::builder(1), routes);
+    let mut feed = rig.connect(ask("one", "/bursts"));
+    let _other = rig.connect(ask("other", "/never"));
+    rig.read_until(&mut feed, "data: 5\n\n\r\n");
+    assert_eq!((rig.now(), rig.app.permits()), (secs(10), (1, 0)));
+    rig.pass(secs(8));
+    assert_eq!(rig.app.permits(), (1, 1));
 }
 
 #[test]

@@ -129,7 +129,34 @@ fn a_reply_sent_before_the_upload_has_ended_arrives() {
 }
 
 #[test]
-fn so_does_one_too_large_for_the_buffers() {
+fn on_http2_a_success_waits_up_to_5_s_for_an_upload_of_known_length() {
+    for (tenant, length, sent_at, answered_at) in [
+        ("acme", Some("4"), 1, 1),
+        ("acme", Some("4"), 60, 5),
+        ("acme", None, 60, 0),
+        ("no tenant", Some("4"), 60, 0),
+    ] {
+        use tidegate_core::{runtime::Runtime, time::Timer};
+        let rig = Rig::new();
+        let (mut client, (more, body)) = (rig.http2(), crate::rig::open_body());
+        let mut request = crate::rig::post(tenant, "/hello", body);
+        let length = length.map(|it| (http::header::CONTENT_LENGTH, it.try_into().unwrap()));
+        request.headers_mut().extend(length);
+        let pause = rig.runtime.sleep(secs(sent_at));
+        rig.runtime.spawn(async move {
+            pause.await;
+            more.send("body")
+        });
+        let (status, _) = rig.finish(client.start(request));
+        assert_eq!(
+            (status == 200, rig.now()),
+            (tenant == "acme", secs(answered_at))
+        );
+    }
+}
+
+#[test]
+fn an_early_reply_arrives_even_if_it_is_too_large_for_the_buffers() {
     let routes = |_: &App| Router::new().route("/", on_post(async || vec![b'x'; 1 << 20]));
     let rig = Rig::serving(Policy::builder(1), routes);
     let mut client =
@@ -215,4 +242,29 @@ fn http_1_1_needs_exactly_one_host() {
             "{version} {hosts}"
         );
     }
+}
+
+#[test]
+fn clients_are_not_blamed_for_a_pause_of_the_servers() {
+    let rig = Rig::new();
+    let (mut uploading, mut fresh) = (rig.connect(half_upload("acme")), rig.connect(""));
+    let mut downloading = rig.connect(request("/flood"));
+    // The timers are seen to before the sockets are.
+    rig.runtime.clock().advance(secs(33));
+    rig.runtime.run_until_stalled();
+    rig.send(&mut uploading, "x".repeat(995) + "!");
+    rig.send(&mut fresh, request("/hello"));
+    assert!(
+        rig.read_until(&mut uploading, "!")
+            .starts_with("HTTP/1.1 200")
+    );
+    assert!(
+        rig.read_until(&mut fresh, "\r\n\r\nhello")
+            .starts_with("HTTP/1.1 200")
+    );
+    for _ in 0..3 {
+        assert!(!rig.read(&mut downloading).is_empty());
+        rig.pass(secs(1));
+    }
+    assert!(!rig.app.outcomes().contains(&Cancelled));
 }

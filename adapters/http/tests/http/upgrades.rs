@@ -11,8 +11,8 @@ use tidegate_core::lifecycle::Plan;
 use tidegate_core::runtime::{Runtime, block_on_timeout};
 use tidegate_core::time::Timer;
 use tidegate_host::service::{Service, ShutdownOutcome};
-use tidegate_http::Http;
 use tidegate_http::websocket::Upgrade;
+use tidegate_http::{FairLimits, Http};
 use tokio::io::{AsyncReadExt, DuplexStream};
 
 use crate::app::App;
@@ -32,7 +32,10 @@ fn routes(app: &App) -> Router {
     let echo = async |State(app): State<App>, request: Request| {
         Upgrade::new(request).accept(async move |socket| {
             while let Some(message) = socket.recv().await? {
-                if message == "slow".into() {
+                if message == "acknowledged".into() {
+                    socket.send("at work").await?;
+                }
+                if message == "slow".into() || message == "acknowledged".into() {
                     app.gate.acquire().await?.forget();
                 }
                 socket.send(message).await?;
@@ -40,7 +43,18 @@ fn routes(app: &App) -> Router {
             Ok(())
         })
     };
+    let split = async |State(app): State<App>, request: Request| {
+        Upgrade::new(request).accept(async move |socket| {
+            let message = socket.recv().await?.ok_or("no message")?;
+            let writer = async {
+                app.gate.acquire().await.unwrap().forget();
+                socket.send(message).await
+            };
+            Ok(futures_lite::future::zip(socket.recv(), writer).await.1?)
+        })
+    };
     let routes = Router::new()
+        .route("/split", on_get(split))
         .route("/sends", on_get(sends))
         .route("/echo", on_get(echo));
     routes.with_state(app.clone())
@@ -137,14 +151,65 @@ fn a_frozen_client_is_noticed_and_one_that_answers_is_kept() {
 }
 
 #[test]
-fn a_handler_at_work_on_a_message_outlasts_its_notice() {
+fn a_handler_answers_all_that_had_come_by_the_close_however_it_is_written() {
+    for (path, sent, answers) in [
+        ("/echo", &["slow"][..], &["slow"][..]),
+        ("/echo", &["acknowledged"], &["at work", "acknowledged"]),
+        (
+            "/echo",
+            &["slow", "next", "last"],
+            &["slow", "next", "last"],
+        ),
+        ("/split", &["slow"], &["slow"]),
+    ] {
+        let (rig, mut client) = connect(path);
+        for message in sent {
+            rig.send(&mut client, whole(TEXT, message.as_bytes()));
+        }
+        rig.app.lifecycle.close();
+        rig.pass(secs(10));
+        rig.app.gate.add_permits(1);
+        for &answer in answers {
+            assert_eq!(next_frame(&rig, &mut client), (TEXT, answer.into()));
+        }
+        assert_eq!(next_frame(&rig, &mut client).0, CLOSE);
+    }
+}
+
+#[test]
+fn a_handler_finishes_the_message_of_a_client_that_has_left() {
     let (rig, mut client) = connect("/echo");
     rig.send(&mut client, whole(TEXT, b"slow"));
-    rig.app.lifecycle.close();
-    rig.pass(secs(10));
+    drop(client);
+    rig.pass(secs(600));
+    assert_eq!(rig.app.lifecycle.in_flight(), 1);
     rig.app.gate.add_permits(1);
-    assert_eq!(next_frame(&rig, &mut client), (TEXT, b"slow".into()));
-    assert_eq!(next_frame(&rig, &mut client).0, CLOSE);
+    rig.pass(secs(1));
+    assert_eq!(
+        (
+            rig.app.gate.available_permits(),
+            rig.app.lifecycle.in_flight()
+        ),
+        (0, 0)
+    );
+}
+
+#[test]
+fn a_tenants_sockets_are_bounded() {
+    let rig = Rig::serving(Policy::builder(1), |app| {
+        let one = FairLimits::builder().streams_per_tenant(1).build().unwrap();
+        routes(app).layer(app.fair_layer().limits(one))
+    });
+    let open = || {
+        let request = handshake("/echo").replace("x-tenant", "x-other");
+        let mut client = rig.connect(request.replacen("\r\n", "\r\nx-tenant: one\r\n", 1));
+        (rig.read(&mut client)[9..12].to_owned(), client)
+    };
+    let (first, second) = (open(), open());
+    assert_eq!([&first.0, &second.0], ["101", "429"]);
+    drop(first);
+    rig.pass(secs(1));
+    assert_eq!(open().0, "101");
 }
 
 #[test]
