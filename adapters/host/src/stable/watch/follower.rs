@@ -317,6 +317,11 @@ impl Follower {
             if file.route.as_ref() != Some(&route) {
                 rerouted = true;
                 let tracked = &mut self.inbox.lock().files[index];
+                // A link's new target is written just before the swap, and those events can come
+                // after it. A finished write is then no sign of a file that changes in place.
+                if !matches!(tracked.settler.quiescence(now()), Quiescence::Open { .. }) {
+                    tracked.edited_at = None;
+                }
                 tracked.route = route.clone();
                 if file.route.replace(route).is_some() {
                     tracked.settler.record(now(), Activity::Replaced);
