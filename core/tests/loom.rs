@@ -58,7 +58,7 @@ mod lifecycle {
 
     #[test]
     fn an_entrance_always_admits_and_the_closed_gate_is_not_seen_empty_before() {
-        loom::model(|| {
+        bounded(|| {
             let (gate, worked) = (Lifecycle::new(), flag());
             let (entrance, work) = (gate.entrance().unwrap(), worked.clone());
             let server = thread::spawn(move || {

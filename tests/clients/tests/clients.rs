@@ -286,7 +286,7 @@ fn clients_that_stall_do_not_keep_curl_waiting() {
     ] {
         let (_service, address) = serve("127.0.0.1:0", None);
         let _stalled: Vec<_> = (0..32)
-            .map(|n| send(address, &format!("t{}", n % 4), request, rest))
+            .map(|n| send(address, &format!("t{}", n / 16), request, rest))
             .collect();
         thread::sleep(Duration::from_millis(500));
         // Sooner than any limit would drop them.

@@ -42,8 +42,10 @@ fn being_stopped_for_longer_than_the_plan_does_not_cost_the_flush() {
         let mut gateway = setup.start()?;
         gateway.signal(Signal::TERM)?;
         gateway.until_logged("draining")?;
+        // Until the bound has begun to count.
+        std::thread::sleep(Duration::from_millis(200));
         gateway.signal(Signal::STOP)?;
-        std::thread::sleep(Duration::from_secs(6));
+        std::thread::sleep(Duration::from_secs(8));
         gateway.signal(Signal::CONT)?;
         let report = gateway.wait()?.report;
         assert_eq!(
