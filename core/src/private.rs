@@ -12,11 +12,13 @@ mod with_std {
     use core::time::Duration;
 
     pub use crate::__log as log;
+    use crate::SettingError;
     use crate::admission::{AcquireOwned, Admission, Key};
     use crate::lifecycle::Lifecycle;
     use crate::scope::Scope;
+    use crate::supervisor::{Running, StopReport};
     pub use crate::telemetry::metrics;
-    use crate::time::{SharedTimer, TimerHandle};
+    use crate::time::{SharedTimer, Timer, TimerHandle};
 
     /// The log's functions, beside the macro of the same name.
     pub mod log {
@@ -41,6 +43,46 @@ mod with_std {
     /// The policy's `max_wait`, if it has chosen one.
     pub fn chosen_max_wait<K: Key>(pool: &Admission<K>) -> Option<Duration> {
         pool.policy().max_wait
+    }
+
+    /// Checks that a count is within `min..=max`.
+    pub fn check_count(
+        setting: &'static str,
+        value: u64,
+        min: u64,
+        max: u64,
+    ) -> Result<(), SettingError> {
+        SettingError::check(setting, value, min, max)
+    }
+
+    /// Checks that a duration is within `min..=max`.
+    pub fn check_duration(
+        setting: &'static str,
+        value: Duration,
+        min: Duration,
+        max: Duration,
+    ) -> Result<(), SettingError> {
+        SettingError::check_duration(setting, value, min, max)
+    }
+
+    /// Checks that a duration is not zero.
+    pub fn check_nonzero(setting: &'static str, value: Duration) -> Result<(), SettingError> {
+        SettingError::check_nonzero(setting, value)
+    }
+
+    /// Tells the services that nothing needs or has waited for to stop, apart from those in `keep`.
+    pub fn begin_stop_except(services: &Running, keep: &[&str]) {
+        services.begin_stop_except(keep);
+    }
+
+    /// [`Running::stop`] on `timer`, sparing the services in `keep` and all that they need.
+    pub async fn stop_except(
+        services: &Running,
+        keep: &[&str],
+        timer: &impl Timer,
+        limit: Duration,
+    ) -> StopReport {
+        services.stop_except(keep, timer, limit).await
     }
 
     /// The timer that the pool measures and waits on.

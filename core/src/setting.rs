@@ -54,8 +54,12 @@ impl SettingError {
     }
 
     /// Checks that a count is within `min..=max`.
-    #[doc(hidden)]
-    pub const fn check(setting: &'static str, value: u64, min: u64, max: u64) -> Result<(), Self> {
+    pub(crate) const fn check(
+        setting: &'static str,
+        value: u64,
+        min: u64,
+        max: u64,
+    ) -> Result<(), Self> {
         let (relation, limit) = if value < min {
             (Relation::AtLeast, min)
         } else if value > max {
@@ -72,8 +76,7 @@ impl SettingError {
     }
 
     /// Checks that a duration is within `min..=max`.
-    #[doc(hidden)]
-    pub const fn check_duration(
+    pub(crate) const fn check_duration(
         setting: &'static str,
         value: Duration,
         min: Duration,
@@ -95,8 +98,7 @@ impl SettingError {
     }
 
     /// Checks that a duration is not zero.
-    #[doc(hidden)]
-    pub const fn check_nonzero(setting: &'static str, value: Duration) -> Result<(), Self> {
+    pub(crate) const fn check_nonzero(setting: &'static str, value: Duration) -> Result<(), Self> {
         Self::check_duration(setting, value, Duration::from_nanos(1), Duration::MAX)
     }
 }

@@ -5,7 +5,7 @@ use serde_json::json;
 use tidegate::fencing::{ActionId, EnvironmentId, RunId};
 use tidegate::journal::{Inspector, Journal, MAX_TEXT_LEN, Outcome, Unknown, Verdict};
 
-use crate::Failure;
+use crate::failure::Failure;
 use crate::output::{Output, name_or, put_key, size, warn};
 use crate::target::Target;
 

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tidegate::fencing::{ActionKey, AttemptKey, EnvironmentId, Token};
 use tidegate::journal::{Event, Inspector, Record};
 
-use crate::Failure;
+use crate::failure::Failure;
 use crate::output::{
     Output, name_or, printable, put_attempt, put_bytes, put_key, put_token, table, timestamp,
 };

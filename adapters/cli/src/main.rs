@@ -1,6 +1,7 @@
 //! The `tidegate` command, for operators.
 
 mod change;
+mod failure;
 mod log;
 mod output;
 mod progress;
@@ -12,8 +13,8 @@ use std::process::ExitCode;
 
 use clap::error::{ContextKind, ContextValue};
 use clap::{Parser, Subcommand};
-use tidegate::journal::JournalError;
 
+use crate::failure::Failure;
 use crate::output::Output;
 use crate::target::{Target, may_hold_password};
 
@@ -62,19 +63,6 @@ enum Command {
         /// The journal's path, or a postgres:// URL
         target: Target,
     },
-}
-
-/// Why a command failed.
-#[derive(Debug, thiserror::Error)]
-enum Failure {
-    #[error(transparent)]
-    Journal(#[from] JournalError),
-    #[error(transparent)]
-    Postgres(#[from] tidegate::postgres::Error),
-    #[error("cannot write the output: {0}")]
-    Output(#[from] io::Error),
-    #[error("{0}")]
-    Refused(String),
 }
 
 fn main() -> ExitCode {

@@ -5,7 +5,7 @@ use tidegate::journal::{
     AttemptStage, Inspector, JournalError, Position, Recovery, StoreErrorKind, Verified,
 };
 
-use crate::Failure;
+use crate::failure::Failure;
 use crate::output::{Output, printable, size, table};
 use crate::target::Target;
 

@@ -8,7 +8,7 @@ use tidegate::journal::{FileStore, Store};
 use tidegate::postgres::Database;
 use tidegate::runtime::block_on;
 
-use crate::Failure;
+use crate::failure::Failure;
 use crate::progress::Watched;
 
 #[derive(Clone)]

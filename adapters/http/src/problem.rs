@@ -10,9 +10,6 @@ use tidegate_core::__private::{Chain, Class, debug_as_sentence, log, sources};
 use tidegate_core::SettingValue;
 use tidegate_core::admission::{PoolError, Refusal, Tenant};
 
-use crate::request::RequestBodyError;
-use crate::websocket::WebSocketError;
-
 /// Why a request is refused or has failed: a status, a stable label, a message for the client and
 /// the limit that was reached.
 ///
@@ -157,13 +154,10 @@ impl Problem {
         }
     }
 
-    /// Logs an error that it is too late to answer. One that is the client's doing, or that would
-    /// have been a refusal, is no fault of the program's.
-    pub(crate) fn log(what: &str, error: &(dyn Error + 'static)) {
-        let of_client = |error: &(dyn Error + 'static)| {
-            error.is::<RequestBodyError>() || error.is::<WebSocketError>()
-        };
-        if sources(error).any(of_client) || Self::recognise(error).is_some() {
+    /// Logs an error that it is too late to answer. One that holds the error type `OfClient`, or that
+    /// would have been a refusal, is no fault of the program's.
+    pub(crate) fn log<OfClient: Error + 'static>(what: &str, error: &(dyn Error + 'static)) {
+        if sources(error).any(|error| error.is::<OfClient>()) || Self::recognise(error).is_some() {
             log!(DEBUG, error = Chain(error), "{what}");
         } else {
             log!(ERROR, error = Chain(error), "{what}");

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use tidegate_core::SettingError;
+use tidegate_core::__private::{check_count, check_duration};
 use tidegate_core::journal::{StoreError, StoreErrorKind};
 
 use crate::driver::Driver;
@@ -218,12 +218,12 @@ impl DatabaseBuilder {
             ("idle_timeout", limits.idle),
             ("lease_timeout", limits.lease),
         ] {
-            SettingError::check_duration(setting, limit, Duration::from_millis(1), MAX_LIMIT)?;
+            check_duration(setting, limit, Duration::from_millis(1), MAX_LIMIT)?;
         }
-        SettingError::check("max_transactions", self.connections as u64, 1, 1024)?;
+        check_count("max_transactions", self.connections as u64, 1, 1024)?;
 
         let schema = url.schema.take().unwrap_or_else(|| "tidegate".into());
-        SettingError::check(
+        check_count(
             "the length of the schema's name",
             schema.len() as u64,
             1,
@@ -235,7 +235,7 @@ impl DatabaseBuilder {
             return Err(ConfigError(why.into()).into());
         }
         let journal = url.journal.take().unwrap_or_else(|| "default".into());
-        SettingError::check(
+        check_count(
             "the length of the journal's name",
             journal.len() as u64,
             1,

@@ -10,7 +10,7 @@ use futures_core::FusedFuture;
 
 use super::observe::Trace;
 use super::refusal::Unnamed;
-use super::shared::Shared;
+use super::state::PoolState;
 use super::waiting::{Answer, Pool};
 use super::{Grant, Key, Refusal, Tenant, Ticket};
 use crate::time::{Clock, Instant, Sleep, Timer};
@@ -18,14 +18,14 @@ use crate::time::{Clock, Instant, Sleep, Timer};
 /// One permit, which is released when dropped.
 #[must_use = "the permit is released when dropped"]
 pub struct Permit<'a, K: Key = Tenant> {
-    pool: &'a Shared<K>,
+    pool: &'a PoolState<K>,
     held: Held,
 }
 
 /// A [`Permit`] that borrows nothing.
 #[must_use = "the permit is released when dropped"]
 pub struct OwnedPermit<K: Key = Tenant> {
-    pool: Arc<Shared<K>>,
+    pool: Arc<PoolState<K>>,
     held: Held,
 }
 
@@ -35,7 +35,7 @@ pub struct OwnedPermit<K: Key = Tenant> {
 #[must_use = "futures do nothing unless awaited"]
 pub struct Acquire<'a, 't, K: Key = Tenant> {
     /// `None` once it has completed.
-    pool: Option<&'a Shared<K>>,
+    pool: Option<&'a PoolState<K>>,
     tenant: &'t K,
     wait: Wait,
 }
@@ -46,7 +46,7 @@ pub struct Acquire<'a, 't, K: Key = Tenant> {
 #[must_use = "futures do nothing unless awaited"]
 pub struct AcquireOwned<K: Key = Tenant> {
     /// `None` once it has completed.
-    pool: Option<Arc<Shared<K>>>,
+    pool: Option<Arc<PoolState<K>>>,
     tenant: K,
     wait: Wait,
 }
@@ -58,8 +58,8 @@ pub(super) struct Held {
 
 impl Held {
     #[inline]
-    pub(super) fn try_new<K: Key>(pool: &Shared<K>, tenant: &K) -> Result<Self, Refusal<K>> {
-        Self::from_answer(pool.try_arrive(tenant), Trace::begin(pool, tenant), pool)
+    pub(super) fn try_new<K: Key>(pool: &PoolState<K>, tenant: &K) -> Result<Self, Refusal<K>> {
+        Self::from_answer(pool.try_arrive(tenant), pool.trace(tenant), pool)
             .map_err(|refusal| refusal.naming(tenant))
     }
 
@@ -67,7 +67,7 @@ impl Held {
     fn from_answer<K: Key>(
         answer: Answer,
         mut trace: Trace,
-        pool: &Shared<K>,
+        pool: &PoolState<K>,
     ) -> Result<Self, Unnamed> {
         match answer {
             Ok(grant) => {
@@ -85,7 +85,7 @@ impl Held {
     }
 
     #[inline]
-    fn release<K: Key>(&mut self, pool: &Shared<K>) {
+    fn release<K: Key>(&mut self, pool: &PoolState<K>) {
         if let Some(grant) = self.grant.take() {
             self.trace.end();
             pool.release(grant);
@@ -117,13 +117,13 @@ impl Wait {
     #[inline]
     fn poll<K: Key>(
         &mut self,
-        pool: &Shared<K>,
+        pool: &PoolState<K>,
         tenant: &K,
         cx: &mut Context<'_>,
     ) -> Poll<Result<Held, Unnamed>> {
         let arriving = self.ticket.is_none();
         if arriving {
-            self.trace = Trace::begin(pool, tenant);
+            self.trace = pool.trace(tenant);
         }
         let mut since = Instant::ZERO;
         let note = || {
@@ -159,7 +159,7 @@ impl Wait {
     }
 
     #[inline]
-    fn give_up<K: Key>(&mut self, pool: &Shared<K>) {
+    fn give_up<K: Key>(&mut self, pool: &PoolState<K>) {
         self.trace.end();
         pool.withdraw(&mut self.ticket);
     }
@@ -167,21 +167,21 @@ impl Wait {
 
 impl<'a, K: Key> Permit<'a, K> {
     #[inline]
-    pub(super) fn new(pool: &'a Shared<K>, held: Held) -> Self {
+    pub(super) fn new(pool: &'a PoolState<K>, held: Held) -> Self {
         Self { pool, held }
     }
 }
 
 impl<K: Key> OwnedPermit<K> {
     #[inline]
-    pub(super) fn new(pool: Arc<Shared<K>>, held: Held) -> Self {
+    pub(super) fn new(pool: Arc<PoolState<K>>, held: Held) -> Self {
         Self { pool, held }
     }
 }
 
 impl<'a, 't, K: Key> Acquire<'a, 't, K> {
     #[inline]
-    pub(super) fn new(pool: &'a Shared<K>, tenant: &'t K) -> Self {
+    pub(super) fn new(pool: &'a PoolState<K>, tenant: &'t K) -> Self {
         Self {
             pool: Some(pool),
             tenant,
@@ -199,7 +199,7 @@ impl<'a, 't, K: Key> Acquire<'a, 't, K> {
 
 impl<K: Key> AcquireOwned<K> {
     #[inline]
-    pub(super) fn new(pool: Arc<Shared<K>>, tenant: K) -> Self {
+    pub(super) fn new(pool: Arc<PoolState<K>>, tenant: K) -> Self {
         Self {
             pool: Some(pool),
             tenant,

@@ -1,38 +1,9 @@
 //! The numbers that both kinds of policy hold, and their ranges.
 
-use core::hash::Hash;
 use core::time::Duration;
 
-use super::scheduler::Tariff;
 use crate::SettingError;
 use crate::setting::require;
-
-/// What tells tenants apart. Every type with these traits is one.
-///
-/// A key is hashed, compared, cloned and dropped under the pool's lock, so keep those cheap.
-pub trait Key: Clone + Eq + Hash + 'static {}
-
-impl<K: Clone + Eq + Hash + 'static> Key for K {}
-
-/// A policy that a [`Scheduler`](super::Scheduler) can follow. This trait is sealed.
-pub trait Rules: Sealed {
-    /// What tells tenants apart.
-    // Not `Key`, here or in the impls. The compiler forgets lifetimes when it asks whether a future
-    // is `Send`, and could then not show that `&'static str` is `'static`.
-    type Key: Clone + Eq + Hash;
-
-    /// The tenant's weight, which is 1 unless it was given another.
-    fn weight(&self, tenant: &Self::Key) -> u32;
-
-    #[doc(hidden)]
-    fn limits(&self) -> &Limits;
-
-    /// Given exactly when the policy charges by time.
-    #[doc(hidden)]
-    fn tariff(&self) -> Option<&Tariff<Self::Key>>;
-}
-
-pub trait Sealed {}
 
 /// What a tenant pays for a permit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

@@ -7,6 +7,7 @@
 mod limits;
 
 mod refusal;
+mod rules;
 mod scheduler;
 mod static_policy;
 
@@ -15,28 +16,25 @@ mod acquire;
 #[cfg(all(feature = "critical-section", not(loom)))]
 pub(crate) mod fixed;
 #[cfg(feature = "std")]
-mod job;
-#[cfg(feature = "std")]
 mod observe;
 #[cfg(feature = "alloc")]
 mod policy;
 #[cfg(all(feature = "alloc", feature = "serde"))]
 mod policy_file;
 #[cfg(feature = "std")]
-mod pool;
-#[cfg(feature = "std")]
-mod reservation;
-#[cfg(feature = "std")]
 mod shared;
 #[cfg(feature = "std")]
 mod snapshot;
 #[cfg(feature = "std")]
-mod tally;
+mod state;
+#[cfg(feature = "std")]
+mod tasks;
 #[cfg(any(feature = "std", feature = "critical-section"))]
 mod waiting;
 
-pub use limits::{Charge, Key, Overflow, Rules};
+pub use limits::{Charge, Overflow};
 pub use refusal::Refusal;
+pub use rules::{Key, Rules};
 pub use scheduler::{Arrival, Grant, Load, Scheduler, Ticket};
 pub use static_policy::{StaticPolicy, StaticPolicyBuilder};
 #[cfg(feature = "alloc")]
@@ -47,8 +45,7 @@ pub use {
 #[cfg(feature = "std")]
 pub use {
     acquire::{Acquire, AcquireOwned, OwnedPermit, Permit},
-    pool::{PoolError, PoolTask, TaskPool},
-    reservation::Reservation,
     shared::Admission,
     snapshot::{Snapshot, TenantSnapshot},
+    tasks::{PoolError, PoolTask, Reservation, TaskPool},
 };

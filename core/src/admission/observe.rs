@@ -14,7 +14,6 @@ mod unmeasured {
     use core::marker::PhantomData;
 
     use crate::admission::Key;
-    use crate::admission::shared::Shared;
     use crate::time::{Instant, TimerHandle};
 
     pub(crate) struct Observer<K>(PhantomData<K>);
@@ -29,8 +28,11 @@ mod unmeasured {
     pub(crate) struct Trace(());
 
     impl Trace {
-        pub(in crate::admission) fn begin<K: Key>(pool: &Shared<K>, _: &K) -> Self {
-            let Observer(_) = pool.observer;
+        pub(in crate::admission) fn begin<K: Key>(
+            _: &Observer<K>,
+            _: &K,
+            _: impl FnOnce() -> bool,
+        ) -> Self {
             Self(())
         }
         pub(crate) fn queued(&mut self, _: Instant) {}
@@ -54,9 +56,6 @@ mod measured {
     use hashbrown::HashMap;
 
     use crate::admission::Key;
-    use crate::admission::shared::Shared;
-    use crate::admission::waiting::Pool;
-    use crate::sync::Lock;
     use crate::telemetry::metrics;
     use crate::time::{Clock, Instant, TimerHandle};
 
@@ -130,18 +129,14 @@ mod measured {
     }
 
     impl<K: Key> Labels<K> {
-        fn series(&self, pool: &Shared<K>, tenant: &K) -> Arc<Series> {
+        fn series(&self, tenant: &K, has_weight: impl FnOnce() -> bool) -> Arc<Series> {
             let known = self.named.read().unwrap_or_else(PoisonError::into_inner);
             if let Some(series) = known.get(tenant) {
                 return series.clone();
             }
             let taken = known.len();
             drop(known);
-            let weighted = || {
-                pool.lock()
-                    .with(|scheduler| scheduler.policy().weights.contains_key(tenant))
-            };
-            let room = if taken >= NAMED && weighted() {
+            let room = if taken >= NAMED && has_weight() {
                 2 * NAMED
             } else {
                 NAMED
@@ -190,17 +185,16 @@ mod measured {
 
     impl Trace {
         #[inline]
-        pub(in crate::admission) fn begin<K: Key>(pool: &Shared<K>, tenant: &K) -> Self {
+        pub(in crate::admission) fn begin<K: Key>(
+            observer: &Observer<K>,
+            tenant: &K,
+            has_weight: impl FnOnce() -> bool,
+        ) -> Self {
             let request = |labels: &Labels<K>| Request {
-                series: labels.series(pool, tenant),
+                series: labels.series(tenant, has_weight),
                 step: Step::Arrived,
             };
-            Self(
-                pool.observer
-                    .0
-                    .get()
-                    .map(|labels| Box::new(request(labels))),
-            )
+            Self(observer.0.get().map(|labels| Box::new(request(labels))))
         }
 
         #[inline]

@@ -4,7 +4,8 @@ use core::time::Duration;
 use hashbrown::HashMap;
 
 use super::limits::Limits;
-use super::scheduler::Tariff;
+use super::rules::Sealed;
+use super::scheduler::TimeCharging;
 use super::{Charge, Key, Overflow, Rules, Tenant};
 use crate::SettingError;
 
@@ -167,7 +168,7 @@ impl<K: Key> PartialEq for Policy<K> {
 
 impl<K: Key> Eq for Policy<K> {}
 
-impl<K> super::limits::Sealed for Policy<K> {}
+impl<K> Sealed for Policy<K> {}
 
 impl<K: Clone + Eq + Hash> Rules for Policy<K> {
     type Key = K;
@@ -183,7 +184,7 @@ impl<K: Clone + Eq + Hash> Rules for Policy<K> {
     }
 
     #[inline]
-    fn tariff(&self) -> Option<&Tariff<K>> {
-        (self.limits.charge == Charge::Time).then_some(&Tariff::BY_TIME)
+    fn time_charging(&self) -> Option<&TimeCharging<K>> {
+        (self.limits.charge == Charge::Time).then_some(&TimeCharging::BY_TIME)
     }
 }

@@ -3,17 +3,15 @@ use core::fmt;
 use core::time::Duration;
 
 use super::acquire::Held;
-use super::observe::Observer;
-use super::waiting::{Locked, Pool, Sleeper};
+use super::state::PoolState;
+use super::waiting::Pool;
 use super::{
     Acquire, AcquireOwned, Key, Load, OwnedPermit, Permit, Policy, Refusal, Scheduler, Snapshot,
     Tenant,
 };
 use crate::runtime::{Threads, block_on};
-use crate::storage::Growable;
-use crate::sync::atomic::{AtomicBool, Ordering};
-use crate::sync::{Lock, Mutex, Watched};
-use crate::time::{Instant, SharedTimer, TimerHandle};
+use crate::sync::Lock;
+use crate::time::{SharedTimer, TimerHandle};
 
 /// A pool of permits, shared fairly between tenants.
 ///
@@ -29,24 +27,7 @@ use crate::time::{Instant, SharedTimer, TimerHandle};
 /// drop(permit);
 /// # Ok::<(), tidegate_core::BoxError>(()) }).unwrap();
 /// ```
-pub struct Admission<K: Key = Tenant>(pub(super) Arc<Shared<K>>);
-
-pub(super) struct Shared<K: Key> {
-    scheduler: Mutex<Scheduler<Policy<K>, Growable, Growable, Sleeper<Instant>>>,
-    pub(super) timer: TimerHandle,
-    pub(super) observer: Observer<K>,
-    pub(super) revision: Watched<Revision>,
-    /// Set by whoever waits for a queue to form, and cleared by the arrival that tells them.
-    queue_watched: AtomicBool,
-    queue_formed: Watched<u64>,
-}
-
-/// Changes after each new policy, and after the close.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Revision {
-    policies: u64,
-    pub(super) closed: bool,
-}
+pub struct Admission<K: Key = Tenant>(pub(super) Arc<PoolState<K>>);
 
 impl<K: Key> Admission<K> {
     /// A pool on the system's monotonic clock. Wait limits fire from the timer thread of
@@ -57,15 +38,7 @@ impl<K: Key> Admission<K> {
 
     /// A pool that measures and waits on `timer`: a runtime, or a manual clock.
     pub fn with_timer(policy: Policy<K>, timer: impl SharedTimer) -> Self {
-        let scheduler = Mutex::new(Scheduler::new(policy));
-        Self(Arc::new(Shared {
-            scheduler,
-            timer: TimerHandle::new(timer),
-            observer: Observer::new(),
-            revision: Watched::new(Revision::default()),
-            queue_watched: AtomicBool::new(false),
-            queue_formed: Watched::new(0),
-        }))
+        Self(Arc::new(PoolState::new(policy, TimerHandle::new(timer))))
     }
 
     /// Waits for a permit, for at most the policy's `max_wait`. The request arrives at the first
@@ -166,29 +139,7 @@ impl<K: Key> Admission<K> {
 
     /// Waits until somebody is queued.
     pub(crate) async fn contended(&self) {
-        let pool = &*self.0;
-        loop {
-            let seen = pool.queue_formed.read(|&times| times);
-            // The scheduler's lock orders this against an arrival: either the look below finds it
-            // queued, or it finds the flag. Whoever clears the flag then moves the count on.
-            pool.queue_watched.swap(true, Ordering::AcqRel);
-            if self.load().queued > 0 {
-                return;
-            }
-            let moved = |&times: &u64| (times != seen).then_some(());
-            pool.queue_formed.until(moved).await;
-        }
-    }
-}
-
-impl<K: Key> Shared<K> {
-    /// Call it once an arrival has queued, and the lock is released.
-    #[inline]
-    pub(super) fn announce_queue(&self) {
-        let watched = &self.queue_watched;
-        if watched.load(Ordering::Relaxed) && watched.swap(false, Ordering::AcqRel) {
-            self.queue_formed.update(|times| *times += 1);
-        }
+        self.0.contended().await;
     }
 }
 
@@ -203,24 +154,5 @@ impl<K: Key> fmt::Debug for Admission<K> {
         f.debug_struct("Admission")
             .field("load", &self.load())
             .finish_non_exhaustive()
-    }
-}
-
-impl<K: Key> Pool for Shared<K> {
-    type Policy = Policy<K>;
-    type Tenants = Growable;
-    type Waiters = Growable;
-    /// When the waiter arrived.
-    type Note = Instant;
-    type Clock<'a> = &'a TimerHandle;
-
-    #[inline]
-    fn lock(&self) -> &impl Lock<Data = Locked<Self>> {
-        &self.scheduler
-    }
-
-    #[inline]
-    fn clock(&self, _: &Policy<K>) -> &TimerHandle {
-        &self.timer
     }
 }

@@ -3,7 +3,7 @@ use core::cmp::Reverse;
 use core::fmt;
 use core::time::Duration;
 
-use super::shared::Shared;
+use super::state::PoolState;
 use super::waiting::Pool;
 use super::{Key, Load, Tenant};
 use crate::sync::Lock;
@@ -36,7 +36,7 @@ pub struct TenantSnapshot<K = Tenant> {
 }
 
 impl<K: Key> Snapshot<K> {
-    pub(super) fn of(pool: &Shared<K>) -> Self {
+    pub(super) fn of(pool: &PoolState<K>) -> Self {
         let now = pool.timer.now();
         let mut snapshot = pool.lock().with(|scheduler| {
             let tenants = scheduler.active().map(|(tenant, weight, load, oldest)| {

@@ -1,7 +1,8 @@
 use core::hash::Hash;
 
 use super::limits::Limits;
-use super::scheduler::Tariff;
+use super::rules::Sealed;
+use super::scheduler::TimeCharging;
 use super::{Charge, Rules};
 use crate::SettingError;
 use crate::setting::require;
@@ -17,7 +18,7 @@ use crate::time::Instant;
 pub struct StaticPolicy<K: 'static> {
     limits: Limits,
     weights: &'static [(K, u32)],
-    tariff: Option<&'static Tariff<K>>,
+    time_charging: Option<&'static TimeCharging<K>>,
     pub(super) now: fn() -> Instant,
 }
 
@@ -32,7 +33,7 @@ impl<K> StaticPolicy<K> {
         StaticPolicyBuilder(Self {
             limits: Limits::new(permits),
             weights: &[],
-            tariff: None,
+            time_charging: None,
             now: || Instant::ZERO,
         })
     }
@@ -51,7 +52,7 @@ impl<K> StaticPolicyBuilder<K> {
     /// no timer to hand, so the policy carries `now`.
     pub const fn charge_by_time(mut self, now: fn() -> Instant) -> Self {
         self.0.limits.charge = Charge::Time;
-        self.0.tariff = Some(&Tariff::BY_TIME);
+        self.0.time_charging = Some(&TimeCharging::BY_TIME);
         self.0.now = now;
         self
     }
@@ -76,7 +77,7 @@ impl<K> Clone for StaticPolicy<K> {
 
 impl<K> Copy for StaticPolicy<K> {}
 
-impl<K> super::limits::Sealed for StaticPolicy<K> {}
+impl<K> Sealed for StaticPolicy<K> {}
 
 impl<K: Clone + Eq + Hash> Rules for StaticPolicy<K> {
     type Key = K;
@@ -92,7 +93,7 @@ impl<K: Clone + Eq + Hash> Rules for StaticPolicy<K> {
         &self.limits
     }
 
-    fn tariff(&self) -> Option<&Tariff<K>> {
-        self.tariff
+    fn time_charging(&self) -> Option<&TimeCharging<K>> {
+        self.time_charging
     }
 }

@@ -3,24 +3,13 @@
 #[cfg(feature = "alloc")]
 mod chain;
 mod class;
+mod sources;
 
 #[cfg(feature = "alloc")]
 pub use chain::Chain;
 pub use class::Class;
 pub(crate) use class::Mark;
-
-use core::error::Error;
-use core::iter;
-
-/// More than any honest chain has, so that one which loops still ends.
-const LONGEST_CHAIN: usize = 64;
-
-/// `error`, and then each of its sources.
-pub fn sources<'a>(
-    error: &'a (dyn Error + 'static),
-) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    iter::successors(Some(error), |&error| error.source()).take(LONGEST_CHAIN)
-}
+pub use sources::sources;
 
 /// Makes an error's `Debug` form a sentence, since that is what `main` prints when it returns one.
 /// With `chain`, the sentence goes on through the error's sources.

@@ -190,7 +190,7 @@ struct Compactor {
     /// How much log there is before the cut.
     log_bytes: u64,
     input: Chain,
-    sieve: Sieve,
+    filter: RecordFilter,
     output: Output,
 }
 
@@ -207,7 +207,7 @@ impl Compactor {
             cut: fold.tail(),
             log_bytes: fold.log_bytes,
             input: Chain::START,
-            sieve: Sieve::new(fold),
+            filter: RecordFilter::new(fold),
             output,
         }
     }
@@ -225,7 +225,7 @@ impl Compactor {
                 return Ok(ControlFlow::Break(()));
             }
             batch.try_for_each(|record| {
-                if self.sieve.keeps(&record) {
+                if self.filter.keeps(&record) {
                     self.output.push(&record)
                 } else {
                     Ok(())
@@ -240,7 +240,7 @@ impl Compactor {
             })
         })?;
         let whole = self.input.tail() == self.cut;
-        if overtaken || read == 0 || (whole && !self.sieve.wanted.is_empty()) {
+        if overtaken || read == 0 || (whole && !self.filter.wanted.is_empty()) {
             return Err(JournalError::Contended);
         }
         if whole {
@@ -262,7 +262,7 @@ impl Compactor {
 }
 
 /// Picks out the last claim and close of each environment, the retention, and each remembered action's last attempt.
-struct Sieve {
+struct RecordFilter {
     /// The claims, closes, retention and intents to keep, latest first.
     wanted: Vec<u64>,
     /// For each attempt that is unsettled at the cut, the event after which its examinations still count.
@@ -271,7 +271,7 @@ struct Sieve {
     following: HashMap<ActionKey, u64>,
 }
 
-impl Sieve {
+impl RecordFilter {
     fn new(fold: &Fold) -> Self {
         let ladder = &fold.ladder;
         let unsettled: HashMap<_, _> = ladder

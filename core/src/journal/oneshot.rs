@@ -6,30 +6,30 @@ use core::task::{Context, Poll, Waker};
 
 use crate::sync::{Lock, Mutex, keep_waker};
 
-struct Letter<T> {
+struct Slot<T> {
     value: Option<T>,
     waker: Option<Waker>,
 }
 
 /// Must be used: nothing else ends the receiver's wait.
-pub(super) struct Sender<T>(Arc<Mutex<Letter<T>>>);
+pub(super) struct Sender<T>(Arc<Mutex<Slot<T>>>);
 
 /// If it is dropped, so is the value, once it has been sent.
-pub(super) struct Receiver<T>(Arc<Mutex<Letter<T>>>);
+pub(super) struct Receiver<T>(Arc<Mutex<Slot<T>>>);
 
 pub(super) fn channel<T>() -> (Sender<T>, Receiver<T>) {
-    let letter = Arc::new(Mutex::new(Letter {
+    let slot = Arc::new(Mutex::new(Slot {
         value: None,
         waker: None,
     }));
-    (Sender(letter.clone()), Receiver(letter))
+    (Sender(slot.clone()), Receiver(slot))
 }
 
 impl<T> Sender<T> {
     pub(super) fn send(self, value: T) {
-        let waker = self.0.with(|letter| {
-            letter.value = Some(value);
-            letter.waker.take()
+        let waker = self.0.with(|slot| {
+            slot.value = Some(value);
+            slot.waker.take()
         });
         drop(self);
         if let Some(waker) = waker {
@@ -42,9 +42,9 @@ impl<T> Future for Receiver<T> {
     type Output = T;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<T> {
-        let (poll, _stale_waker) = self.0.with(|letter| match letter.value.take() {
+        let (poll, _stale_waker) = self.0.with(|slot| match slot.value.take() {
             Some(value) => (Poll::Ready(value), None),
-            None => (Poll::Pending, keep_waker(&mut letter.waker, cx.waker())),
+            None => (Poll::Pending, keep_waker(&mut slot.waker, cx.waker())),
         });
         poll
     }

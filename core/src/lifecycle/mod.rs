@@ -10,6 +10,8 @@ mod plan;
 mod entrance;
 #[cfg(all(feature = "critical-section", not(loom)))]
 pub(crate) mod fixed;
+#[cfg(feature = "std")]
+mod gate;
 #[cfg(any(feature = "std", feature = "critical-section"))]
 mod progress;
 #[cfg(feature = "std")]

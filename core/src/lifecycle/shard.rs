@@ -9,7 +9,6 @@ use core::cell::Cell;
 use core::fmt;
 
 use super::Closed;
-use super::shared::Gate;
 use crate::sync::atomic::{AtomicUsize, Ordering};
 
 pub(super) const SHARDS: usize = if cfg!(loom) { 2 } else { 16 };
@@ -19,14 +18,20 @@ const CLOSED: usize = 1;
 const WATCHED: usize = 2;
 const ONE: usize = 4;
 
+/// The gate, as a shard knows it.
+pub(super) trait OnEmpty: Send + Sync + core::panic::RefUnwindSafe {
+    /// The last guard has left a shard that is being watched.
+    fn shard_emptied(&self, shard: &Shard);
+}
+
 #[repr(align(128))]
 pub(super) struct Shard {
     word: AtomicUsize,
-    gate: Weak<Gate>,
+    gate: Weak<dyn OnEmpty>,
 }
 
 impl Shard {
-    pub(super) fn new(gate: Weak<Gate>) -> Self {
+    pub(super) fn new(gate: Weak<dyn OnEmpty>) -> Self {
         Self {
             word: AtomicUsize::new(0),
             gate,

@@ -2,16 +2,16 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::pin::pin;
 use core::time::Duration;
-use core::{array, fmt, mem};
+use core::{fmt, mem};
 
-use super::progress::{IDLE, Progress, Stage};
+use super::gate::Gate;
+use super::progress::{IDLE, Stage};
 use super::shard::{SHARDS, Shard, home};
 use super::{Closed, Guard, OwnedGuard, Phase, Phases, Reached};
 use crate::runtime::block_on_timeout;
-use crate::scope::{Cause, Scope, StepError, WeakScope};
-use crate::storage::Growable;
-use crate::sync::atomic::{AtomicU8, Ordering};
-use crate::sync::{Lock, Mutex, first, until, wake_all};
+use crate::scope::{Cause, Scope, StepError};
+use crate::sync::atomic::Ordering;
+use crate::sync::{Lock, first, until};
 use crate::telemetry::{log, metrics};
 use crate::time::{Elapsed, SharedTimer, Timer};
 
@@ -34,32 +34,10 @@ use crate::time::{Elapsed, SharedTimer, Timer};
 #[derive(Clone)]
 pub struct Lifecycle(pub(super) Arc<Gate>);
 
-pub(super) struct Gate {
-    /// A copy of the stage, for reading without the lock.
-    stage: AtomicU8,
-    shards: [Arc<Shard>; SHARDS],
-    pub(super) progress: Mutex<Progress<Growable, Attached>>,
-}
-
-/// What a change of stage acts on.
-#[derive(Default)]
-pub(super) struct Attached {
-    /// The root scopes to cancel when work is abandoned.
-    roots: Vec<WeakScope>,
-    /// How many [`Entrance`](super::Entrance)s exist.
-    pub(super) entrances: usize,
-    /// What they hold between them, from the close on.
-    pub(super) entrance_guard: Option<OwnedGuard>,
-}
-
 impl Lifecycle {
     /// A gate that is serving.
     pub fn new() -> Self {
-        Self(Arc::new_cyclic(|gate| Gate {
-            stage: AtomicU8::new(Stage::Serving as u8),
-            shards: array::from_fn(|_| Arc::new(Shard::new(gate.clone()))),
-            progress: Mutex::new(Progress::new(Attached::default())),
-        }))
+        Self(Gate::new())
     }
 
     /// Admits one piece of work, unless the gate has closed.
@@ -164,22 +142,22 @@ impl Lifecycle {
 
     /// Waits until the phase is draining or later.
     pub fn draining(&self) -> Reached {
-        Reached::new(self.clone(), Stage::Draining)
+        Reached::new(self.0.clone(), Stage::Draining)
     }
 
     /// Waits until the gate has closed.
     pub fn closed(&self) -> Reached {
-        Reached::new(self.clone(), Stage::Closing)
+        Reached::new(self.0.clone(), Stage::Closing)
     }
 
     /// Waits until work in flight is told to give up.
     pub fn abandoned(&self) -> Reached {
-        Reached::new(self.clone(), Stage::Abandoned)
+        Reached::new(self.0.clone(), Stage::Abandoned)
     }
 
     /// The current phase and then each later one, as a stream that ends after closing.
     pub fn phases(&self) -> Phases {
-        Phases::new(self.clone())
+        Phases::new(self.0.clone())
     }
 
     /// Waits up to `limit` for no guard to be held, and returns how many are left.
@@ -213,12 +191,7 @@ impl Lifecycle {
 
     #[inline]
     pub(super) fn stage(&self) -> Stage {
-        match self.0.stage.load(Ordering::Acquire) {
-            0 => Stage::Serving,
-            1 => Stage::Draining,
-            2 => Stage::Closing,
-            _ => Stage::Abandoned,
-        }
+        self.0.stage()
     }
 
     #[inline]
@@ -323,26 +296,5 @@ impl fmt::Debug for Lifecycle {
             .field("abandoned", &self.is_abandoned())
             .field("in_flight", &self.in_flight())
             .finish()
-    }
-}
-
-impl Gate {
-    fn count(&self) -> usize {
-        self.shards.iter().map(|shard| shard.count()).sum()
-    }
-
-    pub(super) fn shard_emptied(&self, shard: &Shard) {
-        let empty = self.progress.with(|progress| {
-            if progress.waiters.is_empty(IDLE) {
-                shard.unwatch();
-                return false;
-            }
-            let empty = self.count() == 0;
-            progress.emptied = progress.emptied.wrapping_add(empty.into());
-            empty
-        });
-        if empty {
-            wake_all(&self.progress, IDLE);
-        }
     }
 }

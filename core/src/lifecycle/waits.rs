@@ -1,19 +1,21 @@
+use alloc::sync::Arc;
 use core::pin::Pin;
 use core::task::{Context, Poll, ready};
 
 use futures_core::{FusedFuture, FusedStream, Stream};
 
+use super::Phase;
+use super::gate::Gate;
 use super::progress::Stage;
-use super::{Lifecycle, Phase};
 use crate::sync::Parked;
 
-/// Waits for a [`Lifecycle`] to get somewhere. It borrows nothing, and dropping it loses nothing.
+/// Waits for a [`Lifecycle`](super::Lifecycle) to get somewhere. It borrows nothing, and dropping it loses nothing.
 ///
 /// Once complete, it is ready at every later poll.
 #[derive(Debug)]
 #[must_use = "futures do nothing unless awaited"]
 pub struct Reached {
-    lifecycle: Lifecycle,
+    gate: Arc<Gate>,
     stage: Stage,
     parked: Parked,
     done: bool,
@@ -21,9 +23,9 @@ pub struct Reached {
 
 impl Reached {
     #[inline]
-    pub(super) fn new(lifecycle: Lifecycle, stage: Stage) -> Self {
+    pub(super) fn new(gate: Arc<Gate>, stage: Stage) -> Self {
         Self {
-            lifecycle,
+            gate,
             stage,
             parked: Parked::default(),
             done: false,
@@ -36,15 +38,14 @@ impl Future for Reached {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
         let Self {
-            lifecycle,
+            gate,
             stage,
             parked,
             done,
         } = self.get_mut();
-        ready!(
-            parked.poll(&lifecycle.0.progress, *stage as u8, cx, |progress| progress
-                .reached(*stage))
-        );
+        ready!(parked.poll(&gate.progress, *stage as u8, cx, |progress| {
+            progress.reached(*stage)
+        }));
         *done = true;
         Poll::Ready(())
     }
@@ -59,20 +60,20 @@ impl FusedFuture for Reached {
 impl Drop for Reached {
     #[inline]
     fn drop(&mut self) {
-        self.parked.leave(&self.lifecycle.0.progress);
+        self.parked.leave(&self.gate.progress);
     }
 }
 
-/// The stream that [`Lifecycle::phases`] returns. It skips no phase after its first, however
+/// The stream that [`Lifecycle::phases`](super::Lifecycle::phases) returns. It skips no phase after its first, however
 /// quickly they pass.
 #[derive(Debug)]
 #[must_use = "streams do nothing unless polled"]
 pub struct Phases(Option<Reached>);
 
 impl Phases {
-    pub(super) fn new(lifecycle: Lifecycle) -> Self {
-        let stage = lifecycle.stage();
-        Self(Some(Reached::new(lifecycle, stage)))
+    pub(super) fn new(gate: Arc<Gate>) -> Self {
+        let stage = gate.stage();
+        Self(Some(Reached::new(gate, stage)))
     }
 }
 
@@ -86,8 +87,8 @@ impl Stream for Phases {
         ready!(Pin::new(&mut *next).poll(cx));
         let phase = next.stage.phase();
         self.0 = match phase {
-            Phase::Serving => Some(next.lifecycle.draining()),
-            Phase::Draining => Some(next.lifecycle.closed()),
+            Phase::Serving => Some(Reached::new(next.gate.clone(), Stage::Draining)),
+            Phase::Draining => Some(Reached::new(next.gate.clone(), Stage::Closing)),
             Phase::Closing => None,
         };
         Poll::Ready(Some(phase))

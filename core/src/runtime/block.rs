@@ -6,8 +6,7 @@ use core::task::{Context, Poll, Waker};
 use core::time::Duration;
 use std::thread::{self, Thread};
 
-use super::Threads;
-use crate::time::{Clock, Elapsed, Instant};
+use crate::time::{Elapsed, Instant};
 
 /// Runs `future` on this thread, parking the thread while it waits.
 ///
@@ -28,14 +27,18 @@ pub fn block_on<F: IntoFuture>(future: F) -> F::Output {
 pub fn block_on_timeout<F: IntoFuture>(limit: Duration, future: F) -> Result<F::Output, Elapsed> {
     let mut future = pin!(future.into_future());
     let (signal, waker) = Signal::new();
-    let deadline = Threads.now() + limit;
+    let deadline = now() + limit;
     loop {
         match future.as_mut().poll(&mut Context::from_waker(&waker)) {
             Poll::Ready(output) => return Ok(output),
-            Poll::Pending if Threads.now() >= deadline => return Err(Elapsed { limit }),
+            Poll::Pending if now() >= deadline => return Err(Elapsed { limit }),
             Poll::Pending => signal.wait(deadline),
         };
     }
+}
+
+fn now() -> Instant {
+    std::time::Instant::now().into()
 }
 
 /// Wakes one thread. The flag keeps a wake-up that the future's own parking would swallow.
@@ -55,7 +58,7 @@ impl Signal {
 
     fn wait(&self, deadline: Instant) {
         while !self.woken.swap(false, Ordering::Acquire) {
-            match deadline - Threads.now() {
+            match deadline - now() {
                 Duration::ZERO => return,
                 Duration::MAX => thread::park(),
                 left => thread::park_timeout(left),

@@ -15,7 +15,6 @@ pub struct Panic {
 
 impl Panic {
     /// Calls `f`, and contains a panic.
-    #[doc(hidden)]
     pub fn catch<T>(f: impl FnOnce() -> T) -> Result<T, Self> {
         std::panic::catch_unwind(AssertUnwindSafe(f)).map_err(Self::from_payload)
     }

@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 use core::error::Error;
 use core::fmt;
 
-use super::{Cause, Scope};
+use super::Cause;
 use crate::BoxError;
 use crate::error::{Class, Mark, debug_as_sentence, sources};
 use crate::time::Elapsed;
@@ -82,9 +82,9 @@ impl StepError {
         both
     }
 
-    /// Places the error at `scope`, unless a deeper step already has.
-    pub(crate) fn at(mut self, scope: &Scope) -> Self {
-        self.0.path.get_or_insert_with(|| scope.path());
+    /// Gives the error a path, unless a deeper step already has.
+    pub(super) fn or_path(mut self, path: impl FnOnce() -> StepPath) -> Self {
+        self.0.path.get_or_insert_with(path);
         self
     }
 
@@ -210,8 +210,10 @@ impl fmt::Display for StepPath {
     }
 }
 
-/// A scope is already [`Scope::MAX_DEPTH`] steps deep. It is found inside a [`StepError`].
+pub(super) const MAX_DEPTH: usize = 64;
+
+/// A scope is already [`Scope::MAX_DEPTH`](super::Scope::MAX_DEPTH) steps deep. It is found inside a [`StepError`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("steps are nested too deeply (limit {})", Scope::MAX_DEPTH)]
+#[error("steps are nested too deeply (limit {MAX_DEPTH})")]
 #[non_exhaustive]
 pub struct TooDeep;

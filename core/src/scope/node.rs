@@ -65,9 +65,16 @@ struct State {
     dependencies: Dependencies,
 }
 
+impl StepError {
+    /// Places the error at `scope`, unless a deeper step already has.
+    pub(crate) fn at(self, scope: &Scope) -> Self {
+        self.or_path(|| scope.path())
+    }
+}
+
 impl Scope {
     /// The most steps in a path.
-    pub const MAX_DEPTH: usize = 64;
+    pub const MAX_DEPTH: usize = super::error::MAX_DEPTH;
 
     /// A new tree on `timer`, which is usually the runtime.
     pub fn root(timer: impl SharedTimer) -> Self {

@@ -8,7 +8,7 @@ use core::time::Duration;
 
 use super::board::{Board, Order};
 use super::handle::{AnyService, join_all};
-use super::options::Budget;
+use super::restart::Budget;
 use super::{EventKind, Halt, Instance, SuperviseOptions, Supervised};
 use crate::BoxError;
 use crate::error::{Chain, Class};

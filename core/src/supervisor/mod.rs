@@ -25,12 +25,16 @@ mod handle;
 mod instance;
 mod keeper;
 mod options;
+mod restart;
 mod running;
+mod stream;
 
 pub use builder::Supervisor;
-pub use event::{Event, EventKind, Events};
+pub use event::{Event, EventKind};
 pub use graph::StartError;
 pub use handle::{Halt, Supervised};
 pub use instance::{Instance, on_thread};
-pub use options::{Restart, SuperviseOptions};
+pub use options::SuperviseOptions;
+pub use restart::Restart;
 pub use running::{Running, StopReport};
+pub use stream::Events;

@@ -80,8 +80,7 @@ impl Running {
 
     /// Tells the services that nothing needs or has waited for to stop, apart from those in
     /// `keep`, without waiting.
-    #[doc(hidden)]
-    pub fn begin_stop_except(&self, keep: &[&str]) {
+    pub(crate) fn begin_stop_except(&self, keep: &[&str]) {
         let waited_for = self.services.iter().filter(|it| it.was_waited_for());
         let keep: Vec<_> = waited_for
             .map(|it| it.name())
@@ -94,8 +93,7 @@ impl Running {
     /// [`Running::stop`] on `timer`, sparing the services in `keep` and all that they need.
     ///
     /// Dropping the future leaves the later levels running.
-    #[doc(hidden)]
-    pub async fn stop_except(
+    pub(crate) async fn stop_except(
         &self,
         keep: &[&str],
         timer: &impl Timer,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tidegate_core::__private::{begin_stop_except, stop_except};
 use tidegate_core::scope::{Backoff, StepErrorKind};
 use tidegate_core::supervisor::{Restart, StopReport, SuperviseOptions};
 use tidegate_core::time::Clock;
@@ -96,12 +97,12 @@ fn kept_services_and_their_needs_outlive_the_others() {
     rig.pass(SECOND * 10);
     rig.diary();
 
-    running.begin_stop_except(&["db"]);
+    begin_stop_except(&running, &["db"]);
     rig.pass(SECOND * 10);
     assert_eq!(rig.diary(), ["11s worker1 ends"]);
     assert_eq!(
         rig.runtime
-            .block_on(running.stop_except(&["db"], &rig.runtime, LONG)),
+            .block_on(stop_except(&running, &["db"], &rig.runtime, LONG)),
         StopReport::default()
     );
     assert_eq!(rig.diary(), ["21s cache1 ends"]);

@@ -1,4 +1,3 @@
-use std::convert::Infallible;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
@@ -11,9 +10,7 @@ use tidegate_core::supervisor::{Events, Instance, SuperviseOptions, Supervised, 
 
 use super::reload::ReloadHook;
 use super::signals::{self, Listener};
-use super::{
-    Flush, FlushStage, Health, Hook, Report, Server, ServerContext, Serving, drive, exit, lock,
-};
+use super::{Flush, FlushStage, Health, Hook, Report, Server, ServerContext, Serving, lock};
 
 /// A long-running process: what it runs, and how it stops.
 ///
@@ -203,26 +200,6 @@ impl Service {
     /// It has 300 ms.
     pub fn on_exit(&mut self, callback: impl FnOnce(&Report) + Send + 'static) {
         self.on_exit.push(Box::new(callback));
-    }
-
-    /// Serves, shuts down, and returns the report. It never exits the process.
-    ///
-    /// Its bounds are kept by the runtime's timer, so a blocked executor can delay it. Dropping
-    /// the future drops the servers, tells the services to stop, and runs no hook.
-    pub async fn run(self) -> Report {
-        let runtime = self.runtime().clone();
-        drive::run(self, runtime).await
-    }
-
-    /// Serves, shuts down, and exits with [`Report::exit_code`]. Unless it completed, one line on
-    /// stderr says why.
-    ///
-    /// The shutdown runs on threads of its own. The process is gone within [`Plan::total`] and one
-    /// second of its beginning, even if every executor thread is blocked, and hooks that do not
-    /// need the executor still run. Once polled, dropping the future changes nothing.
-    pub async fn run_and_exit(self) -> ! {
-        exit::start(self);
-        match std::future::pending::<Infallible>().await {}
     }
 
     /// What [`Service::new`] cannot do, since the service may yet turn out to be embedded.

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures_lite::FutureExt;
 use futures_lite::future::Boxed;
-use tidegate_core::__private::{log, metrics, shut_entrances};
+use tidegate_core::__private::{begin_stop_except, log, metrics, shut_entrances, stop_except};
 use tidegate_core::lifecycle::{Lifecycle, Phase, Plan};
 use tidegate_core::runtime::{Panic, Runtime, RuntimeHandle, Task};
 use tidegate_core::supervisor::{Halt, Running, StopReport};
@@ -172,7 +172,7 @@ impl Run {
     }
 
     async fn close(&mut self, plan: Plan, still_needed: &[String]) {
-        self.services.begin_stop_except(&names(still_needed));
+        begin_stop_except(&self.services, &names(still_needed));
         self.lifecycle.close();
         self.deadline = self.lap + plan.deadline();
         self.work_ends_within(self.deadline - self.runtime.now())
@@ -192,10 +192,7 @@ impl Run {
 
         let rest_of_half = (start + budget / 2) - self.runtime.now();
         let kept = flush::needs(&hooks);
-        let stopped = self
-            .services
-            .stop_except(&names(&kept), &self.runtime, rest_of_half)
-            .await;
+        let stopped = stop_except(&self.services, &names(&kept), &self.runtime, rest_of_half).await;
         let now = self.runtime.now();
         // The second half is the hooks' however late it is, as after a stopped process.
         let left = match budget {

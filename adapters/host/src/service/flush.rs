@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures_lite::FutureExt;
-use tidegate_core::__private::Chain;
+use tidegate_core::__private::{Chain, stop_except};
 use tidegate_core::runtime::{Runtime, RuntimeHandle};
 use tidegate_core::scope::Scope;
 use tidegate_core::supervisor::{Running, StopReport};
@@ -46,7 +46,7 @@ pub(super) async fn flush(
                 Step::Run(hooks) => reports.extend(run_stage(hooks, runtime, share).await),
                 Step::StopExcept(keep) => {
                     let limit = share.saturating_add(spare);
-                    stops.push(services.stop_except(&names(&keep), runtime, limit).await);
+                    stops.push(stop_except(services, &names(&keep), runtime, limit).await);
                     let borrowed = (runtime.now() - began).min(spare);
                     (spare, end) = (spare - borrowed, end + borrowed);
                 }

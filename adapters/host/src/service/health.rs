@@ -3,10 +3,8 @@ use std::sync::Arc;
 
 use tidegate_core::__private::metrics;
 use tidegate_core::lifecycle::{Lifecycle, Phase};
-use tidegate_core::readiness::Readiness;
-use tidegate_core::supervisor::Supervised;
 
-use super::Need;
+use super::{Need, Probe};
 
 /// Whether the process should be sent traffic: the answer behind `/readyz`. Cheap to clone.
 ///
@@ -24,15 +22,6 @@ use super::Need;
 pub struct Health {
     lifecycle: Lifecycle,
     needs: Arc<[Arc<dyn Probe>]>,
-}
-
-/// Something that is ready or not. It is asked at every probe, so it must not block.
-pub trait Probe: Send + Sync + 'static {
-    /// What to call it while it is not ready.
-    fn name(&self) -> &str;
-
-    /// Whether it is ready now.
-    fn is_ready(&self) -> bool;
 }
 
 /// Why the process should not be sent traffic.
@@ -97,25 +86,5 @@ pub(super) fn publish_metrics(lifecycle: &Lifecycle) {
 impl fmt::Debug for Health {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Health").field(&self.check()).finish()
-    }
-}
-
-impl<T: Send + Sync + 'static> Probe for Readiness<T> {
-    fn name(&self) -> &str {
-        self.name()
-    }
-
-    fn is_ready(&self) -> bool {
-        self.value().is_some()
-    }
-}
-
-impl<T: Send + Sync + 'static> Probe for Supervised<T> {
-    fn name(&self) -> &str {
-        self.name()
-    }
-
-    fn is_ready(&self) -> bool {
-        self.is_ready()
     }
 }

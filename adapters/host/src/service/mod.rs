@@ -10,8 +10,10 @@ mod flush;
 mod health;
 mod hook;
 mod need;
+mod probe;
 mod reload;
 mod report;
+mod run;
 mod server;
 mod serving;
 mod shortcuts;
@@ -19,9 +21,10 @@ mod signals;
 mod systemd;
 
 pub use builder::Service;
-pub use health::{Health, NotReady, Probe};
+pub use health::{Health, NotReady};
 pub use hook::{Flush, FlushStage, Hook};
 pub use need::Need;
+pub use probe::Probe;
 pub use report::{
     AbandonedReport, HookOutcome, HookReport, Report, ShutdownOutcome, Timings, Trigger,
 };

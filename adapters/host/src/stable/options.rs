@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tidegate_core::__private::{check_count, check_duration};
 use tidegate_core::stable::Comparison;
 use tidegate_core::{BoxError, SettingError};
 
@@ -151,11 +152,11 @@ impl FileOptions {
     /// Checks the options that a read uses, and returns the comparison that they ask for.
     pub(super) fn checked(&self) -> Result<Comparison, SettingError> {
         let (quiet, hour) = (self.quiet_period, Duration::from_secs(3600));
-        SettingError::check_duration("quiet_period", quiet, Duration::ZERO, hour)?;
-        SettingError::check_duration("max_wait", self.wait_limit(), quiet, Duration::MAX)?;
+        check_duration("quiet_period", quiet, Duration::ZERO, hour)?;
+        check_duration("max_wait", self.wait_limit(), quiet, Duration::MAX)?;
         if let Some(marker) = &self.end_marker {
             let length = marker.trim_ascii().len() as u64;
-            SettingError::check("end_marker length", length, 1, u64::MAX)?;
+            check_count("end_marker length", length, 1, u64::MAX)?;
         }
         Comparison::with_max_reads(self.max_reads)
     }
@@ -217,7 +218,7 @@ impl FileOptions {
     /// Checks the options that a watcher uses, and returns the comparison that they ask for.
     pub(super) fn checked_for_watching(&self) -> Result<Comparison, SettingError> {
         let (interval, least) = (self.watch.check_interval, Duration::from_millis(1));
-        SettingError::check_duration("check_interval", interval, least, Duration::MAX)?;
+        check_duration("check_interval", interval, least, Duration::MAX)?;
         self.checked()
     }
 }

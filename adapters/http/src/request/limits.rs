@@ -1,3 +1,4 @@
+use tidegate_core::__private::check_count;
 use tidegate_core::SettingError;
 
 /// What a [`FairLayer`](crate::FairLayer) allows requests that hold no permit.
@@ -100,7 +101,7 @@ impl FairLimitsBuilder {
             ("stalled_per_tenant", limits.stalled_per_tenant),
             ("stalled_total", limits.stalled_total),
         ] {
-            SettingError::check(setting, value as u64, 1, u64::MAX)?;
+            check_count(setting, value as u64, 1, u64::MAX)?;
         }
         Ok(limits)
     }

@@ -12,6 +12,7 @@ use tidegate_core::__private::log;
 use tidegate_core::BoxError;
 use tidegate_core::time::{Clock, Instant};
 
+use super::RequestBodyError;
 use super::owner::{Cut, Owner, Turn};
 use super::permits::State;
 use super::state::{Session, StreamKind};
@@ -209,7 +210,7 @@ impl Delivery {
                 return Poll::Ready(None);
             }
             Ok(Some(Err(error))) => {
-                Problem::log("a response body failed", &*error);
+                Problem::log::<RequestBodyError>("a response body failed", &*error);
                 return Poll::Ready(Some(Err(error)));
             }
             Err(Cut::Abandoned) => return Poll::Ready(Some(Err(ResponseAbandoned.into()))),

@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use tidegate_core::__private::{check_count, check_nonzero};
 use tidegate_core::SettingError;
 
 /// What an [`Http`](super::Http) server allows a connection. `Duration::MAX` turns a timeout off.
@@ -132,16 +133,16 @@ impl LimitsBuilder {
     /// Checks the settings.
     pub fn build(self) -> Result<Limits, SettingError> {
         let limits = self.0;
-        SettingError::check("connections", limits.connections as u64, 1, u64::MAX)?;
-        SettingError::check("streams", limits.streams.into(), 1, u64::MAX)?;
-        SettingError::check("header_size", limits.header_size.into(), 1024, 256 * 1024)?;
-        SettingError::check("headers", limits.headers as u64, 1, 4096)?;
-        SettingError::check_nonzero("read_stall_timeout", limits.read_stall_timeout)?;
-        SettingError::check_nonzero("ping_timeout", limits.ping_timeout)?;
-        SettingError::check_nonzero("header_timeout", limits.header_timeout)?;
-        SettingError::check_nonzero("idle_timeout", limits.idle_timeout)?;
-        SettingError::check_nonzero("write_stall_timeout", limits.write_stall_timeout)?;
-        SettingError::check_nonzero("linger", limits.linger)?;
+        check_count("connections", limits.connections as u64, 1, u64::MAX)?;
+        check_count("streams", limits.streams.into(), 1, u64::MAX)?;
+        check_count("header_size", limits.header_size.into(), 1024, 256 * 1024)?;
+        check_count("headers", limits.headers as u64, 1, 4096)?;
+        check_nonzero("read_stall_timeout", limits.read_stall_timeout)?;
+        check_nonzero("ping_timeout", limits.ping_timeout)?;
+        check_nonzero("header_timeout", limits.header_timeout)?;
+        check_nonzero("idle_timeout", limits.idle_timeout)?;
+        check_nonzero("write_stall_timeout", limits.write_stall_timeout)?;
+        check_nonzero("linger", limits.linger)?;
         Ok(limits)
     }
 }

@@ -16,6 +16,7 @@ use tidegate_core::scope::Scope;
 use tidegate_core::time::Timer;
 use tungstenite::protocol::frame::coding::CloseCode;
 
+use super::WebSocketError;
 use super::socket::WebSocket;
 use crate::problem::Problem;
 use crate::request::{self, Origin};
@@ -79,7 +80,9 @@ impl Session {
         let mut handler = pin!(Some(async {
             match catch_panic(async { handler(socket.clone()).await }).await {
                 Ok(Ok(())) => return CloseCode::Normal,
-                Ok(Err(error)) => Problem::log("a WebSocket's handler failed", &*error),
+                Ok(Err(error)) => {
+                    Problem::log::<WebSocketError>("a WebSocket's handler failed", &*error);
+                }
                 Err(panic) => log!(ERROR, "a WebSocket's handler {panic}"),
             }
             CloseCode::Error

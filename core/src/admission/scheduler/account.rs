@@ -1,7 +1,7 @@
 use core::hash::Hash;
 
-use super::meter::Meter;
 use crate::storage::{Chain, Keyed, Linked, Links, List};
+use crate::time::Instant;
 
 /// What the scheduler knows of one tenant. It exists while the tenant holds, waits or owes.
 pub(super) struct Account<K> {
@@ -35,6 +35,16 @@ pub(super) enum Place {
 }
 
 pub(super) const PEERS: u8 = 1;
+
+/// One tenant's balance. When charging by count, it is the grants left in its turn.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Meter {
+    pub(super) balance: i64,
+    /// The moving average of its jobs, or 0 before the first has finished.
+    pub(super) typical_job: u64,
+    pub(super) paid_out: u64,
+    pub(super) settled_at: Instant,
+}
 
 impl<K> Account<K> {
     #[inline]

@@ -154,7 +154,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
         if self.accounts.table.is_full() {
             self.forgive(self.round.debtors.front()?);
         }
-        let (weight, meter) = (self.policy.weight(tenant), self.fund.open_meter());
+        let (weight, meter) = (self.policy.weight(tenant), self.accrual.open_meter());
         let account = |chain| Account::new(tenant.clone(), chain, weight, meter);
         let slot = self.accounts.insert(vacant, account).ok()?;
         self.round.active_weight += weight;

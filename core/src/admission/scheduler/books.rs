@@ -18,7 +18,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
         let (free, accounts) = (self.free(), &mut self.accounts.table);
         let tenant = self
             .round
-            .pick(accounts, &mut self.fund, free, &self.policy)?;
+            .pick(accounts, &mut self.accrual, free, &self.policy)?;
         let waiter = accounts[tenant].queue.front()?;
         self.queue.unqueue(accounts, tenant, waiter);
         let since = self.hand_out(tenant);
@@ -26,8 +26,8 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
 
         let account = &mut self.accounts.table[tenant];
         let credit = &mut account.meter.balance;
-        let turn_is_over = if let Some(tariff) = self.policy.tariff() {
-            (tariff.charge_grant)(&mut account.meter);
+        let turn_is_over = if let Some(time_charging) = self.policy.time_charging() {
+            (time_charging.charge_grant)(&mut account.meter);
             false
         } else {
             *credit = if *credit > 0 {
@@ -50,9 +50,9 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
         self.settle(tenant);
         self.accounts.table[tenant].held -= 1;
         self.in_flight -= 1;
-        if let Some(tariff) = self.policy.tariff() {
-            (tariff.learn)(
-                &mut self.fund,
+        if let Some(time_charging) = self.policy.time_charging() {
+            (time_charging.learn)(
+                &mut self.accrual,
                 &mut self.accounts.table[tenant],
                 since,
                 self.policy.limits(),
@@ -111,10 +111,10 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
     /// Reads the clock, if the policy has a use for it.
     #[inline]
     pub(super) fn tick(&mut self, clock: &impl Clock) {
-        if let Some(tariff) = self.policy.tariff() {
+        if let Some(time_charging) = self.policy.time_charging() {
             let limits = self.policy.limits();
             let uncontended = self.queue.len == 0 || self.free() > limits.reserve;
-            (tariff.tick)(&mut self.fund, clock.now(), uncontended, limits);
+            (time_charging.tick)(&mut self.accrual, clock.now(), uncontended, limits);
         }
     }
 
@@ -123,7 +123,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
         self.accounts.table[tenant].held += 1;
         self.in_flight += 1;
         if self.by_time() {
-            self.fund.now()
+            self.accrual.now()
         } else {
             Instant::NEVER
         }
@@ -132,8 +132,8 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
     /// A tenant with credit left starts no new round, which would pay the others for nothing.
     #[inline]
     pub(super) fn enter_round(&mut self, tenant: Slot) {
-        if let Some(tariff) = self.policy.tariff()
-            && (tariff.shortfall)(&self.fund, &self.accounts.table[tenant]).is_none()
+        if let Some(time_charging) = self.policy.time_charging()
+            && (time_charging.shortfall)(&self.accrual, &self.accounts.table[tenant]).is_none()
         {
             self.round.resume(&mut self.accounts.table, tenant);
         } else {
@@ -175,9 +175,9 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
 
     #[inline]
     pub(super) fn settle(&mut self, tenant: Slot) {
-        if let Some(tariff) = self.policy.tariff() {
-            (tariff.settle)(
-                &self.fund,
+        if let Some(time_charging) = self.policy.time_charging() {
+            (time_charging.settle)(
+                &self.accrual,
                 &mut self.accounts.table[tenant],
                 self.policy.limits(),
             );
@@ -186,7 +186,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
 
     #[inline]
     fn by_time(&self) -> bool {
-        self.policy.tariff().is_some()
+        self.policy.time_charging().is_some()
     }
 
     #[inline]

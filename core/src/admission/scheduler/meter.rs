@@ -1,10 +1,10 @@
 //! Charging by time. All amounts are nanoseconds of one permit.
 //!
 //! A tenant pays continuously for the permits it holds, and leaves a deposit of one typical job
-//! on each. It earns its weight times whatever the [`Fund`] has paid out, whether it is in line or
+//! on each. It earns its weight times whatever the [`Accrual`] has paid out, whether it is in line or
 //! not, and may start a job while its balance exceeds its deposits.
 
-use super::account::Account;
+use super::account::{Account, Meter};
 use crate::admission::limits::Limits;
 use crate::storage::Slot;
 use crate::time::Instant;
@@ -14,19 +14,9 @@ const LEAST_CHARGE: u64 = 1_000;
 /// What a job is taken to cost until one has finished.
 const FIRST_GUESS: u64 = 1_000_000;
 
-/// One tenant's balance. When charging by count, it is the grants left in its turn.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Meter {
-    pub(super) balance: i64,
-    /// The moving average of its jobs, or 0 before the first has finished.
-    typical_job: u64,
-    paid_out: u64,
-    settled_at: Instant,
-}
-
 /// What every tenant earns, for each unit of weight.
 #[derive(Debug)]
-pub(super) struct Fund {
+pub(super) struct Accrual {
     /// All that has ever been paid out. It wraps, and only differences are used.
     paid_out: u64,
     /// The moving average of all jobs.
@@ -44,29 +34,29 @@ pub(super) struct Fund {
 /// The arithmetic of charging by time. The scheduler reaches it only through its policy, so
 /// firmware that charges by count does not link it.
 #[derive(Debug)]
-pub struct Tariff<K> {
-    pub(super) tick: fn(&mut Fund, Instant, bool, &Limits),
-    pub(super) start_round: fn(&mut Fund, u64, usize, usize),
-    pub(super) settle: fn(&Fund, &mut Account<K>, &Limits),
-    pub(super) shortfall: fn(&Fund, &Account<K>) -> Option<u64>,
+pub struct TimeCharging<K> {
+    pub(super) tick: fn(&mut Accrual, Instant, bool, &Limits),
+    pub(super) start_round: fn(&mut Accrual, u64, usize, usize),
+    pub(super) settle: fn(&Accrual, &mut Account<K>, &Limits),
+    pub(super) shortfall: fn(&Accrual, &Account<K>) -> Option<u64>,
     pub(super) visit: Visit<K>,
     pub(super) charge_grant: fn(&mut Meter),
-    pub(super) learn: fn(&mut Fund, &mut Account<K>, Instant, &Limits),
+    pub(super) learn: fn(&mut Accrual, &mut Account<K>, Instant, &Limits),
 }
 
-type Visit<K> = fn(&mut Fund, &mut Account<K>, Slot, u32, &Limits) -> Option<u64>;
+type Visit<K> = fn(&mut Accrual, &mut Account<K>, Slot, u32, &Limits) -> Option<u64>;
 
-impl<K> Tariff<K> {
+impl<K> TimeCharging<K> {
     pub(crate) const BY_TIME: Self = Self {
-        tick: Fund::tick,
-        start_round: |fund, shortfall, grants, misses| {
-            fund.start_round(shortfall, Yield::of(grants, misses));
+        tick: Accrual::tick,
+        start_round: |accrual, shortfall, grants, misses| {
+            accrual.start_round(shortfall, Yield::of(grants, misses));
         },
-        settle: Fund::settle,
-        shortfall: Fund::shortfall,
-        visit: Fund::visit,
-        charge_grant: Fund::charge_grant,
-        learn: Fund::learn,
+        settle: Accrual::settle,
+        shortfall: Accrual::shortfall,
+        visit: Accrual::visit,
+        charge_grant: Accrual::charge_grant,
+        learn: Accrual::learn,
     };
 }
 
@@ -88,7 +78,7 @@ impl Yield {
     }
 }
 
-impl Fund {
+impl Accrual {
     pub(super) const fn new() -> Self {
         Self {
             paid_out: 0,
@@ -105,7 +95,7 @@ impl Fund {
     }
 
     /// Moves the time on. Capacity that nobody was waiting for is free, so while `uncontended`
-    /// the fund pays out as fast as any tenant can spend.
+    /// the accrual pays out as fast as any tenant can spend.
     fn tick(&mut self, now: Instant, uncontended: bool, limits: &Limits) {
         let passed = now.as_nanos().saturating_sub(self.now.as_nanos());
         self.now = self.now.max(now);
@@ -255,10 +245,10 @@ mod tests {
 
     /// The balance of a tenant that had `balance`, once a second has been paid out.
     fn settled(held: u32, queued: u32, balance: i64) -> i64 {
-        let (mut fund, mut account) = (Fund::new(), Account::holding(held, 1));
+        let (mut accrual, mut account) = (Accrual::new(), Account::holding(held, 1));
         (account.queued, account.meter.balance) = (queued, balance);
-        fund.pay(1_000_000_000);
-        fund.settle(&mut account, &LIMITS);
+        accrual.pay(1_000_000_000);
+        accrual.settle(&mut account, &LIMITS);
         account.meter.balance
     }
 
@@ -273,56 +263,56 @@ mod tests {
 
     #[test]
     fn a_round_pays_half_a_job_or_more_after_a_poor_one() {
-        let (mut fund, half) = (Fund::new(), FIRST_GUESS / 2 + 1);
+        let (mut accrual, half) = (Accrual::new(), FIRST_GUESS / 2 + 1);
         let paid = [0, 32, 31, 16, 15].map(|misses| {
-            let before = fund.paid_out;
-            fund.start_round(0, Yield::of(0, misses));
-            fund.paid_out - before
+            let before = accrual.paid_out;
+            accrual.start_round(0, Yield::of(0, misses));
+            accrual.paid_out - before
         });
         assert_eq!(paid, [half, 2 * half, 2 * half, 2 * half, half]);
     }
 
     #[test]
     fn paying_the_shortfall_is_just_enough() {
-        let (mut fund, mut account) = (Fund::new(), Account::holding(1, 4));
-        let shortfall = fund.shortfall(&account).unwrap();
-        fund.pay(shortfall - 1);
-        fund.settle(&mut account, &LIMITS);
-        assert_eq!(fund.shortfall(&account), Some(1));
-        fund.pay(1);
-        fund.settle(&mut account, &LIMITS);
-        assert_eq!(fund.shortfall(&account), None);
+        let (mut accrual, mut account) = (Accrual::new(), Account::holding(1, 4));
+        let shortfall = accrual.shortfall(&account).unwrap();
+        accrual.pay(shortfall - 1);
+        accrual.settle(&mut account, &LIMITS);
+        assert_eq!(accrual.shortfall(&account), Some(1));
+        accrual.pay(1);
+        accrual.settle(&mut account, &LIMITS);
+        assert_eq!(accrual.shortfall(&account), None);
     }
 
     #[test]
     fn a_turn_with_credit_left_ends_after_a_bounded_run_of_grants() {
-        let (mut fund, mut account) = (Fund::new(), Account::holding(0, 2));
+        let (mut accrual, mut account) = (Accrual::new(), Account::holding(0, 2));
         (account.queued, account.meter.balance) = (1, 1);
-        let mut visit = || fund.visit(&mut account, Slot::new(0), 3, &LIMITS);
+        let mut visit = || accrual.visit(&mut account, Slot::new(0), 3, &LIMITS);
         assert_eq!((0..1_000).position(|_| visit().is_some()), Some(16 * 2 * 3));
     }
 
     #[test]
     fn a_grant_costs_something_even_if_no_time_passes() {
         let mut meter = Meter::default();
-        Fund::charge_grant(&mut meter);
+        Accrual::charge_grant(&mut meter);
         assert_eq!(meter.balance, -1_000);
     }
 
     #[test]
     fn a_job_moves_each_average_an_eighth_of_the_way() {
-        let (mut fund, mut account) = (Fund::new(), Account::holding(0, 3));
+        let (mut accrual, mut account) = (Accrual::new(), Account::holding(0, 3));
         for (job, own, all, turn) in [
             (9_000_000, 9_000_000, 2_000_000, 1_250_000),
             (2_400_000, 8_175_000, 2_050_000, 1_193_750),
         ] {
-            fund.now = Instant::from_nanos(job);
-            fund.learn(&mut account, Instant::ZERO, &LIMITS);
+            accrual.now = Instant::from_nanos(job);
+            accrual.learn(&mut account, Instant::ZERO, &LIMITS);
             assert_eq!(
                 (
                     account.meter.typical_job,
-                    fund.typical_job,
-                    fund.typical_turn
+                    accrual.typical_job,
+                    accrual.typical_turn
                 ),
                 (own, all, turn)
             );

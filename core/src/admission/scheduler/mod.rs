@@ -15,8 +15,8 @@ use core::fmt;
 use core::time::Duration;
 
 use account::{Account, Place};
-use meter::Fund;
-pub(super) use meter::Tariff;
+use meter::Accrual;
+pub(super) use meter::TimeCharging;
 use queue::{Queue, State};
 use round::{End, Round};
 
@@ -51,7 +51,7 @@ pub struct Scheduler<P: Rules, S: Storage, Q: Storage = S, W = ()> {
     closed: bool,
     policy: P,
     round: Round,
-    fund: Fund,
+    accrual: Accrual,
     accounts: KeyedTable<Account<P::Key>, S>,
     queue: Queue<Q, W>,
 }
@@ -100,7 +100,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
             accounts: KeyedTable::new(),
             queue: Queue::new(),
             round: Round::new(),
-            fund: Fund::new(),
+            accrual: Accrual::new(),
             in_flight: 0,
             debtors: 0,
             closed: false,
@@ -219,7 +219,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
                 continue;
             };
             if recharged {
-                self.accounts.table[tenant].meter = self.fund.open_meter();
+                self.accounts.table[tenant].meter = self.accrual.open_meter();
             }
             self.reweigh(tenant);
         }

@@ -7,7 +7,7 @@
 use core::mem::take;
 
 use super::account::{Account, Place};
-use super::meter::Fund;
+use super::meter::Accrual;
 use crate::admission::Rules;
 use crate::admission::limits::Limits;
 use crate::storage::{List, Slot, Storage, Table};
@@ -107,7 +107,7 @@ impl Round {
     pub(super) fn pick<P: Rules, S: Storage>(
         &mut self,
         accounts: &mut Table<Account<P::Key>, S>,
-        fund: &mut Fund,
+        accrual: &mut Accrual,
         free: usize,
         policy: &P,
     ) -> Option<Slot> {
@@ -123,10 +123,10 @@ impl Round {
                 // A round starts only if someone can use it, or credit would be paid for nothing.
                 self.first_servable(accounts, !self.current, reserved, limits)?;
                 self.start_next_round(accounts);
-                if let Some(tariff) = policy.tariff() {
+                if let Some(time_charging) = policy.time_charging() {
                     let (grants, misses) = (take(&mut self.grants), take(&mut self.misses));
-                    (tariff.start_round)(
-                        fund,
+                    (time_charging.start_round)(
+                        accrual,
                         shortfall.replace(u64::MAX).unwrap_or(0),
                         grants,
                         misses,
@@ -134,11 +134,12 @@ impl Round {
                 }
                 continue;
             };
-            let Some(tariff) = policy.tariff() else {
+            let Some(time_charging) = policy.time_charging() else {
                 return Some(tenant);
             };
             let account = &mut accounts[tenant];
-            let Some(lacking) = (tariff.visit)(fund, account, tenant, self.active_weight, limits)
+            let Some(lacking) =
+                (time_charging.visit)(accrual, account, tenant, self.active_weight, limits)
             else {
                 self.grants = self.grants.saturating_add(1);
                 return Some(tenant);

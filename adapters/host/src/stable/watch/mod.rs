@@ -11,20 +11,24 @@ mod handle;
 mod held;
 mod inbox;
 mod parser;
+mod published;
 mod reread;
 mod route;
 mod text;
+mod version;
 mod versions;
 mod worker;
 mod writers;
 
 use std::path::{Path, PathBuf};
 
-pub use handle::{WatchState, Watcher};
+pub use handle::Watcher;
+pub use published::WatchState;
 pub(crate) use reread::Reread;
 use tidegate_core::BoxError;
 use tidegate_core::runtime::{Runtime, RuntimeHandle, Threads};
-pub use versions::{Version, Versions};
+pub use version::Version;
+pub use versions::Versions;
 
 use self::parser::Parser;
 use super::{FileError, FileErrorKind, FileOptions};

@@ -11,10 +11,10 @@ use tidegate_core::runtime::{Panic, RuntimeHandle, Spawner};
 use tidegate_core::time::Instant;
 
 use super::follower::{Cause, Contents, Follower, Turn};
-use super::handle::{Callback, Published};
 use super::inbox::now;
 use super::parser::Parser;
-use super::versions::Loaded;
+use super::published::{Callback, Published};
+use super::version::Loaded;
 use super::{Version, WatchState, Watcher, reread};
 use crate::stable::{FileError, FileErrorKind, FileOptions};
 

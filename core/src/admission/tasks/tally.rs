@@ -6,9 +6,9 @@ use core::fmt;
 use core::future::{pending, poll_fn};
 use core::task::{Context, Poll, Waker};
 
-use super::Admission;
-use super::limits::Limits;
-use super::waiting::Pool;
+use crate::admission::Admission;
+use crate::admission::limits::Limits;
+use crate::admission::waiting::Pool;
 use crate::sync::{Lock, Mutex, first, keep_waker};
 
 #[derive(Clone)]

@@ -6,7 +6,8 @@ use core::pin::{Pin, pin};
 
 use super::job::{Arrival, Job};
 use super::tally::{Counted, Stage};
-use super::{PoolError, Refusal, TaskPool, Tenant};
+use super::{PoolError, TaskPool};
+use crate::admission::{Refusal, Tenant};
 use crate::lifecycle::{Closed, Lifecycle, OwnedGuard};
 use crate::runtime::{Runtime, Task};
 use crate::scope::{Scope, StepError};
@@ -111,7 +112,7 @@ impl Reservation<'_> {
     /// else the reason why it will get none.
     ///
     /// That reason is the end of the pool's scope, as when a shutdown abandons work, or a refusal.
-    /// There is no refusal unless the [`Admission`](super::Admission) has a `max_wait`, has other
+    /// There is no refusal unless the [`Admission`](crate::admission::Admission) has a `max_wait`, has other
     /// users, or was closed or made smaller meanwhile. A task that is aborted, or that the runtime
     /// drops, drops `work`. A panic is the task's outcome, and is logged.
     pub fn spawn<F>(

@@ -1,11 +1,14 @@
+//! Spawns work under permits.
+
 use core::pin::Pin;
 use core::task::{Context, Poll};
 
+use super::PoolError;
 use super::job::{Arrival, Job};
 use super::tally::{Stage, Tally};
-use super::{Admission, Refusal, Tenant};
-use crate::lifecycle::{Closed, Lifecycle, OwnedGuard};
-use crate::runtime::{Runtime, RuntimeHandle, Task, TaskError, block_on};
+use crate::admission::{Admission, Tenant};
+use crate::lifecycle::{Lifecycle, OwnedGuard};
+use crate::runtime::{Runtime, RuntimeHandle, Task, block_on};
 use crate::scope::{Scope, StepError};
 
 /// Spawns work for tenants under an [`Admission`]'s permits. Clones are the same pool.
@@ -29,24 +32,6 @@ pub struct TaskPool {
     pub(super) admission: Admission,
     pub(super) lifecycle: Option<Lifecycle>,
     pub(super) tally: Tally,
-}
-
-/// Why a pool's task has no value.
-#[derive(thiserror::Error)]
-#[non_exhaustive]
-pub enum PoolError {
-    /// It got no permit, and never started.
-    #[error(transparent)]
-    Refused(Refusal<Tenant>),
-    /// The pool's lifecycle has closed, and it never started.
-    #[error(transparent)]
-    Closed(Closed),
-    /// The pool's scope was cancelled or timed out first, and it never started.
-    #[error(transparent)]
-    Stopped(StepError),
-    /// It panicked, was aborted, or was dropped by the runtime.
-    #[error(transparent)]
-    Task(TaskError),
 }
 
 /// The one outcome of a pool's task. Dropping it detaches the task, which goes on.
@@ -169,5 +154,3 @@ impl<T> Future for PoolTask<T> {
             .map(|ended| ended.map_err(PoolError::Task)?)
     }
 }
-
-crate::error::debug_as_sentence!(chain: PoolError);

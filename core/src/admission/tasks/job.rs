@@ -6,8 +6,9 @@ use alloc::boxed::Box;
 use core::pin::Pin;
 use core::task::{Context, Poll, Waker};
 
+use super::PoolError;
 use super::tally::{Counted, Stage};
-use super::{AcquireOwned, Admission, OwnedPermit, PoolError, Tenant};
+use crate::admission::{AcquireOwned, Admission, OwnedPermit, Tenant};
 use crate::lifecycle::OwnedGuard;
 use crate::runtime::catch_panic;
 use crate::scope::Scope;

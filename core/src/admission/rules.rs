@@ -1,0 +1,33 @@
+//! What the scheduler asks of a policy.
+
+use core::hash::Hash;
+
+use super::limits::Limits;
+use super::scheduler::TimeCharging;
+
+/// What tells tenants apart. Every type with these traits is one.
+///
+/// A key is hashed, compared, cloned and dropped under the pool's lock, so keep those cheap.
+pub trait Key: Clone + Eq + Hash + 'static {}
+
+impl<K: Clone + Eq + Hash + 'static> Key for K {}
+
+/// A policy that a [`Scheduler`](super::Scheduler) can follow. This trait is sealed.
+pub trait Rules: Sealed {
+    /// What tells tenants apart.
+    // Not `Key`, here or in the impls. The compiler forgets lifetimes when it asks whether a future
+    // is `Send`, and could then not show that `&'static str` is `'static`.
+    type Key: Clone + Eq + Hash;
+
+    /// The tenant's weight, which is 1 unless it was given another.
+    fn weight(&self, tenant: &Self::Key) -> u32;
+
+    #[doc(hidden)]
+    fn limits(&self) -> &Limits;
+
+    /// Given exactly when the policy charges by time.
+    #[doc(hidden)]
+    fn time_charging(&self) -> Option<&TimeCharging<Self::Key>>;
+}
+
+pub trait Sealed {}

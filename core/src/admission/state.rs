@@ -1,0 +1,92 @@
+//! What the clones of an `Admission`, its waits and its permits share.
+
+use super::observe::{Observer, Trace};
+use super::waiting::{Locked, Pool, Sleeper};
+use super::{Key, Policy, Scheduler};
+use crate::storage::Growable;
+use crate::sync::atomic::{AtomicBool, Ordering};
+use crate::sync::{Lock, Mutex, Watched};
+use crate::time::{Instant, TimerHandle};
+
+pub(super) struct PoolState<K: Key> {
+    pub(super) scheduler: Mutex<Scheduler<Policy<K>, Growable, Growable, Sleeper<Instant>>>,
+    pub(super) timer: TimerHandle,
+    pub(super) observer: Observer<K>,
+    pub(super) revision: Watched<Revision>,
+    /// Set by whoever waits for a queue to form, and cleared by the arrival that tells them.
+    queue_watched: AtomicBool,
+    queue_formed: Watched<u64>,
+}
+
+/// Changes after each new policy, and after the close.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Revision {
+    pub(super) policies: u64,
+    pub(super) closed: bool,
+}
+
+impl<K: Key> PoolState<K> {
+    pub(super) fn new(policy: Policy<K>, timer: TimerHandle) -> Self {
+        Self {
+            scheduler: Mutex::new(Scheduler::new(policy)),
+            timer,
+            observer: Observer::new(),
+            revision: Watched::new(Revision::default()),
+            queue_watched: AtomicBool::new(false),
+            queue_formed: Watched::new(0),
+        }
+    }
+
+    /// Starts to follow one request, for the metrics.
+    #[inline]
+    pub(super) fn trace(&self, tenant: &K) -> Trace {
+        let has_weight = || {
+            self.scheduler
+                .with(|scheduler| scheduler.policy().weights.contains_key(tenant))
+        };
+        Trace::begin(&self.observer, tenant, has_weight)
+    }
+
+    /// Waits until somebody is queued.
+    pub(super) async fn contended(&self) {
+        loop {
+            let seen = self.queue_formed.read(|&times| times);
+            // The scheduler's lock orders this against an arrival: either the look below finds it
+            // queued, or it finds the flag. Whoever clears the flag then moves the count on.
+            self.queue_watched.swap(true, Ordering::AcqRel);
+            if self.scheduler.with(|scheduler| scheduler.load()).queued > 0 {
+                return;
+            }
+            let moved = |&times: &u64| (times != seen).then_some(());
+            self.queue_formed.until(moved).await;
+        }
+    }
+
+    /// Call it once an arrival has queued, and the lock is released.
+    #[inline]
+    pub(super) fn announce_queue(&self) {
+        let watched = &self.queue_watched;
+        if watched.load(Ordering::Relaxed) && watched.swap(false, Ordering::AcqRel) {
+            self.queue_formed.update(|times| *times += 1);
+        }
+    }
+}
+
+impl<K: Key> Pool for PoolState<K> {
+    type Policy = Policy<K>;
+    type Tenants = Growable;
+    type Waiters = Growable;
+    /// When the waiter arrived.
+    type Note = Instant;
+    type Clock<'a> = &'a TimerHandle;
+
+    #[inline]
+    fn lock(&self) -> &impl Lock<Data = Locked<Self>> {
+        &self.scheduler
+    }
+
+    #[inline]
+    fn clock(&self, _: &Policy<K>) -> &TimerHandle {
+        &self.timer
+    }
+}

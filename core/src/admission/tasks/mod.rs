@@ -1,0 +1,11 @@
+//! The task pool: the only part of admission that needs a runtime, a lifecycle and scopes.
+
+mod error;
+mod job;
+mod pool;
+mod reservation;
+mod tally;
+
+pub use error::PoolError;
+pub use pool::{PoolTask, TaskPool};
+pub use reservation::Reservation;
