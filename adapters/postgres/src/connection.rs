@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures_lite::future::{or, zip};
 use tidegate_core::__private::log;
+use tidegate_core::Digest;
 use tidegate_core::journal::StoreErrorKind;
 use tidegate_core::runtime::Threads;
 use tidegate_core::scope::Backoff;
@@ -16,10 +17,9 @@ use tokio_postgres::config::{SslMode, TargetSessionAttrs};
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Config, Row};
 
-use crate::database::{Shared, millis};
 use crate::driver::{lost_task, within};
+use crate::endpoint::{Endpoint, millis};
 use crate::fault::Fault;
-use crate::schema::lock_key;
 use crate::tls::{Mode, Tls};
 use crate::url::Host;
 
@@ -58,15 +58,20 @@ impl Connection {
     ///
     /// A server that has been reached before is retried with backoff until the limit. One that has not is more likely
     /// misnamed than restarting, and that is reported at once.
-    pub(crate) async fn open(shared: &Shared, purpose: Purpose) -> Result<Self, Fault> {
-        let deadline = Threads.now() + shared.limits.connect;
+    pub(crate) async fn open(endpoint: &Endpoint, purpose: Purpose) -> Result<Self, Fault> {
+        let deadline = Threads.now() + endpoint.limits.connect;
         let mut failures = 0;
         loop {
             let mut faults = Vec::new();
-            for host in &shared.url.hosts {
-                match within(shared.limits.connect, Self::open_at(shared, host, purpose)).await {
+            for host in &endpoint.url.hosts {
+                match within(
+                    endpoint.limits.connect,
+                    Self::open_at(endpoint, host, purpose),
+                )
+                .await
+                {
                     Ok(connection) => {
-                        shared.reached.store(true, Relaxed);
+                        endpoint.reached.store(true, Relaxed);
                         return Ok(connection);
                     }
                     Err(fault) => faults.push(fault),
@@ -75,14 +80,14 @@ impl Connection {
             failures += 1;
             let (fault, pause) = (combine(&faults), BACKOFF.delay(failures));
             let hopeful =
-                shared.reached.load(Relaxed) && fault.kind() == StoreErrorKind::Unavailable;
+                endpoint.reached.load(Relaxed) && fault.kind() == StoreErrorKind::Unavailable;
             if !hopeful || Threads.now() + pause >= deadline {
                 return Err(fault);
             }
             if failures == 1 {
                 log!(
                     WARN,
-                    database = shared.url.to_string(),
+                    database = endpoint.url.to_string(),
                     fault = fault.to_string(),
                     "retrying the connection"
                 );
@@ -123,10 +128,10 @@ impl Connection {
     ///
     /// A commit whose session ended while it waited for a synchronous standby is visible all the same. A later commit
     /// waits for all the log before it, but only if its transaction wrote some.
-    pub(crate) async fn confirm_commits(&self, shared: &Shared) -> Result<(), Fault> {
+    pub(crate) async fn confirm_commits(&self, endpoint: &Endpoint) -> Result<(), Fault> {
         // No timeout ends the wait for a standby. The lock keeps the sessions that are left in it to one.
         let write = "SELECT pg_logical_emit_message(true, 'tidegate', ''::text) FROM pg_advisory_xact_lock($1)";
-        let key = lock_key(&format!("tidegate confirm {}", shared.schema));
+        let key = lock_key(&format!("tidegate confirm {}", endpoint.schema));
         self.query(write, &[(&key, Type::INT8)]).await.map(drop)
     }
 
@@ -144,26 +149,26 @@ impl Connection {
         }
     }
 
-    async fn open_at(shared: &Shared, host: &Host, purpose: Purpose) -> Result<Self, Fault> {
-        let mut config = shared.url.login.clone();
+    async fn open_at(endpoint: &Endpoint, host: &Host, purpose: Purpose) -> Result<Self, Fault> {
+        let mut config = endpoint.url.login.clone();
         config.host(&host.name).port(host.port);
-        config.target_session_attrs(shared.url.session.unwrap_or(match purpose {
+        config.target_session_attrs(endpoint.url.session.unwrap_or(match purpose {
             Purpose::Read => TargetSessionAttrs::Any,
             Purpose::Write => TargetSessionAttrs::ReadWrite,
         }));
-        let mut tls = shared.url.tls.clone();
+        let mut tls = endpoint.url.tls.clone();
         if host.is_socket() {
             tls.mode = Mode::Disable;
         }
-        let (client, hang_up) = shared.driver.spawn(dial(config, tls)).join().await??;
+        let (client, hang_up) = endpoint.driver.spawn(dial(config, tls)).join().await??;
         let connection = Self {
             client,
-            limit: shared.limits.statement + MARGIN,
+            limit: endpoint.limits.statement + MARGIN,
             unusable: AtomicBool::new(false),
             hang_up: Some(hang_up),
         };
-        let [statement, idle] =
-            [shared.limits.statement, shared.limits.idle].map(|limit| millis(limit).to_string());
+        let [statement, idle] = [endpoint.limits.statement, endpoint.limits.idle]
+            .map(|limit| millis(limit).to_string());
         connection
             .query(SETTINGS, &[(&statement, Type::TEXT), (&idle, Type::TEXT)])
             .await?;
@@ -233,4 +238,15 @@ fn distinct(faults: &[Fault]) -> String {
     let mut messages: Vec<_> = faults.iter().map(Fault::to_string).collect();
     messages.dedup();
     messages.join("; ")
+}
+
+/// Plans are kept for the session, and one made while the table was small must not scan it when it is large.
+pub(crate) const BY_INDEX: &str =
+    "SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off";
+
+/// The key of an advisory lock. Releases that run side by side must agree on it.
+pub(crate) fn lock_key(name: &str) -> i64 {
+    let mut key = [0; 8];
+    key.copy_from_slice(&Digest::of(name.as_bytes()).as_bytes()[..8]);
+    i64::from_be_bytes(key)
 }

@@ -9,8 +9,8 @@ use tidegate_core::__private::{check_count, check_duration};
 use tidegate_core::journal::{StoreError, StoreErrorKind};
 
 use crate::driver::Driver;
+use crate::endpoint::{Endpoint, Limits};
 use crate::error::{ConfigError, Error};
-use crate::fault::Fault;
 use crate::pool::Pool;
 use crate::store::PostgresStore;
 use crate::url::Url;
@@ -28,25 +28,9 @@ use crate::url::Url;
 /// # Ok::<(), tidegate_postgres::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Database(pub(crate) Arc<Shared>);
-
-pub(crate) struct Shared {
-    pub(crate) url: Url,
-    pub(crate) schema: String,
-    pub(crate) journal: String,
-    pub(crate) limits: Limits,
-    /// A connection has been made before.
-    pub(crate) reached: AtomicBool,
-    pub(crate) pool: Pool,
-    pub(crate) driver: Driver,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Limits {
-    pub(crate) connect: Duration,
-    pub(crate) statement: Duration,
-    pub(crate) idle: Duration,
-    pub(crate) lease: Duration,
+pub struct Database {
+    pub(crate) pool: Arc<Pool>,
+    pub(crate) endpoint: Arc<Endpoint>,
 }
 
 impl Database {
@@ -81,54 +65,29 @@ impl Database {
 
     /// A store to open a [`Journal`](tidegate_core::journal::Journal) on, or to inspect.
     pub fn store(&self) -> PostgresStore {
-        PostgresStore::new(self.0.clone())
+        PostgresStore::new(self.endpoint.clone())
     }
 
     /// The schema that holds the tables and the `fence` function.
     pub fn schema_name(&self) -> &str {
-        &self.0.schema
+        &self.endpoint.schema
     }
 
     /// The journal's name, which is the first argument of the `fence` function.
     pub fn journal_name(&self) -> &str {
-        &self.0.journal
+        &self.endpoint.journal
     }
 }
 
 impl fmt::Display for Database {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.url.fmt(f)
+        self.endpoint.url.fmt(f)
     }
 }
 
 impl fmt::Debug for Database {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-impl Shared {
-    /// Puts the schema's name into a statement. A name cannot be bound, so it is kept to characters that need no care.
-    pub(crate) fn sql(&self, template: &str) -> String {
-        template.replace("{schema}", &format!("\"{}\"", self.schema))
-    }
-
-    pub(crate) fn error(&self, kind: StoreErrorKind, what: impl fmt::Display) -> StoreError {
-        StoreError::new(kind, format!("{}: {what}", self.url))
-    }
-
-    pub(crate) fn report(&self, fault: Fault) -> StoreError {
-        self.error(fault.kind(), fault)
-    }
-}
-
-impl fmt::Debug for Shared {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Database")
-            .field("url", &self.url.to_string())
-            .field("schema", &self.schema)
-            .field("journal", &self.journal)
-            .finish_non_exhaustive()
+        self.endpoint.fmt(f)
     }
 }
 
@@ -249,15 +208,16 @@ impl DatabaseBuilder {
             let why = format!("cannot start the thread for PostgreSQL's connections: {error}");
             StoreError::new(StoreErrorKind::Other, why)
         })?;
-        Ok(Database(Arc::new(Shared {
+        let endpoint = Arc::new(Endpoint {
             url,
             schema,
             journal,
             limits,
             reached: AtomicBool::new(false),
-            pool: Pool::new(self.connections),
             driver,
-        })))
+        });
+        let pool = Arc::new(Pool::new(endpoint.clone(), self.connections));
+        Ok(Database { pool, endpoint })
     }
 
     fn edit(mut self, edit: impl FnOnce(&mut Url)) -> Self {
@@ -279,8 +239,3 @@ impl fmt::Debug for DatabaseBuilder {
 
 /// The server counts milliseconds in 31 bits.
 const MAX_LIMIT: Duration = Duration::from_secs(24 * 24 * 3600);
-
-/// A limit as the server takes it, where 0 would mean none.
-pub(crate) fn millis(limit: Duration) -> i32 {
-    i32::try_from(limit.as_millis()).unwrap_or(i32::MAX).max(1)
-}

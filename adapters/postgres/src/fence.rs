@@ -11,11 +11,12 @@ use tidegate_core::time::{Clock, Timer};
 use tokio_postgres::types::Type;
 
 use crate::connection::{BACKOFF, Connection, Purpose, in_order};
-use crate::database::{Database, Shared, millis};
+use crate::database::Database;
+use crate::endpoint::{Endpoint, millis};
 use crate::error::Error;
 use crate::fault::{Fault, column};
 use crate::param::{Param, Text};
-use crate::pool::Pooled;
+use crate::pool::{Pool, Pooled};
 use crate::schema;
 
 /// The SQLSTATE with which the fence refuses an older epoch. The detail is the current one.
@@ -36,21 +37,21 @@ impl Database {
     ///
     /// [`Error::Fenced`] if a later owner has raised it already.
     pub async fn raise_fence(&self, owner: &Owner) -> Result<(), Error> {
-        let shared = &*self.0;
+        let endpoint = &*self.endpoint;
         let raise = async |token| {
             let mut repeated = false;
             loop {
                 // Not from the pool, which the transactions to be waited out may have emptied.
-                let connection = Connection::open(shared, Purpose::Write).await;
-                let connection = connection.map_err(|fault| shared.report(fault))?;
-                schema::check(shared, &connection, true).await?;
-                let (sql, args) = call("raise_fence", shared, token);
+                let connection = Connection::open(endpoint, Purpose::Write).await;
+                let connection = connection.map_err(|fault| endpoint.report(fault))?;
+                schema::check(endpoint, &connection, true).await?;
+                let (sql, args) = call("raise_fence", endpoint, token);
                 match connection.query(&sql, &Text::bind(&args)).await {
                     Ok(_) => return Ok(()),
                     Err(fault) if fault.is_disconnection() && !repeated => repeated = true,
                     Err(fault) => {
                         return Err(superseded(&fault, token)
-                            .map_or_else(|| shared.report(fault).into(), Error::Fenced));
+                            .map_or_else(|| endpoint.report(fault).into(), Error::Fenced));
                     }
                 }
             }
@@ -67,18 +68,18 @@ impl Database {
     /// [`Error::Fenced`] if a later owner has raised the fence, or [`Error::Statement`] with the code `TG002` if it has
     /// not been raised to this token.
     pub async fn begin(&self, token: Token) -> Result<Transaction, Error> {
-        let shared = &self.0;
+        let endpoint = &self.endpoint;
         let mut repeated = false;
         loop {
-            let connection = Pooled::take(shared).await;
+            let connection = Pooled::take(&self.pool).await;
             let mut transaction = Transaction {
-                connection: connection.map_err(|fault| shared.report(fault))?,
+                connection: connection.map_err(|fault| endpoint.report(fault))?,
                 state: State::Open,
                 id: String::new(),
             };
             let connection = &transaction.connection;
             let client = &connection.client;
-            let (sql, args) = call("fence", shared, token);
+            let (sql, args) = call("fence", endpoint, token);
             let params = Text::bind(&args);
             let both = in_order(
                 client.batch_execute("BEGIN"),
@@ -89,7 +90,7 @@ impl Database {
                 .await
                 .and_then(|((), row)| column(&row, 0));
             if passed.as_ref().is_err_and(Fault::ends_session) {
-                shared.pool.clear();
+                self.pool.clear();
             }
             match passed {
                 Ok(id) => {
@@ -99,7 +100,7 @@ impl Database {
                 Err(fault) if fault.is_disconnection() && !repeated => repeated = true,
                 Err(fault) => {
                     return Err(superseded(&fault, token)
-                        .map_or_else(|| failure(shared, fault), Error::Fenced));
+                        .map_or_else(|| failure(endpoint, fault), Error::Fenced));
                 }
             }
         }
@@ -196,24 +197,27 @@ impl Transaction {
     /// other error, nothing was committed.
     pub async fn commit(mut self) -> Result<(), Error> {
         self.start()?;
-        let (connection, shared) = (&self.connection, &self.connection.shared);
+        let (connection, endpoint) = (&self.connection, &self.connection.pool.endpoint);
         if !connection.is_usable() {
             let why = "the connection was closed before the commit, perhaps for sitting idle";
-            return Err(shared.error(StoreErrorKind::Unavailable, why).into());
+            return Err(endpoint.error(StoreErrorKind::Unavailable, why).into());
         }
         self.state = State::Ended;
         let fault = match connection.script("COMMIT").await {
             Ok(()) => return Ok(()),
-            Err(fault) if fault.rules_out_commit() => return Err(failure(shared, fault)),
+            Err(fault) if fault.rules_out_commit() => return Err(failure(endpoint, fault)),
             Err(fault) => fault,
         };
-        let (shared, run) = (shared.clone(), connection.run_of_server().map(String::from));
+        let (pool, run) = (
+            connection.pool.clone(),
+            connection.run_of_server().map(String::from),
+        );
         let id = std::mem::take(&mut self.id);
         drop(self);
-        match was_committed(&shared, run, &id).await {
+        match was_committed(&pool, run, &id).await {
             Some(true) => Ok(()),
-            Some(false) => Err(failure(&shared, fault)),
-            None => Err(Error::InDoubt(shared.report(fault))),
+            Some(false) => Err(failure(&pool.endpoint, fault)),
+            None => Err(Error::InDoubt(pool.endpoint.report(fault))),
         }
     }
 
@@ -225,7 +229,7 @@ impl Transaction {
     }
 
     fn finish<T>(&mut self, reply: Result<T, Fault>) -> Result<T, Error> {
-        let value = reply.map_err(|fault| failure(&self.connection.shared, fault))?;
+        let value = reply.map_err(|fault| failure(&self.connection.pool.endpoint, fault))?;
         self.state = State::Open;
         Ok(value)
     }
@@ -242,26 +246,33 @@ impl Drop for Transaction {
 impl fmt::Debug for Transaction {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Transaction")
-            .field("database", &self.connection.shared)
+            .field("database", &self.connection.pool.endpoint)
             .field("state", &self.state)
             .finish()
     }
 }
 
 /// Asks the server what became of a transaction, and waits for as long as a statement may take if it is still open.
-async fn was_committed(shared: &Arc<Shared>, run: Option<String>, id: &str) -> Option<bool> {
-    shared.pool.clear();
-    let connection = Pooled::take(shared).await.ok()?;
+async fn was_committed(pool: &Arc<Pool>, run: Option<String>, id: &str) -> Option<bool> {
+    let endpoint = &*pool.endpoint;
+    pool.clear();
+    let connection = Pooled::take(pool).await.ok()?;
     // After a crash, the number of a transaction that never reached the disk is given to another.
     if connection.run_of_server()? != run? {
         return None;
     }
-    let (deadline, mut asked) = (Threads.now() + shared.limits.statement, 0);
+    let (deadline, mut asked) = (Threads.now() + endpoint.limits.statement, 0);
     loop {
         let ask = "SELECT pg_xact_status($1::xid8)";
         let rows = connection.query(ask, &[(&id, Type::TEXT)]).await.ok()?;
         match column(rows.first()?, 0).ok()? {
-            "committed" => return connection.confirm_commits(shared).await.ok().map(|()| true),
+            "committed" => {
+                return connection
+                    .confirm_commits(endpoint)
+                    .await
+                    .ok()
+                    .map(|()| true);
+            }
             "aborted" => return Some(false),
             _ if Threads.now() >= deadline => return None,
             _ => asked += 1,
@@ -271,14 +282,19 @@ async fn was_committed(shared: &Arc<Shared>, run: Option<String>, id: &str) -> O
 }
 
 /// The statement that calls one of the fence's functions and gives the transaction's number, and its arguments.
-fn call(function: &str, shared: &Shared, token: Token) -> (String, Vec<Text>) {
-    let sql = shared.sql(&format!(
+fn call(function: &str, endpoint: &Endpoint, token: Token) -> (String, Vec<Text>) {
+    let sql = endpoint.sql(&format!(
         "SELECT pg_current_xact_id()::text FROM {{schema}}.{function}($1, $2, $3, $4)"
     ));
-    let idle = millis(shared.limits.idle);
+    let idle = millis(endpoint.limits.idle);
     (
         sql,
-        Text::all(&[&shared.journal, &token.environment(), &token.epoch(), &idle]),
+        Text::all(&[
+            &endpoint.journal,
+            &token.environment(),
+            &token.epoch(),
+            &idle,
+        ]),
     )
 }
 
@@ -295,9 +311,9 @@ fn superseded(fault: &Fault, token: Token) -> Option<Fenced> {
     Some(fenced)
 }
 
-fn failure(shared: &Shared, fault: Fault) -> Error {
+fn failure(endpoint: &Endpoint, fault: Fault) -> Error {
     match fault.refusal() {
         Some(refusal) => Error::Statement(crate::StatementError::of(refusal)),
-        None => shared.report(fault).into(),
+        None => endpoint.report(fault).into(),
     }
 }

@@ -16,12 +16,13 @@ use tidegate_core::scope::Scope;
 use tidegate_core::time::{Clock, Timer};
 use tokio_postgres::types::Type;
 
-use crate::connection::{BACKOFF, Connection, Purpose};
-use crate::database::{Database, Shared, millis};
+use crate::connection::{BACKOFF, Connection, Purpose, lock_key};
+use crate::database::Database;
 use crate::driver::Task;
+use crate::endpoint::{Endpoint, millis};
 use crate::error::Error;
 use crate::fault::{Fault, column};
-use crate::schema::{self, lock_key};
+use crate::schema;
 
 /// The owner of an environment, and the connection that tells standbys that it is alive.
 ///
@@ -75,8 +76,8 @@ impl Database {
         environment: impl Into<Environment>,
     ) -> Result<Lease, Error> {
         let environment = &environment.into();
-        let report = |fault| self.0.report(fault);
-        let mut seat = Seat::open(&self.0).await.map_err(report)?;
+        let report = |fault| self.endpoint.report(fault);
+        let mut seat = Seat::open(&self.endpoint).await.map_err(report)?;
         let now = Tenure::read(journal, environment).await?;
         seat.try_take(self.key(now.next())).await.map_err(report)?;
         self.assume(seat, journal, environment).await
@@ -135,9 +136,9 @@ impl Database {
             SELECT FROM pg_locks l JOIN pg_database d ON d.oid = l.database
             WHERE d.datname = current_database() AND locktype = 'advisory' AND objsubid = 1
                 AND (classid::bigint << 32 | objid::bigint) = $1 AND mode = 'ExclusiveLock' AND granted";
-        let (key, report) = (self.key(token), |fault| self.0.report(fault));
+        let (key, report) = (self.key(token), |fault| self.endpoint.report(fault));
         // A replica does not show the primary's advisory locks.
-        let connection = Connection::open(&self.0, Purpose::Write)
+        let connection = Connection::open(&self.endpoint, Purpose::Write)
             .await
             .map_err(report)?;
         let holders = connection.query(select, &[(&key, Type::INT8)]).await;
@@ -150,11 +151,11 @@ impl Database {
         environment: &Environment,
         after_outage: bool,
     ) -> Result<Lease, Error> {
-        let report = |fault| self.0.report(fault);
-        let mut seat = Seat::open(&self.0).await.map_err(report)?;
+        let report = |fault| self.endpoint.report(fault);
+        let mut seat = Seat::open(&self.endpoint).await.map_err(report)?;
         if after_outage {
             // The owner has probably lost its connection too, and gets time to come back.
-            Threads.sleep(self.0.limits.lease / 4).await;
+            Threads.sleep(self.endpoint.limits.lease / 4).await;
         }
         loop {
             let now = Tenure::read(journal, environment).await?;
@@ -182,7 +183,10 @@ impl Database {
     ) -> Result<Lease, Error> {
         self.check_fence(&seat, journal, environment).await?;
         let owner = journal.claim(environment.clone()).await?;
-        let keeper = self.0.driver.spawn(seat.keep(self.key(owner.token())));
+        let keeper = self
+            .endpoint
+            .driver
+            .spawn(seat.keep(self.key(owner.token())));
         match self.raise_fence(&owner).await {
             Ok(()) => {}
             // Reading the journal shows this owner the claim that has overtaken it.
@@ -208,13 +212,13 @@ impl Database {
         journal: &Journal,
         environment: &Environment,
     ) -> Result<(), Error> {
-        let (shared, id) = (&*self.0, environment.id().to_string());
-        schema::check(shared, &seat.connection, true).await?;
+        let (endpoint, id) = (&*self.endpoint, environment.id().to_string());
+        schema::check(endpoint, &seat.connection, true).await?;
         let select = "SELECT epoch FROM {schema}.fences WHERE journal = $1 AND environment = $2";
-        let params = [&shared.journal, &id].map(|text| (text as _, Type::TEXT));
-        let rows = seat.connection.query(&shared.sql(select), &params).await;
+        let params = [&endpoint.journal, &id].map(|text| (text as _, Type::TEXT));
+        let rows = seat.connection.query(&endpoint.sql(select), &params).await;
         let raised = rows.and_then(|rows| rows.first().map_or(Ok(0_i64), |row| column(row, 0)));
-        let raised = raised.map_err(|fault| shared.report(fault))?;
+        let raised = raised.map_err(|fault| endpoint.report(fault))?;
         // Read second, since a rival claims before it raises.
         let claimed = Tenure::read(journal, environment)
             .await?
@@ -227,7 +231,7 @@ impl Database {
             "the fence of environment {environment} is at epoch {raised}, ahead of the journal at epoch {claimed}: the \
              journal has lost events, or is not the one that raised it"
         );
-        Err(shared.error(StoreErrorKind::Other, why).into())
+        Err(endpoint.error(StoreErrorKind::Other, why).into())
     }
 
     fn key(&self, token: Token) -> i64 {
@@ -275,19 +279,19 @@ impl Tenure {
 
 /// A session that can hold one lease, and that the server ends if it falls silent.
 struct Seat {
-    shared: Arc<Shared>,
+    endpoint: Arc<Endpoint>,
     connection: Connection,
     held: Option<i64>,
 }
 
 impl Seat {
-    async fn open(shared: &Arc<Shared>) -> Result<Self, Fault> {
-        let connection = Connection::open(shared, Purpose::Write).await?;
-        let limit = millis(shared.limits.lease).to_string();
+    async fn open(endpoint: &Arc<Endpoint>) -> Result<Self, Fault> {
+        let connection = Connection::open(endpoint, Purpose::Write).await?;
+        let limit = millis(endpoint.limits.lease).to_string();
         let set = "SELECT set_config('idle_session_timeout', $1, false)";
         connection.query(set, &[(&limit, Type::TEXT)]).await?;
         Ok(Self {
-            shared: shared.clone(),
+            endpoint: endpoint.clone(),
             connection,
             held: None,
         })
@@ -311,9 +315,9 @@ impl Seat {
     /// Waits in the server, which answers as soon as the lease is free. It gives up in time to notice a dead server,
     /// or an owner that was replaced and lives on.
     async fn await_free(&self, key: i64) -> Result<bool, Fault> {
-        let limits = &self.shared.limits;
+        let limits = &self.endpoint.limits;
         let limit = millis((limits.lease / 4).min(limits.statement / 2));
-        let sql = self.shared.sql("SELECT {schema}.await_lease($1, $2)");
+        let sql = self.endpoint.sql("SELECT {schema}.await_lease($1, $2)");
         let rows = self
             .connection
             .query(&sql, &[(&key, Type::INT8), (&limit, Type::INT4)])
@@ -327,7 +331,7 @@ impl Seat {
         loop {
             if let Ok(true) = self.renew(key).await {
                 failures = 0;
-                let beat = Threads.sleep(self.shared.limits.lease / 4);
+                let beat = Threads.sleep(self.endpoint.limits.lease / 4);
                 or(beat, self.connection.closed()).await;
             } else {
                 failures = failures.saturating_add(1);
@@ -338,7 +342,7 @@ impl Seat {
 
     async fn renew(&mut self, key: i64) -> Result<bool, Fault> {
         if !self.connection.is_usable() {
-            *self = Self::open(&self.shared).await?;
+            *self = Self::open(&self.endpoint).await?;
         }
         match self.held {
             Some(held) if held == key => return self.connection.script("").await.map(|()| true),

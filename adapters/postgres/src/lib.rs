@@ -30,6 +30,7 @@ mod connection;
 mod crypto;
 mod database;
 mod driver;
+mod endpoint;
 mod error;
 mod fault;
 mod fence;

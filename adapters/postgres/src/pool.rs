@@ -7,22 +7,25 @@ use tidegate_core::journal::StoreErrorKind;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::connection::{Connection, Purpose};
-use crate::database::Shared;
 use crate::driver::within;
+use crate::endpoint::Endpoint;
 use crate::fault::{Fault, column};
 
 pub(crate) struct Pool {
     size: usize,
     turns: Arc<Semaphore>,
     idle: Mutex<Vec<Arc<Member>>>,
+    /// Last, so that its thread outlasts the idle connections.
+    pub(crate) endpoint: Arc<Endpoint>,
 }
 
 impl Pool {
-    pub(crate) fn new(size: usize) -> Self {
+    pub(crate) fn new(endpoint: Arc<Endpoint>, size: usize) -> Self {
         Self {
             size,
             turns: Arc::new(Semaphore::new(size)),
             idle: Mutex::default(),
+            endpoint,
         }
     }
 
@@ -42,12 +45,12 @@ struct Member {
 }
 
 impl Member {
-    async fn open(shared: &Shared) -> Result<Self, Fault> {
+    async fn open(endpoint: &Endpoint) -> Result<Self, Fault> {
         // The start time outlasts recovery from the crash of one session, but the statistics do not.
         let select = "
             SELECT extract(epoch FROM pg_postmaster_start_time()) || ' ' || extract(epoch FROM stats_reset)
             FROM pg_stat_archiver";
-        let connection = Connection::open(shared, Purpose::Write).await?;
+        let connection = Connection::open(endpoint, Purpose::Write).await?;
         let rows = connection.query(select, &[]).await?;
         let run = rows.first().map_or(Ok(None), |row| column(row, 0))?;
         Ok(Self { connection, run })
@@ -56,14 +59,14 @@ impl Member {
 
 /// A connection on loan. It goes back if it is still usable, so its holder must leave no transaction open.
 pub(crate) struct Pooled {
-    pub(crate) shared: Arc<Shared>,
+    pub(crate) pool: Arc<Pool>,
     member: Arc<Member>,
     _turn: OwnedSemaphorePermit,
 }
 
 impl Pooled {
-    pub(crate) async fn take(shared: &Arc<Shared>) -> Result<Self, Fault> {
-        let (pool, limit) = (&shared.pool, shared.limits.statement);
+    pub(crate) async fn take(pool: &Arc<Pool>) -> Result<Self, Fault> {
+        let limit = pool.endpoint.limits.statement;
         let turn = within(limit, async {
             Ok(pool.turns.clone().acquire_owned().await.ok())
         });
@@ -77,10 +80,10 @@ impl Pooled {
             std::iter::from_fn(|| pool.idle().pop()).find(|kept| kept.connection.is_usable());
         let member = match kept {
             Some(member) => member,
-            None => Arc::new(Member::open(shared).await?),
+            None => Arc::new(Member::open(&pool.endpoint).await?),
         };
         Ok(Self {
-            shared: shared.clone(),
+            pool: pool.clone(),
             member,
             _turn: turn,
         })
@@ -103,7 +106,7 @@ impl Deref for Pooled {
 impl Drop for Pooled {
     fn drop(&mut self) {
         if self.is_usable() {
-            self.shared.pool.idle().push(self.member.clone());
+            self.pool.idle().push(self.member.clone());
         }
     }
 }

@@ -13,8 +13,8 @@ use tidegate_core::runtime::block_on;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Row, Statement};
 
-use crate::connection::{Connection, Purpose, in_order};
-use crate::database::Shared;
+use crate::connection::{BY_INDEX, Connection, Purpose, in_order};
+use crate::endpoint::Endpoint;
 use crate::fault::{Fault, column};
 use crate::schema;
 use crate::sweep::Sweeper;
@@ -56,10 +56,6 @@ const INSTALL: &str = "
         AND (SELECT count(*) FROM {schema}.batches WHERE journal = $1 AND part = $2) = $4
     RETURNING id";
 
-/// Plans are kept for the session, and one made while the table was small must not scan it when it is large.
-pub(crate) const BY_INDEX: &str =
-    "SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off";
-
 type Params<'a> = [(&'a (dyn ToSql + Sync), Type)];
 
 /// A journal's [`Store`] on PostgreSQL, which any number of processes can have open. Made by
@@ -75,7 +71,7 @@ type Params<'a> = [(&'a (dyn ToSql + Sync), Type)];
 /// # Ok::<(), tidegate_core::BoxError>(())
 /// ```
 pub struct PostgresStore {
-    shared: Arc<Shared>,
+    endpoint: Arc<Endpoint>,
     access: Access,
     /// The journal's row, once it is open.
     id: i64,
@@ -106,7 +102,7 @@ struct Draft {
 impl Store for PostgresStore {
     fn open(&mut self, access: Access, visit: &mut Visitor<'_>) -> Result<Recovery, StoreError> {
         self.access = access;
-        let name = self.shared.journal.clone();
+        let name = self.endpoint.journal.clone();
         let params: &Params<'_> = &[(&name, Type::TEXT)];
         let find = "SELECT id FROM {schema}.journals WHERE name = $1";
         let mut id = self.number(find, params)?;
@@ -116,9 +112,9 @@ impl Store for PostgresStore {
             id = self.number(find, params)?;
         }
         self.id = id.ok_or_else(|| {
-            let schema = &self.shared.schema;
+            let schema = &self.endpoint.schema;
             let why = format!("there is no journal {name:?} in schema {schema:?}");
-            self.shared.error(StoreErrorKind::NotFound, why)
+            self.endpoint.error(StoreErrorKind::NotFound, why)
         })?;
         self.read(0, visit)?;
         Ok(Recovery::new(schema::VERSION))
@@ -135,7 +131,7 @@ impl Store for PostgresStore {
     }
 
     fn append(&mut self, batch: Batch<'_>) -> Result<Durability, WriteError> {
-        let (id, shared) = (self.id, self.shared.clone());
+        let (id, endpoint) = (self.id, self.endpoint.clone());
         let session = self.session().map_err(WriteError::Refused)?;
         match block_on(session.append(id, batch)) {
             Ok(Some(durability)) => {
@@ -144,11 +140,11 @@ impl Store for PostgresStore {
             }
             Ok(None) => Err(WriteError::Moved),
             Err(fault) if fault.refusal().is_some() => {
-                Err(WriteError::Refused(shared.report(fault)))
+                Err(WriteError::Refused(endpoint.report(fault)))
             }
             Err(fault) => {
                 self.doubt = Some(batch.parent());
-                Err(WriteError::InDoubt(shared.report(fault)))
+                Err(WriteError::InDoubt(endpoint.report(fault)))
             }
         }
     }
@@ -159,7 +155,7 @@ impl Store for PostgresStore {
             None => self.begin_draft()?,
         };
         let (id, sequence, bytes) = (self.id, signed(batch.position()), batch.as_bytes());
-        let sql = self.shared.sql(STAGE);
+        let sql = self.endpoint.sql(STAGE);
         let params: &Params<'_> = &[
             (&id, Type::INT8),
             (&draft.part, Type::INT8),
@@ -175,7 +171,7 @@ impl Store for PostgresStore {
     fn install_snapshot(&mut self, through: Position) -> Result<(), WriteError> {
         let Some(Draft { part, batches }) = self.draft else {
             let why = "there is no snapshot to install";
-            let error = self.shared.error(StoreErrorKind::Other, why);
+            let error = self.endpoint.error(StoreErrorKind::Other, why);
             return Err(WriteError::Refused(error));
         };
         let (id, cut) = (self.id, signed(through));
@@ -183,7 +179,7 @@ impl Store for PostgresStore {
         match self.number(INSTALL, &params) {
             Ok(Some(_)) => {
                 self.draft = None;
-                self.sweeper.start(&self.shared, id, None);
+                self.sweeper.start(&self.endpoint, id, None);
                 Ok(())
             }
             Ok(None) => Err(WriteError::Moved),
@@ -193,14 +189,15 @@ impl Store for PostgresStore {
 
     fn discard_snapshot(&mut self) {
         if let Some(draft) = self.draft.take() {
-            self.sweeper.start(&self.shared, self.id, Some(draft.part));
+            self.sweeper
+                .start(&self.endpoint, self.id, Some(draft.part));
         }
     }
 
     fn lock_tail(&mut self) -> Result<(), StoreError> {
         let id = self.id;
         let lock = "SELECT FROM {schema}.journals WHERE id = $1 FOR NO KEY UPDATE";
-        let lock = self.shared.sql(lock);
+        let lock = self.endpoint.sql(lock);
         let locked = self.repeatable(async |session| {
             let Session { connection, .. } = session;
             let params: &Params<'_> = &[(&id, Type::INT8)];
@@ -227,15 +224,15 @@ impl Store for PostgresStore {
 
     fn close(&mut self) -> Result<(), StoreError> {
         self.session = None;
-        self.sweeper.finish(&self.shared);
+        self.sweeper.finish(&self.endpoint);
         Ok(())
     }
 }
 
 impl PostgresStore {
-    pub(crate) fn new(shared: Arc<Shared>) -> Self {
+    pub(crate) fn new(endpoint: Arc<Endpoint>) -> Self {
         Self {
-            shared,
+            endpoint,
             access: Access::Read,
             id: 0,
             session: None,
@@ -256,7 +253,7 @@ impl PostgresStore {
             // A schema that vanishes under an open journal must not come back empty.
             None => {
                 let create = self.access == Access::Create && self.id == 0;
-                block_on(Session::open(&self.shared, self.access, create))?
+                block_on(Session::open(&self.endpoint, self.access, create))?
             }
         };
         Ok(self.session.insert(session))
@@ -271,12 +268,12 @@ impl PostgresStore {
             Err(fault) if fault.is_disconnection() => block_on(work(self.session()?)),
             reply => reply,
         };
-        reply.map_err(|fault| self.shared.report(fault.in_own_table()))
+        reply.map_err(|fault| self.endpoint.report(fault.in_own_table()))
     }
 
     /// Runs a repeatable statement that gives at most one number.
     fn number(&mut self, template: &str, params: &Params<'_>) -> Result<Option<i64>, StoreError> {
-        let sql = self.shared.sql(template);
+        let sql = self.endpoint.sql(template);
         self.repeatable(async |session| {
             let rows = session.connection.query(&sql, params).await?;
             rows.first().map(|row| column(row, 0)).transpose()
@@ -289,7 +286,7 @@ impl PostgresStore {
         let next = "UPDATE {schema}.journals SET draft = draft + 1 WHERE id = $1 RETURNING draft";
         let part = self.number(next, &[(&id, Type::INT8)])?;
         let part = part.ok_or_else(|| self.vanished())?;
-        self.sweeper.start(&self.shared, id, None);
+        self.sweeper.start(&self.endpoint, id, None);
         Ok(*self.draft.insert(Draft { part, batches: 0 }))
     }
 
@@ -306,7 +303,8 @@ impl PostgresStore {
         while after < signed(tail) {
             for row in &page {
                 let stored = column(row, 2).and_then(|key| Ok((key, column(row, 3)?)));
-                let (Some(key), Some(bytes)) = stored.map_err(|fault| self.shared.report(fault))?
+                let (Some(key), Some(bytes)) =
+                    stored.map_err(|fault| self.endpoint.report(fault))?
                 else {
                     return Err(self.damaged(after, Damage::CutShort));
                 };
@@ -324,7 +322,7 @@ impl PostgresStore {
             // On the same session or not at all, since the pages share its transaction.
             let next = self.session.as_ref().ok_or_else(|| self.vanished())?;
             page = block_on(next.connection.run(next.page(self.id, after, size)))
-                .map_err(|fault| self.shared.report(fault))?;
+                .map_err(|fault| self.endpoint.report(fault))?;
             self.tail(&page)?;
         }
         Ok(())
@@ -333,13 +331,13 @@ impl PostgresStore {
     /// The journal takes a batch that it reads back for committed, so one in doubt is first made durable.
     fn settle_doubt(&mut self, tail: Position) -> Result<(), StoreError> {
         if self.doubt.is_some_and(|parent| parent != tail) {
-            let shared = &*self.shared;
+            let endpoint = &*self.endpoint;
             // The store's own session is in the middle of the read.
             let confirm = async {
-                let connection = Connection::open(shared, Purpose::Write).await?;
-                connection.confirm_commits(shared).await
+                let connection = Connection::open(endpoint, Purpose::Write).await?;
+                connection.confirm_commits(endpoint).await
             };
-            block_on(confirm).map_err(|fault| shared.report(fault))?;
+            block_on(confirm).map_err(|fault| endpoint.report(fault))?;
             self.doubt = None;
         }
         Ok(())
@@ -349,18 +347,18 @@ impl PostgresStore {
     fn tail(&mut self, page: &[Row]) -> Result<Position, StoreError> {
         let row = page.first().ok_or_else(|| self.vanished())?;
         let stored = column(row, 0).and_then(|sequence| Ok((sequence, column(row, 1)?)));
-        let (sequence, head): (i64, &[u8]) = stored.map_err(|fault| self.shared.report(fault))?;
+        let (sequence, head): (i64, &[u8]) = stored.map_err(|fault| self.endpoint.report(fault))?;
         let (Ok(offset), Ok(head)) = (u64::try_from(sequence), head.try_into()) else {
             return Err(self.damaged(sequence, Damage::Malformed));
         };
         let (tail, seen) = (Position::new(offset, Digest::from_bytes(head)), self.seen);
         if tail != seen && offset <= seen.sequence() {
-            return Err(self.shared.error(
+            return Err(self.endpoint.error(
                 StoreErrorKind::Damaged { offset },
                 format_args!(
                     "journal {:?} has lost acknowledged commits, as after a restore or a failover to an asynchronous \
                      replica: it ends at event {offset}, and no longer holds event {} as it was",
-                    self.shared.journal,
+                    self.endpoint.journal,
                     seen.sequence()
                 ),
             ));
@@ -370,38 +368,40 @@ impl PostgresStore {
     }
 
     fn damaged(&self, sequence: i64, damage: Damage) -> StoreError {
-        let Shared { url, journal, .. } = &*self.shared;
+        let Endpoint { url, journal, .. } = &*self.endpoint;
         let offset = u64::try_from(sequence).unwrap_or(0);
         StoreError::damaged(format_args!("journal {journal:?} in {url}"), offset, damage)
     }
 
     fn vanished(&self) -> StoreError {
-        let why = format!("journal {:?} has been deleted", self.shared.journal);
-        self.shared.error(StoreErrorKind::NotFound, why)
+        let why = format!("journal {:?} has been deleted", self.endpoint.journal);
+        self.endpoint.error(StoreErrorKind::NotFound, why)
     }
 }
 
 impl fmt::Debug for PostgresStore {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("PostgresStore").field(&self.shared).finish()
+        f.debug_tuple("PostgresStore")
+            .field(&self.endpoint)
+            .finish()
     }
 }
 
 impl Session {
     const FIRST_PAGE: i64 = 4;
 
-    async fn open(shared: &Shared, access: Access, create: bool) -> Result<Self, StoreError> {
+    async fn open(endpoint: &Endpoint, access: Access, create: bool) -> Result<Self, StoreError> {
         let purpose = match access {
             Access::Read => Purpose::Read,
             Access::Write | Access::Create => Purpose::Write,
         };
-        let report = |fault: Fault| shared.report(fault.in_own_table());
-        let connection = Connection::open(shared, purpose).await.map_err(report)?;
-        schema::check(shared, &connection, create).await?;
+        let report = |fault: Fault| endpoint.report(fault.in_own_table());
+        let connection = Connection::open(endpoint, purpose).await.map_err(report)?;
+        schema::check(endpoint, &connection, create).await?;
         connection.script(BY_INDEX).await.map_err(report)?;
         let (client, [append, page]) = (
             &connection.client,
-            [APPEND, PAGE].map(|sql| shared.sql(sql)),
+            [APPEND, PAGE].map(|sql| endpoint.sql(sql)),
         );
         let both = in_order(client.prepare(&append), client.prepare(&page));
         let (append, page) = connection.run(both).await.map_err(report)?;

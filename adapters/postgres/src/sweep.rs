@@ -10,11 +10,10 @@ use tokio_postgres::types::Type;
 
 use tidegate_core::__private::{Chain, log};
 
-use crate::connection::{Connection, Purpose};
-use crate::database::Shared;
+use crate::connection::{BY_INDEX, Connection, Purpose};
 use crate::driver::{Task, within};
+use crate::endpoint::Endpoint;
 use crate::fault::Fault;
-use crate::store::BY_INDEX;
 
 const RETIRE: &str = "UPDATE {schema}.journals SET draft = draft + 1 WHERE id = $1 AND draft = $2";
 
@@ -32,9 +31,9 @@ pub(crate) struct Sweeper(Option<Task<()>>);
 
 impl Sweeper {
     /// Sweeps afresh, after giving up the `abandoned` draft.
-    pub(crate) fn start(&mut self, shared: &Arc<Shared>, journal: i64, abandoned: Option<i64>) {
-        let owned = shared.clone();
-        self.0 = Some(shared.driver.spawn(async move {
+    pub(crate) fn start(&mut self, endpoint: &Arc<Endpoint>, journal: i64, abandoned: Option<i64>) {
+        let owned = endpoint.clone();
+        self.0 = Some(endpoint.driver.spawn(async move {
             if let Err(fault) = sweep(&owned, journal, abandoned).await {
                 log!(
                     WARN,
@@ -46,15 +45,15 @@ impl Sweeper {
     }
 
     /// Gives a sweep under way the time of one statement to end.
-    pub(crate) fn finish(&mut self, shared: &Shared) {
+    pub(crate) fn finish(&mut self, endpoint: &Endpoint) {
         if let Some(task) = self.0.take() {
-            let _left_for_the_next = block_on(within(shared.limits.statement, task.join()));
+            let _left_for_the_next = block_on(within(endpoint.limits.statement, task.join()));
         }
     }
 }
 
-async fn sweep(shared: &Shared, journal: i64, abandoned: Option<i64>) -> Result<(), Fault> {
-    let connection = Connection::open(shared, Purpose::Write).await?;
+async fn sweep(endpoint: &Endpoint, journal: i64, abandoned: Option<i64>) -> Result<(), Fault> {
+    let connection = Connection::open(endpoint, Purpose::Write).await?;
     connection.script(BY_INDEX).await?;
     let execute = async |sql: &str, number: i64| {
         let params = [&journal, &number].map(|number| (number as _, Type::INT8));
@@ -63,10 +62,10 @@ async fn sweep(shared: &Shared, journal: i64, abandoned: Option<i64>) -> Result<
             .await
     };
     if let Some(part) = abandoned {
-        execute(&shared.sql(RETIRE), part).await?;
+        execute(&endpoint.sql(RETIRE), part).await?;
     }
     for garbage in GARBAGE {
-        let delete = shared.sql(&format!(
+        let delete = endpoint.sql(&format!(
             "DELETE FROM {{schema}}.batches WHERE ctid = ANY (ARRAY(
                 SELECT found.ctid FROM {{schema}}.journals j, LATERAL (
                     SELECT b.ctid FROM {{schema}}.batches b WHERE b.journal = j.id AND {garbage}
