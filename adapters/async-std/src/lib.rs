@@ -59,7 +59,11 @@ impl BlockingPool for AsyncStd {
     }
 }
 
-/// A sleep on [`AsyncStd`]. Dropping it loses nothing.
+/// A sleep on [`AsyncStd`].
+///
+/// # Cancel safety
+///
+/// Dropping it loses nothing.
 #[derive(Debug)]
 #[must_use = "futures do nothing unless awaited"]
 pub struct Sleep(async_io::Timer);

@@ -50,7 +50,11 @@ impl Timer for Embassy {
     }
 }
 
-/// A sleep on [`Embassy`]. Dropping it loses nothing, though its task may still be woken once.
+/// A sleep on [`Embassy`].
+///
+/// # Cancel safety
+///
+/// Dropping it loses nothing, though its task may still be woken once.
 #[derive(Debug)]
 #[must_use = "futures do nothing unless awaited"]
 pub struct Sleep {

@@ -29,13 +29,16 @@ impl Database {
     /// takes membership of their role or of `pg_signal_backend`. Without it, the wait goes on until the statement's
     /// limit.
     ///
-    /// [`take_over`](Self::take_over) does this for you. Call it yourself after a plain claim, or where the tables to
-    /// guard are not in the journal's database. Dropping the future may leave the fence raised, and it can be raised
-    /// again.
+    /// [`take_over`](Self::take_over) does this for you. Call it yourself after a plain claim, or
+    /// where the tables to guard are not in the journal's database.
     ///
     /// # Errors
     ///
     /// [`Error::Fenced`] if a later owner has raised it already.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future may leave the fence raised, and it can be raised again.
     pub async fn raise_fence(&self, owner: &Owner) -> Result<(), Error> {
         let endpoint = &*self.endpoint;
         let raise = async |token| {
@@ -61,12 +64,14 @@ impl Database {
 
     /// Begins a transaction behind the fence. No later owner's takeover completes until it has ended.
     ///
-    /// Dropping the future loses nothing.
-    ///
     /// # Errors
     ///
     /// [`Error::Fenced`] if a later owner has raised the fence, or [`Error::Statement`] with the code `TG002` if it has
     /// not been raised to this token.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future loses nothing.
     pub async fn begin(&self, token: Token) -> Result<Transaction, Error> {
         let endpoint = &self.endpoint;
         let mut repeated = false;
@@ -109,11 +114,13 @@ impl Database {
     /// Runs one statement in a [transaction](Self::begin) of its own, and gives the number of rows that it changed or
     /// selected.
     ///
-    /// Dropping the future rolls the transaction back, unless its commit has been sent.
-    ///
     /// # Errors
     ///
     /// Nothing was written, except perhaps after [`Error::InDoubt`]. An effect can return [`Error::into_outcome`].
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future rolls the transaction back, unless its commit has been sent.
     pub async fn execute(
         &self,
         token: Token,
@@ -162,6 +169,8 @@ enum State {
 impl Transaction {
     /// Runs one statement, and gives the number of rows that it changed or selected.
     ///
+    /// # Cancel safety
+    ///
     /// After an error, or if the future is dropped, the transaction can no longer commit.
     pub async fn execute(&mut self, sql: &str, params: &[&dyn Param]) -> Result<u64, Error> {
         let texts = Text::all(params);
@@ -176,6 +185,8 @@ impl Transaction {
     /// Runs one statement, and gives the first column of its first row, unless that is null or there is no row. The
     /// column must be text: cast any other with `::text`.
     ///
+    /// # Cancel safety
+    ///
     /// After an error, or if the future is dropped, the transaction can no longer commit.
     pub async fn query_text(
         &mut self,
@@ -188,13 +199,17 @@ impl Transaction {
         self.finish(rows.and_then(|rows| rows.first().map_or(Ok(None), |row| column(row, 0))))
     }
 
-    /// Commits. Dropping the future once it has been polled loses only the answer.
+    /// Commits.
     ///
     /// # Errors
     ///
     /// If the reply is lost, the server is asked what became of the transaction. That leaves [`Error::InDoubt`] only
     /// if it cannot be reached, has restarted meanwhile, or cannot get the commit to a synchronous standby. After any
     /// other error, nothing was committed.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future once it has been polled loses only the answer.
     pub async fn commit(mut self) -> Result<(), Error> {
         self.start()?;
         let (connection, endpoint) = (&self.connection, &self.connection.pool.endpoint);

@@ -50,8 +50,8 @@ impl fmt::Debug for Lease {
 impl Database {
     /// Claims `environment` in `journal` and [raises the fence](Self::raise_fence), whether or not its owner is alive.
     ///
-    /// Of rivals that do this at once each gets an epoch of its own, and all but the highest are fenced from the
-    /// start. Dropping the future may use up an epoch, and leave the environment with no owner.
+    /// Of rivals that do this at once each gets an epoch of its own, and all but the highest are
+    /// fenced from the start.
     ///
     /// A journal that is behind the fence, as after it was deleted or restored, is refused and left as it is.
     ///
@@ -70,6 +70,10 @@ impl Database {
     /// settled.await?;
     /// # Ok(()) }
     /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future may use up an epoch, and leave the environment with no owner.
     pub async fn take_over(
         &self,
         journal: &Journal,
@@ -90,8 +94,7 @@ impl Database {
     /// or claimed it without a lease, is not waited for. Of several standbys, one takes over and the others go on
     /// waiting.
     ///
-    /// The wait outlasts a server that is down, and ends with `scope`. Dropping the future during the wait loses
-    /// nothing, and later it may use up an epoch.
+    /// The wait outlasts a server that is down, and ends with `scope`.
     ///
     /// ```no_run
     /// # use tidegate_core::{journal::Journal, scope::Scope};
@@ -101,6 +104,10 @@ impl Database {
     /// println!("now the owner, at epoch {}", lease.owner().epoch());
     /// # Ok(()) }
     /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future during the wait loses nothing, and later it may use up an epoch.
     pub async fn stand_by(
         &self,
         scope: &Scope,
@@ -129,8 +136,12 @@ impl Database {
 
     /// Whether the owner that was given `token` holds its [`Lease`] now, even if it has been replaced.
     ///
-    /// `false` does not prove it dead: it may be paused or reconnecting, or have claimed without a lease. Dropping the
-    /// future loses nothing.
+    /// `false` does not prove it dead: it may be paused or reconnecting, or have claimed without a
+    /// lease.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future loses nothing.
     pub async fn is_lease_held(&self, token: Token) -> Result<bool, Error> {
         let select = "
             SELECT FROM pg_locks l JOIN pg_database d ON d.oid = l.database

@@ -68,7 +68,11 @@ impl BlockingPool for Smol {
     }
 }
 
-/// A sleep on [`Smol`]. Dropping it loses nothing.
+/// A sleep on [`Smol`].
+///
+/// # Cancel safety
+///
+/// Dropping it loses nothing.
 #[derive(Debug)]
 #[must_use = "futures do nothing unless awaited"]
 pub struct Sleep(smol::Timer);

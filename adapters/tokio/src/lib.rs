@@ -99,7 +99,11 @@ impl BlockingPool for Tokio {
 }
 
 pin_project_lite::pin_project! {
-    /// A sleep on [`Tokio`]. Dropping it loses nothing.
+    /// A sleep on [`Tokio`].
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping it loses nothing.
     #[derive(Debug)]
     #[must_use = "futures do nothing unless awaited"]
     pub struct Sleep {

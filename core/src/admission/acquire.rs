@@ -31,6 +31,8 @@ pub struct OwnedPermit<K: Key = Tenant> {
 
 /// Waits for a [`Permit`].
 ///
+/// # Cancel safety
+///
 /// Dropping it gives up its place in the queue, and passes on a permit already assigned to it.
 #[must_use = "futures do nothing unless awaited"]
 pub struct Acquire<'a, 't, K: Key = Tenant> {
@@ -41,6 +43,8 @@ pub struct Acquire<'a, 't, K: Key = Tenant> {
 }
 
 /// Waits for an [`OwnedPermit`].
+///
+/// # Cancel safety
 ///
 /// Dropping it gives up its place in the queue, and passes on a permit already assigned to it.
 #[must_use = "futures do nothing unless awaited"]

@@ -46,8 +46,12 @@ impl<K: Key, const TENANTS: usize, const WAITERS: usize> Admission<K, TENANTS, W
         Self(Inner(CriticalSection::new(Scheduler::new(policy))))
     }
 
-    /// Waits for a permit. Dropping the future gives up its place in the queue, and passes on a
-    /// permit that was already assigned to it.
+    /// Waits for a permit.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future gives up its place in the queue, and passes on a permit that was already
+    /// assigned to it.
     pub fn acquire(
         &self,
         tenant: &K,

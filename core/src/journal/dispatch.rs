@@ -28,9 +28,6 @@ impl Owner {
     /// The effect returns an [`Outcome`] only when it is certain. An error or a panic leaves the attempt unknown, and
     /// the action cannot be dispatched again until that is [reconciled](Self::reconcile).
     ///
-    /// Dropping the future before the effect starts records the attempt as not applied. Dropping it during the effect
-    /// leaves the attempt unknown. Dropping it later loses only the answer.
-    ///
     /// ```
     /// use tidegate_core::journal::{Action, DispatchError, Journal, Outcome};
     /// # use tidegate_core::{runtime::{Threads, block_on}, scope::Scope};
@@ -47,6 +44,11 @@ impl Owner {
     /// assert!(matches!(again, Err(DispatchError::Unknown { .. })));
     /// # Ok::<(), tidegate_core::BoxError>(()) }).unwrap();
     /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future before the effect starts records the attempt as not applied. Dropping it
+    /// during the effect leaves the attempt unknown. Dropping it later loses only the answer.
     pub async fn dispatch<F>(
         &self,
         scope: &Scope,

@@ -52,11 +52,13 @@ impl Journal {
 
     /// Opens the journal in `store` with the default [`JournalOptions`], creating it if there is none.
     ///
-    /// Dropping the future lets the opening finish, and then closes the journal.
-    ///
     /// # Errors
     ///
     /// If the store cannot be opened or read. It is never taken for empty.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future lets the opening finish, and then closes the journal.
     pub async fn open(store: impl Store) -> Result<Self, JournalError> {
         Self::options().open(store).await
     }
@@ -79,12 +81,14 @@ impl Journal {
     /// Becomes the owner of an environment, at the epoch after the highest ever claimed, or at epoch 1 if it is new.
     /// The claim is durable before it is returned, and every earlier owner is fenced.
     ///
-    /// Dropping the future may use up an epoch. The environment can be claimed again.
-    ///
     /// # Errors
     ///
     /// [`ClaimError::AlreadyRegistered`](crate::fencing::ClaimError::AlreadyRegistered) while this journal has a
     /// current [`Owner`] for it.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future may use up an epoch. The environment can be claimed again.
     pub async fn claim(&self, environment: impl Into<Environment>) -> Result<Owner, JournalError> {
         Owner::take(self, Claim::Either, environment.into(), Wait::Async).await
     }
@@ -103,6 +107,8 @@ impl Journal {
     }
 
     /// Like [`claim`](Self::claim), but refuses an environment that was ever claimed.
+    ///
+    /// # Cancel safety
     ///
     /// Dropping the future may use up an epoch.
     pub async fn register(
@@ -127,6 +133,8 @@ impl Journal {
 
     /// Like [`claim`](Self::claim), but refuses an environment that was never claimed, as in the wrong journal.
     ///
+    /// # Cancel safety
+    ///
     /// Dropping the future may use up an epoch.
     pub async fn adopt(&self, environment: impl Into<Environment>) -> Result<Owner, JournalError> {
         Owner::take(self, Claim::Adopt, environment.into(), Wait::Async).await
@@ -147,6 +155,8 @@ impl Journal {
 
     /// The attempts, in every environment, that are prepared, have no outcome, and are not running here. Oldest first.
     ///
+    /// # Cancel safety
+    ///
     /// Dropping the future loses nothing.
     pub async fn unknowns(&self) -> Result<Vec<Unknown>, JournalError> {
         self.shared().call(ListUnknowns, Wait::Async).await
@@ -159,11 +169,13 @@ impl Journal {
 
     /// Settles an unknown attempt, parked or not, on an operator's word.
     ///
-    /// Dropping the future loses only the answer.
-    ///
     /// # Errors
     ///
     /// If the attempt is running here, was never prepared, or is settled already.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future loses only the answer.
     pub async fn resolve(
         &self,
         attempt: AttemptKey,
@@ -188,12 +200,14 @@ impl Journal {
 
     /// Appends all of `events` or none, for callers that climb the ladder themselves. They are checked like any others.
     ///
-    /// Dropping the future loses only the answer.
-    ///
     /// # Errors
     ///
     /// [`JournalError::Refused`] with the first event's refusal, or [`JournalError::Setting`] unless there are from 1
     /// to [`MAX_APPEND`](Self::MAX_APPEND) events.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future loses only the answer.
     pub async fn append(&self, events: &[Event<'_>]) -> Result<Ack, JournalError> {
         self.shared()
             .call(Append::new(None, events)?, Wait::Async)
@@ -209,6 +223,8 @@ impl Journal {
     }
 
     /// Like [`append`](Self::append), but only if the tail is still `expected`. Compaction does not move the tail.
+    ///
+    /// # Cancel safety
     ///
     /// Dropping the future loses only the answer.
     pub async fn append_at(
@@ -235,6 +251,8 @@ impl Journal {
 
     /// The tail, the environments and the counts of attempts, after catching up with any other writer.
     ///
+    /// # Cancel safety
+    ///
     /// Dropping the future loses nothing.
     pub async fn status(&self) -> Result<Status, JournalError> {
         self.shared().call(Report, Wait::Async).await
@@ -246,6 +264,8 @@ impl Journal {
     }
 
     /// Compacts now, rather than when the journal has grown. Commits go on meanwhile.
+    ///
+    /// # Cancel safety
     ///
     /// Dropping the future loses only the answer.
     pub async fn compact(&self) -> Result<(), JournalError> {
@@ -265,12 +285,14 @@ impl Journal {
     /// whose attempts stay unknown. A store's exclusive lock is kept until they end, so that no successor takes them
     /// for dead.
     ///
-    /// Dropping the future loses only the answer.
-    ///
     /// # Errors
     ///
     /// The store's error if it cannot be closed, or cannot take the outcomes that are still to be written. Those
     /// attempts come back as unknown.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future loses only the answer.
     pub async fn close(&self) -> Result<(), JournalError> {
         self.shared().begin_close();
         self.shared().closed().await

@@ -69,11 +69,13 @@ impl JournalOptions {
 
     /// Opens `store` and recovers its state. A blocking store is opened on the commit thread.
     ///
-    /// Dropping the future lets the opening finish, and then closes the journal.
-    ///
     /// # Errors
     ///
     /// If a setting is out of range, or the store cannot be opened or read. It is never taken for empty.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future lets the opening finish, and then closes the journal.
     pub async fn open(self, store: impl Store) -> Result<Journal, JournalError> {
         self.check()?;
         let store: Box<dyn Store> = Box::new(store);

@@ -132,6 +132,8 @@ impl Owner {
     /// Runs `raise`, which must make the resource refuse older tokens and wait out their writes in progress. Once it
     /// has succeeded, [`Finding::NotFound`](super::Finding::NotFound) settles the attempts of earlier owners.
     ///
+    /// # Cancel safety
+    ///
     /// Dropping the future drops that of `raise`, and the fence does not count as raised.
     pub async fn raise_fence<F, E>(&self, raise: impl FnOnce(Token) -> F) -> Result<(), E>
     where
@@ -152,6 +154,8 @@ impl Owner {
 
     /// Hands the environment to a new owner at the next epoch, durably. This one and its clones are fenced.
     ///
+    /// # Cancel safety
+    ///
     /// Dropping the future may leave the environment with no owner. It can be claimed again.
     pub async fn replace(&self) -> Result<Self, JournalError> {
         self.succeed(Wait::Async).await
@@ -165,11 +169,13 @@ impl Owner {
     /// Gives the environment up, durably. Outcomes of its running effects are still accepted, and a later owner can
     /// adopt it. Closing twice is harmless.
     ///
-    /// Dropping the future loses only the answer.
-    ///
     /// # Errors
     ///
     /// [`ClaimError::NotHeld`] if a later owner has it, whose hold is left alone.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future loses only the answer.
     pub async fn close(&self) -> Result<(), JournalError> {
         self.hold
             .shared

@@ -106,9 +106,6 @@ impl Owner {
     /// Up to 64 attempts share one commit before they are examined and one after, and are in progress in between.
     /// One that was caught up in a crash is examined alone.
     ///
-    /// Dropping the future, or stopping the scope, drops the reconciler's future and leaves its attempt unknown. That
-    /// does not count as a crash, and what was found before it is still recorded.
-    ///
     /// ```
     /// use tidegate_core::journal::{Action, Finding, Journal};
     /// # use tidegate_core::{runtime::{Threads, block_on}, scope::Scope};
@@ -124,6 +121,12 @@ impl Owner {
     /// assert_eq!(round.await?.applied(), 1);
     /// # Ok::<(), tidegate_core::BoxError>(()) }).unwrap();
     /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future, or stopping the scope, drops the reconciler's future and leaves its
+    /// attempt unknown. That does not count as a crash, and what was found before it is still
+    /// recorded.
     pub async fn reconcile<F>(
         &self,
         scope: &Scope,

@@ -122,8 +122,11 @@ impl<const WAITERS: usize> Lifecycle<WAITERS> {
     /// Carries out `plan` from now: drains, closes after the grace, abandons at the deadline, and
     /// then runs `flush`. Abandoned work has the first half of the flush timeout to settle.
     ///
-    /// It ends within [`Plan::total`] even if the waiter table is full. Dropping the future leaves
-    /// the gate where it had got to.
+    /// It ends within [`Plan::total`] even if the waiter table is full.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future leaves the gate where it had got to.
     pub async fn shut_down<F: Future>(
         &self,
         timer: &impl Timer,

@@ -162,8 +162,11 @@ impl Lifecycle {
 
     /// Waits up to `limit` for no guard to be held, and returns how many are left.
     ///
-    /// Before the close, more work may have been admitted by the time this returns zero. Dropping
-    /// the future loses nothing.
+    /// Before the close, more work may have been admitted by the time this returns zero.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future loses nothing.
     pub async fn idle(&self, timer: &impl Timer, limit: Duration) -> usize {
         self.left_after(timer.timeout(limit, self.emptied()).await)
     }

@@ -158,7 +158,11 @@ impl Drop for Waiting<'_> {
     }
 }
 
-/// The future that [`Readiness::until_ready`] returns. Dropping it loses nothing.
+/// The future that [`Readiness::until_ready`] returns.
+///
+/// # Cancel safety
+///
+/// Dropping it loses nothing.
 #[must_use = "futures do nothing unless awaited"]
 pub struct UntilReady<'a, T> {
     readiness: &'a Readiness<T>,
@@ -227,7 +231,11 @@ impl<T> fmt::Debug for UntilReady<'_, T> {
     }
 }
 
-/// The future that [`Readiness::until_lost`] returns. Dropping it loses nothing.
+/// The future that [`Readiness::until_lost`] returns.
+///
+/// # Cancel safety
+///
+/// Dropping it loses nothing.
 #[must_use = "futures do nothing unless awaited"]
 pub struct UntilLost<'a> {
     state: &'a Mutex<State>,

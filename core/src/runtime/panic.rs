@@ -41,7 +41,11 @@ pub fn catch_panic<F: Future>(future: F) -> CatchPanic<F> {
 }
 
 pin_project_lite::pin_project! {
-    /// The future that [`catch_panic`] returns. Dropping it drops the future inside.
+    /// The future that [`catch_panic`] returns.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping it drops the future inside.
     #[derive(Debug)]
     #[must_use = "futures do nothing unless awaited"]
     pub struct CatchPanic<F> {

@@ -47,7 +47,11 @@ impl BlockingPool for Threads {
     }
 }
 
-/// A sleep on [`Threads`]. Dropping it loses nothing.
+/// A sleep on [`Threads`].
+///
+/// # Cancel safety
+///
+/// Dropping it loses nothing.
 #[derive(Debug)]
 #[must_use = "futures do nothing unless awaited"]
 pub struct ThreadSleep(Alarm);

@@ -367,7 +367,11 @@ impl WeakScope {
     }
 }
 
-/// The future that [`Scope::cancelled`] returns. Dropping it loses nothing.
+/// The future that [`Scope::cancelled`] returns.
+///
+/// # Cancel safety
+///
+/// Dropping it loses nothing.
 #[derive(Debug)]
 #[must_use = "futures do nothing unless awaited"]
 pub struct Cancelled {

@@ -99,8 +99,8 @@ impl Scope {
     /// Repeats `step` while it ends as transient or timed out, and gives the last error when the
     /// attempts are spent. If that is a timeout or a cancellation, it holds the last failure too.
     ///
-    /// Each attempt runs in its own child scope, named like `fetch#2`. Cancellation or the
-    /// deadline ends a pause at once. Dropping the future drops the attempt in progress.
+    /// Each attempt runs in its own child scope, named like `fetch#2`. Cancellation or the deadline
+    /// ends a pause at once.
     ///
     /// ```
     /// # use tidegate_core::{runtime::{Threads, block_on}, scope::{Retry, Scope, StepError}};
@@ -114,6 +114,10 @@ impl Scope {
     /// assert_eq!(reply.await.unwrap(), 7);
     /// # });
     /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future drops the attempt in progress.
     pub async fn retry<T, F>(
         &self,
         name: impl Into<Cow<'static, str>>,

@@ -17,6 +17,8 @@ impl Scope {
     /// already cancelled is not started. One that times out is dropped, and its scope is cancelled
     /// so that any work it handed out stops too.
     ///
+    /// # Cancel safety
+    ///
     /// Dropping the future drops the step.
     pub async fn within<T, F>(
         &self,
@@ -46,6 +48,8 @@ impl Scope {
     /// Runs `future` until this scope's deadline or cancellation, with the ties of
     /// [`Scope::within`]. If the scope is already cancelled, `future` is never polled.
     ///
+    /// # Cancel safety
+    ///
     /// Dropping the future drops `future`.
     pub async fn run<F: IntoFuture>(&self, future: F) -> Result<F::Output, StepError> {
         if self.is_cancelled() {
@@ -57,8 +61,11 @@ impl Scope {
             .await
     }
 
-    /// Sleeps for `duration`, unless the deadline or a cancellation comes first. Dropping the
-    /// future loses nothing.
+    /// Sleeps for `duration`, unless the deadline or a cancellation comes first.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future loses nothing.
     pub async fn sleep(&self, duration: Duration) -> Result<(), StepError> {
         if self.is_cancelled() {
             return self.check();

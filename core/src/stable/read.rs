@@ -33,8 +33,6 @@ pub fn read<B, E>(
 /// A source whose future must borrow it mutably can use [`read_into_async`], or feed a
 /// [`Comparison`] itself.
 ///
-/// Dropping the future drops the source's own future and loses only the readings taken so far.
-///
 /// # Errors
 ///
 /// As for [`read`].
@@ -51,6 +49,10 @@ pub fn read<B, E>(
 /// assert_eq!(reading.bytes(), b"routes");
 /// # });
 /// ```
+///
+/// # Cancel safety
+///
+/// Dropping the future drops the source's own future and loses only the readings taken so far.
 pub async fn read_async<B, E, F: Future<Output = Result<Reading<B>, E>>>(
     source: impl FnMut() -> F,
 ) -> Result<Reading<B>, ReadError<E>> {
@@ -96,8 +98,6 @@ pub fn read_into<E>(
 /// Where the future must be `Send`, give an `async move` closure that owns what it uses. The
 /// compiler cannot prove that of one that borrows.
 ///
-/// Dropping the future drops the source's own future, and may leave a torn reading in the buffer.
-///
 /// # Errors
 ///
 /// As for [`read_into`].
@@ -116,6 +116,10 @@ pub fn read_into<E>(
 /// assert_eq!(time.bytes(), [23, 59, 59]);
 /// # });
 /// ```
+///
+/// # Cancel safety
+///
+/// Dropping the future drops the source's own future, and may leave a torn reading in the buffer.
 pub async fn read_into_async<E>(
     buffer: &mut [u8],
     source: impl AsyncFnMut(&mut [u8]) -> Result<usize, E>,
@@ -137,7 +141,11 @@ impl Comparison {
         }
     }
 
-    /// [`read_async`] under this comparison's limit. Dropping the future loses the same.
+    /// [`read_async`] under this comparison's limit.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future loses the same.
     pub async fn read_async<B, E, F: Future<Output = Result<Reading<B>, E>>>(
         mut self,
         mut source: impl FnMut() -> F,
@@ -165,7 +173,11 @@ impl Comparison {
         }
     }
 
-    /// [`read_into_async`] under this comparison's limit. Dropping the future loses the same.
+    /// [`read_into_async`] under this comparison's limit.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future loses the same.
     pub async fn read_into_async<E>(
         mut self,
         buffer: &mut [u8],

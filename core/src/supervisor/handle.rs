@@ -75,11 +75,15 @@ impl<T> Supervised<T> {
     /// becomes a dependant of the first that is ready.
     ///
     /// Once the budget of this service or one that it needs is spent, the error is
-    /// [`StepErrorKind::Failed`] and holds a [`Halt`] that names it. Dropping the future loses nothing.
+    /// [`StepErrorKind::Failed`] and holds a [`Halt`] that names it.
     ///
     /// Once this has been awaited, a `Service` counts this service as needed, and so stops it only after
     /// the work in flight. Declare the need as well if the first wait could come after the close. To wait
     /// for a start without depending on the service, use [`Supervised::until_ready`].
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future loses nothing.
     pub async fn wait(&self, scope: &Scope, limit: Duration) -> Result<Ready<T>, StepError> {
         let instance = self.state.read(|state| {
             state.waited_for.set(true);
@@ -94,7 +98,11 @@ impl<T> Supervised<T> {
     }
 
     /// Waits with no scope for an instance to be ready. Nothing is cancelled if that instance is
-    /// lost later. Dropping the future loses nothing.
+    /// lost later.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future loses nothing.
     pub async fn until_ready(&self) -> Result<Ready<T>, Halt> {
         let mut instance = self.current();
         loop {

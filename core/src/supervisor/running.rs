@@ -40,8 +40,11 @@ impl Running {
         Events::new(self.board.clone())
     }
 
-    /// Waits until all services are ready at once, or one never will be. Dropping the future
-    /// loses nothing.
+    /// Waits until all services are ready at once, or one never will be.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future loses nothing.
     pub async fn until_ready(&self) -> Result<(), Halt> {
         join_all(&self.services, self.runtime.timer())
             .await
@@ -53,8 +56,12 @@ impl Running {
         block_on_timeout(limit, self.until_ready())
     }
 
-    /// Waits for a service to end for good without being told to. Its dependants then stop, and
-    /// the rest go on. Dropping the future loses nothing.
+    /// Waits for a service to end for good without being told to. Its dependants then stop, and the
+    /// rest go on.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future loses nothing.
     pub async fn halted(&self) -> Halt {
         self.board.until(|board| board.halt.clone()).await
     }
@@ -66,9 +73,12 @@ impl Running {
 
     /// Stops every service, dependants before what they need, within `limit`.
     ///
-    /// Each level gets the time left divided by the levels left, so a service that will not stop
-    /// is abandoned and the rest still get their turn. Dropping the future leaves the later
-    /// levels running.
+    /// Each level gets the time left divided by the levels left, so a service that will not stop is
+    /// abandoned and the rest still get their turn.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future leaves the later levels running.
     pub async fn stop(self, limit: Duration) -> StopReport {
         self.stop_except(&[], self.runtime.timer(), limit).await
     }
@@ -91,6 +101,8 @@ impl Running {
     }
 
     /// [`Running::stop`] on `timer`, sparing the services in `keep` and all that they need.
+    ///
+    /// # Cancel safety
     ///
     /// Dropping the future leaves the later levels running.
     pub(crate) async fn stop_except(

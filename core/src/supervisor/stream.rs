@@ -36,7 +36,11 @@ impl Events {
         }
     }
 
-    /// The next event. Dropping the future loses nothing.
+    /// The next event.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future loses nothing.
     pub async fn next(&mut self) -> Option<Event> {
         poll_fn(|cx| Pin::new(&mut *self).poll_next(cx)).await
     }

@@ -74,7 +74,11 @@ impl Timer for ManualClock {
     }
 }
 
-/// A sleep on a [`ManualClock`]. Dropping it removes its deadline from the clock.
+/// A sleep on a [`ManualClock`].
+///
+/// # Cancel safety
+///
+/// Dropping it removes its deadline from the clock.
 #[derive(Debug)]
 #[must_use = "futures do nothing unless awaited"]
 pub struct ManualSleep {

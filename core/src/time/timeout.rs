@@ -9,6 +9,8 @@ use crate::error::{debug_as_sentence, mark};
 pin_project_lite::pin_project! {
     /// The future that [`Timer::timeout`](super::Timer::timeout) returns.
     ///
+    /// # Cancel safety
+    ///
     /// Dropping it drops the future inside.
     #[derive(Debug)]
     #[must_use = "futures do nothing unless awaited"]

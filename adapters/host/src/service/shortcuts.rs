@@ -12,6 +12,8 @@ impl Service {
     /// [`watch`](crate::stable::watch) on this service's runtime: the last good value of a file,
     /// never half of one. The file is watched for as long as the watcher or a clone lives.
     ///
+    /// # Cancel safety
+    ///
     /// Dropping the future loses nothing.
     #[cfg(feature = "watch")]
     pub fn watch<T, E, P, F>(
@@ -39,6 +41,8 @@ impl Service {
     }
 
     /// Opens the file journal at `path`, creating it if need be, and [closes it last](Self::close_last).
+    ///
+    /// # Cancel safety
     ///
     /// Dropping the future lets the opening finish, and then closes the journal.
     pub async fn journal(&mut self, path: impl AsRef<Path>) -> Result<Journal, JournalError> {

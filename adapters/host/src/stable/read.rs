@@ -18,8 +18,6 @@ use super::{FileError, FileErrorKind, FileOptions, proof};
 /// A file older than that costs no wait. The reading runs on the runtime's blocking pool, and the
 /// waiting on its timer. [`FileOptions::read`] takes other limits, and proofs of completeness.
 ///
-/// Dropping the future loses nothing. A pass that has begun finishes in the background.
-///
 /// # Errors
 ///
 /// If the file is missing, unreadable, not a regular file, too large, or still being written after
@@ -40,6 +38,10 @@ use super::{FileError, FileErrorKind, FileOptions, proof};
 /// # })?;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
+///
+/// # Cancel safety
+///
+/// Dropping the future loses nothing. A pass that has begun finishes in the background.
 pub async fn read_file(
     runtime: &impl Runtime,
     path: impl AsRef<Path>,
@@ -63,11 +65,15 @@ pub fn read_file_blocking(path: impl AsRef<Path>) -> Result<Reading<Vec<u8>>, Fi
 }
 
 impl FileOptions {
-    /// [`read_file`] under these options. Dropping the future loses nothing.
+    /// [`read_file`] under these options.
     ///
     /// # Errors
     ///
     /// As for [`read_file`], and if an option is out of range or the settled file fails a proof.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future loses nothing.
     pub async fn read(
         &self,
         runtime: &impl Runtime,

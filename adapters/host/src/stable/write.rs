@@ -18,8 +18,7 @@ use super::{FileError, SpecialFile};
 ///
 /// A process killed half-way leaves the old file, and a `.tidegate-*.tmp` file that can be removed.
 ///
-/// The work runs on the runtime's blocking pool. Dropping the future loses the outcome: the file is
-/// then either replaced whole or left as it was.
+/// The work runs on the runtime's blocking pool.
 ///
 /// # Errors
 ///
@@ -40,6 +39,10 @@ use super::{FileError, SpecialFile};
 /// assert_eq!(std::fs::read_to_string(&path)?, "port = 80\n");
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
+///
+/// # Cancel safety
+///
+/// Dropping the future loses the outcome: the file is then either replaced whole or left as it was.
 pub async fn write_atomic(
     runtime: &impl Runtime,
     path: impl AsRef<Path>,

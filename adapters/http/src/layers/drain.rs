@@ -118,8 +118,11 @@ where
 }
 
 pin_project_lite::pin_project! {
-    /// The response from a [`Drain`]. Dropping it drops the handler, cancels the request's scope
-    /// and releases its guard.
+    /// The response from a [`Drain`].
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping it drops the handler, cancels the request's scope and releases its guard.
     #[must_use = "futures do nothing unless awaited"]
     pub struct DrainFuture<S: Service<Request<RequestBody>>> {
         // Before `owner`, so that the guard outlasts whatever the handler does when dropped.

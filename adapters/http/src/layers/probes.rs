@@ -151,7 +151,11 @@ where
 }
 
 pin_project_lite::pin_project! {
-    /// The response from a [`Probes`]. Dropping it drops the inner service's future.
+    /// The response from a [`Probes`].
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping it drops the inner service's future.
     #[must_use = "futures do nothing unless awaited"]
     pub struct ProbeFuture<S: Service<Request<In>>, In, Out> {
         #[pin]

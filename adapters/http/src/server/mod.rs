@@ -47,9 +47,9 @@ const LAST_WORDS: Duration = Duration::from_millis(150);
 /// stops on time. It puts the service behind a [`ProbeLayer`] and a [`DrainLayer`](crate::DrainLayer).
 ///
 /// From the drain on it tells clients to go elsewhere. At the close it closes the listener and idle
-/// connections, and still serves what had reached it, in the accept backlog too. It ends once every admitted response is written out, or
-/// within a few hundred milliseconds of abandonment, whatever its clients do. Dropping the future
-/// of [`Server::serve`] drops every connection.
+/// connections, and still serves what had reached it, in the accept backlog too. It ends once every
+/// admitted response is written out, or within a few hundred milliseconds of abandonment, whatever
+/// its clients do.
 ///
 /// Give it an axum `Router` after `with_state`, with `()` if there is none: until then, axum
 /// rebuilds a route's layers for every request.
@@ -81,6 +81,10 @@ const LAST_WORDS: Duration = Duration::from_millis(150);
 /// serving.join_blocking()??;
 /// # Ok::<(), tidegate_core::BoxError>(())
 /// ```
+///
+/// # Cancel safety
+///
+/// Dropping the future of [`Server::serve`] drops every connection.
 pub struct Http<S> {
     listener: Listener,
     service: S,

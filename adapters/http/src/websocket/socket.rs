@@ -61,7 +61,11 @@ pub(super) struct Handler {
 
 impl WebSocket {
     /// The next message, or `None` once the client has closed the socket or the lifecycle has
-    /// closed. Dropping the future loses no message.
+    /// closed.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future loses no message.
     pub async fn recv(&self) -> Result<Option<Message>, WebSocketError> {
         let received = self.drive(|state| {
             let received = match (state.close_announced, state.arrived_by_close) {
@@ -81,8 +85,11 @@ impl WebSocket {
         received.await
     }
 
-    /// Sends `message`, and waits until the connection has taken it. If the future is dropped, the
-    /// message goes out whole with the next one, or not at all.
+    /// Sends `message`, and waits until the connection has taken it.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped, the message goes out whole with the next one, or not at all.
     pub async fn send(&self, message: impl Into<Message>) -> Result<(), WebSocketError> {
         let mut frame = Some(match message.into() {
             Message::Text(text) => Frame::Text(text.into()),
@@ -99,7 +106,11 @@ impl WebSocket {
     }
 
     /// Starts closing with a code of the application's own, where returning from the handler would
-    /// send 1000. Dropping the future may leave the frame unsent until then.
+    /// send 1000.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future may leave the frame unsent until then.
     pub async fn close(&self, code: super::CloseCode, reason: &str) -> Result<(), WebSocketError> {
         if reason.len() > MAX_REASON {
             return Err(WebSocketError::ReasonTooLong(reason.len()));

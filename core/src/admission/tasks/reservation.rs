@@ -35,9 +35,9 @@ impl TaskPool {
     }
 
     /// Waits for room for one more task, and only then for `next` to supply its job, so that a
-    /// backlog stays in its source. Workers get room in the order in which they asked. The wait ends
-    /// with `scope` or the pool, or at the close of its admission or of a
-    /// [guarded](Self::guarded_by) pool's lifecycle. Dropping the future drops `next`.
+    /// backlog stays in its source. Workers get room in the order in which they asked. The wait
+    /// ends with `scope` or the pool, or at the close of its admission or of a
+    /// [guarded](Self::guarded_by) pool's lifecycle.
     ///
     /// The next job may be any tenant's, so there is room only if the busiest would not be refused.
     /// With no queue or no [prefetch](Self::set_prefetch), the per-tenant limit thus bounds the pool.
@@ -59,6 +59,10 @@ impl TaskPool {
     /// # Ok::<(), tidegate_core::BoxError>(()) })?;
     /// # Ok::<(), tidegate_core::BoxError>(())
     /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future drops `next`.
     pub async fn admit_next<F: IntoFuture>(
         &self,
         scope: &Scope,

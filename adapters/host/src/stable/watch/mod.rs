@@ -109,11 +109,15 @@ where
 }
 
 impl FileOptions {
-    /// [`watch`] under these options. Dropping the future loses nothing.
+    /// [`watch`] under these options.
     ///
     /// # Errors
     ///
     /// As for [`watch`], and if an option is out of range or the file fails a proof.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future loses nothing.
     pub async fn watch<T, E>(
         &self,
         runtime: &impl Runtime,
@@ -160,11 +164,14 @@ impl FileOptions {
     }
 
     /// [`watch`](Self::watch) for a file in any format: `parse` gets its bytes as they are.
-    /// Dropping the future loses nothing.
     ///
     /// # Errors
     ///
     /// As for [`watch`](Self::watch).
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future loses nothing.
     pub async fn watch_bytes<T, E>(
         &self,
         runtime: &impl Runtime,
@@ -199,8 +206,8 @@ impl FileOptions {
     /// Watches several files as one value, which changes only when `parse` accepts them together.
     ///
     /// `parse` gets the bytes of each file, in the order of `paths`, once all have settled. It is
-    /// what tells a matching set from a mixed one, so it must check that they belong together.
-    /// The options apply to every file. Dropping the future loses nothing.
+    /// what tells a matching set from a mixed one, so it must check that they belong together. The
+    /// options apply to every file.
     ///
     /// # Errors
     ///
@@ -227,6 +234,10 @@ impl FileOptions {
     /// # })?;
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future loses nothing.
     pub async fn watch_set<T, E, const N: usize>(
         &self,
         runtime: &impl Runtime,

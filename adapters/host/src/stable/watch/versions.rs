@@ -50,6 +50,8 @@ impl<T> Versions<T> {
 
     /// Waits for a newer version, or returns `None` once the watcher has stopped.
     ///
+    /// # Cancel safety
+    ///
     /// Dropping the future loses nothing.
     pub async fn next(&mut self) -> Option<Version<T>> {
         std::future::poll_fn(|cx| Pin::new(&mut *self).poll_next(cx)).await

@@ -25,8 +25,12 @@ use crate::problem::Problem;
 use crate::request::{Owner, Pool, RequestState, ResponseBody, Turn, Upload};
 
 pin_project_lite::pin_project! {
-    /// The response from a [`Fair`](crate::Fair). Dropping it frees the request's place in the
-    /// queue, or drops the handler, frees its permit and reports its end.
+    /// The response from a [`Fair`](crate::Fair).
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping it frees the request's place in the queue, or drops the handler, frees its permit
+    /// and reports its end.
     #[must_use = "futures do nothing unless awaited"]
     pub struct FairFuture<S: Service<Request<B>>, B> {
         #[pin]
