@@ -3,40 +3,24 @@
 //! `Admission` hands out a pool of permits under a `Policy`. [`Scheduler`] is the pure machine
 //! inside it, for a simulator or an executor of your own.
 
-#[macro_use]
 mod limits;
-
+mod policy;
 mod refusal;
-mod rules;
 mod scheduler;
-mod static_policy;
 
-#[cfg(feature = "std")]
-mod acquire;
 #[cfg(all(feature = "critical-section", not(loom)))]
 pub(crate) mod fixed;
 #[cfg(feature = "std")]
-mod observe;
-#[cfg(feature = "alloc")]
-mod policy;
-#[cfg(all(feature = "alloc", feature = "serde"))]
-mod policy_file;
-#[cfg(feature = "std")]
 mod shared;
-#[cfg(feature = "std")]
-mod snapshot;
-#[cfg(feature = "std")]
-mod state;
 #[cfg(feature = "std")]
 mod tasks;
 #[cfg(any(feature = "std", feature = "critical-section"))]
 mod waiting;
 
 pub use limits::{Charge, Overflow};
+pub use policy::{StaticPolicy, StaticPolicyBuilder};
 pub use refusal::Refusal;
-pub use rules::{Key, Rules};
-pub use scheduler::{Arrival, Grant, Load, Scheduler, Ticket};
-pub use static_policy::{StaticPolicy, StaticPolicyBuilder};
+pub use scheduler::{Arrival, Grant, Key, Load, Rules, Scheduler, Ticket};
 #[cfg(feature = "alloc")]
 pub use {
     crate::tenant::{InvalidTenant, Tenant},
@@ -44,8 +28,6 @@ pub use {
 };
 #[cfg(feature = "std")]
 pub use {
-    acquire::{Acquire, AcquireOwned, OwnedPermit, Permit},
-    shared::Admission,
-    snapshot::{Snapshot, TenantSnapshot},
+    shared::{Acquire, AcquireOwned, Admission, OwnedPermit, Permit, Snapshot, TenantSnapshot},
     tasks::{PoolError, PoolTask, Reservation, TaskPool},
 };

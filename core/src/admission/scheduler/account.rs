@@ -6,11 +6,14 @@ use crate::time::Instant;
 /// What the scheduler knows of one tenant. It exists while the tenant holds, waits or owes.
 pub(super) struct Account<K> {
     pub(super) key: K,
-    pub(super) weight: u32,
+    /// At most 1,000. With `deficit` it makes one word, which firmware pays for each tenant.
+    weight: u16,
     pub(super) held: u32,
     pub(super) queued: u32,
     pub(super) queue: List,
     pub(super) place: Place,
+    /// When charging by count, the grants left in its turn, or 0 between turns.
+    pub(super) deficit: u16,
     pub(super) meter: Meter,
     chain: Chain,
     /// On the list that `place` names.
@@ -36,12 +39,14 @@ pub(super) enum Place {
 
 pub(super) const PEERS: u8 = 1;
 
-/// One tenant's balance. When charging by count, it is the grants left in its turn.
+/// One tenant's permit-time, in nanoseconds. Charging by count leaves it as it was opened.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Meter {
+    /// Earned less spent. A tenant that is below zero owes.
     pub(super) balance: i64,
     /// The moving average of its jobs, or 0 before the first has finished.
     pub(super) typical_job: u64,
+    /// The pool's payout and the time when the balance was last brought up to date.
     pub(super) paid_out: u64,
     pub(super) settled_at: Instant,
 }
@@ -52,16 +57,33 @@ impl<K> Account<K> {
         let (line, peers) = Default::default();
         Self {
             key,
-            weight,
+            weight: weight as u16,
             held: 0,
             queued: 0,
             queue: List::EMPTY,
             place: Place::Resting,
+            deficit: 0,
             meter,
             chain,
             line,
             peers,
         }
+    }
+
+    #[inline]
+    pub(super) fn weight(&self) -> u32 {
+        self.weight.into()
+    }
+
+    #[inline]
+    pub(super) fn set_weight(&mut self, weight: u32) {
+        self.weight = weight as u16;
+    }
+
+    /// Forgets its credit and debt, which mean nothing to another discipline.
+    #[inline]
+    pub(super) fn reset_charges(&mut self, meter: Meter) {
+        (self.deficit, self.meter) = (0, meter);
     }
 
     #[inline]

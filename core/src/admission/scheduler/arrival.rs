@@ -142,7 +142,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
         if self.accounts.table[slot].place == Place::Debtor {
             self.round
                 .put(&mut self.accounts.table, slot, Place::Resting, End::Back);
-            self.round.active_weight += self.accounts.table[slot].weight;
+            self.round.active_weight += self.accounts.table[slot].weight();
             self.debtors -= 1;
         }
         Some(slot)

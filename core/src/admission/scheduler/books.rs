@@ -1,6 +1,6 @@
 //! The steps that keep the accounts, the queue and the round in agreement.
 
-use super::{End, Place, Rules, Scheduler, State};
+use super::{Charging, End, Place, Rules, Scheduler, State};
 use crate::storage::{Slot, Storage, Table};
 use crate::time::{Clock, Instant};
 
@@ -25,18 +25,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
         self.queue.answer(waiter, State::Granted { tenant, since });
 
         let account = &mut self.accounts.table[tenant];
-        let credit = &mut account.meter.balance;
-        let turn_is_over = if let Some(time_charging) = self.policy.time_charging() {
-            (time_charging.charge_grant)(&mut account.meter);
-            false
-        } else {
-            *credit = if *credit > 0 {
-                *credit
-            } else {
-                account.weight.into()
-            } - 1;
-            *credit == 0
-        };
+        let turn_is_over = self.policy.discipline().charge_grant(account);
         if account.queued == 0 {
             self.leave_round(tenant);
         } else if turn_is_over {
@@ -47,19 +36,13 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
 
     #[inline]
     pub(super) fn take_back(&mut self, tenant: Slot, since: Instant) {
-        self.settle(tenant);
-        self.accounts.table[tenant].held -= 1;
+        let (discipline, limits) = (self.policy.discipline(), self.policy.limits());
+        let account = &mut self.accounts.table[tenant];
+        discipline.settle(&self.accrual, account, limits);
+        account.held -= 1;
         self.in_flight -= 1;
-        if let Some(time_charging) = self.policy.time_charging() {
-            (time_charging.learn)(
-                &mut self.accrual,
-                &mut self.accounts.table[tenant],
-                since,
-                self.policy.limits(),
-            );
-            self.settle(tenant);
-        }
-        if self.accounts.table[tenant].is_idle() {
+        discipline.job_ended(&mut self.accrual, account, since, limits);
+        if account.is_idle() {
             self.retire(tenant);
         } else {
             self.round
@@ -88,17 +71,14 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
     /// Gives the tenant its weight under a new policy.
     pub(super) fn reweigh(&mut self, tenant: Slot) {
         self.settle(tenant);
-        let by_time = self.by_time();
         let account = &mut self.accounts.table[tenant];
         let weight = self.policy.weight(&account.key);
         if !account.is_idle() {
             self.round.active_weight += weight;
-            self.round.active_weight -= account.weight;
+            self.round.active_weight -= account.weight();
         }
-        account.weight = weight;
-        if !by_time {
-            account.meter.balance = account.meter.balance.min(weight.into());
-        }
+        account.set_weight(weight);
+        self.policy.discipline().reweighed(account);
     }
 
     pub(super) fn forgive(&mut self, debtor: Slot) {
@@ -111,10 +91,11 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
     /// Reads the clock, if the policy has a use for it.
     #[inline]
     pub(super) fn tick(&mut self, clock: &impl Clock) {
-        if let Some(time_charging) = self.policy.time_charging() {
+        let discipline = self.policy.discipline();
+        if discipline.reads_clock() {
             let limits = self.policy.limits();
             let uncontended = self.queue.len == 0 || self.free() > limits.reserve;
-            (time_charging.tick)(&mut self.accrual, clock.now(), uncontended, limits);
+            discipline.tick(&mut self.accrual, clock.now(), uncontended, limits);
         }
     }
 
@@ -122,40 +103,34 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
     pub(super) fn hand_out(&mut self, tenant: Slot) -> Instant {
         self.accounts.table[tenant].held += 1;
         self.in_flight += 1;
-        if self.by_time() {
-            self.accrual.now()
-        } else {
-            Instant::NEVER
-        }
+        self.policy.discipline().job_start(&self.accrual)
     }
 
     /// A tenant with credit left starts no new round, which would pay the others for nothing.
     #[inline]
     pub(super) fn enter_round(&mut self, tenant: Slot) {
-        if let Some(time_charging) = self.policy.time_charging()
-            && (time_charging.shortfall)(&self.accrual, &self.accounts.table[tenant]).is_none()
-        {
+        let account = &self.accounts.table[tenant];
+        if self.policy.discipline().has_credit(&self.accrual, account) {
             self.round.resume(&mut self.accounts.table, tenant);
         } else {
             self.round.join(&mut self.accounts.table, tenant);
         }
     }
 
-    /// By count, an emptied queue forfeits the rest of its turn.
     #[inline]
     fn leave_round(&mut self, tenant: Slot) {
         self.round
             .put(&mut self.accounts.table, tenant, Place::Resting, End::Back);
-        if !self.by_time() {
-            self.accounts.table[tenant].meter.balance = 0;
-        }
+        self.policy
+            .discipline()
+            .left_round(&mut self.accounts.table[tenant]);
     }
 
     /// Forgets an idle tenant, unless it owes.
     #[inline]
     fn retire(&mut self, tenant: Slot) {
         let account = &self.accounts.table[tenant];
-        self.round.active_weight -= account.weight;
+        self.round.active_weight -= account.weight();
         if account.meter.balance >= 0 {
             self.accounts.remove(tenant);
             return;
@@ -175,18 +150,10 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
 
     #[inline]
     pub(super) fn settle(&mut self, tenant: Slot) {
-        if let Some(time_charging) = self.policy.time_charging() {
-            (time_charging.settle)(
-                &self.accrual,
-                &mut self.accounts.table[tenant],
-                self.policy.limits(),
-            );
-        }
-    }
-
-    #[inline]
-    fn by_time(&self) -> bool {
-        self.policy.time_charging().is_some()
+        let (account, limits) = (&mut self.accounts.table[tenant], self.policy.limits());
+        self.policy
+            .discipline()
+            .settle(&self.accrual, account, limits);
     }
 
     #[inline]

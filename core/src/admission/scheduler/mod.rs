@@ -1,26 +1,29 @@
 //! The pure scheduler: what a caller can ask of it. `arrival` and `books` hold what it does in
-//! return.
+//! return, and `discipline` what it charges.
 
 mod account;
 mod arrival;
 mod books;
-#[cfg(all(test, feature = "alloc"))]
-mod cost;
+mod discipline;
 mod longest;
-mod meter;
 mod queue;
 mod round;
+mod rules;
+#[cfg(all(test, feature = "alloc"))]
+mod scaling_tests;
 
 use core::fmt;
 use core::time::Duration;
 
 use account::{Account, Place};
-use meter::Accrual;
-pub(super) use meter::TimeCharging;
+pub(super) use discipline::Discipline;
+use discipline::{Accrual, Charging};
 use queue::{Queue, State};
 use round::{End, Round};
+pub(super) use rules::Sealed;
+pub use rules::{Key, Rules};
 
-use super::{Refusal, Rules};
+use super::Refusal;
 use crate::storage::{KeyedTable, Storage, Tagged};
 use crate::time::{Clock, Instant};
 
@@ -219,7 +222,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
                 continue;
             };
             if recharged {
-                self.accounts.table[tenant].meter = self.accrual.open_meter();
+                self.accounts.table[tenant].reset_charges(self.accrual.open_meter());
             }
             self.reweigh(tenant);
         }
@@ -286,7 +289,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
                 .queue
                 .front()
                 .map(|waiter| &self.queue.waiters[waiter].payload);
-            (&account.key, account.weight, load(account), oldest)
+            (&account.key, account.weight(), load(account), oldest)
         })
     }
 

@@ -4,11 +4,9 @@
 //! its turn comes steps aside with its credit, and returns to the front when it can. So no pass
 //! looks at a blocked tenant twice.
 
-use core::mem::take;
-
 use super::account::{Account, Place};
-use super::meter::Accrual;
-use crate::admission::Rules;
+use super::discipline::{Accrual, Charging};
+use super::rules::Rules;
 use crate::admission::limits::Limits;
 use crate::storage::{List, Slot, Storage, Table};
 
@@ -24,9 +22,6 @@ pub(super) struct Round {
     pub(super) active_weight: u32,
     /// No held-back tenant is below its share while `active_weight` is above this.
     reconsider_at: u32,
-    /// This round's visits that found credit, and that found none. Only time mode counts them.
-    grants: usize,
-    misses: usize,
     #[cfg(test)]
     pub(super) visits: usize,
 }
@@ -46,8 +41,6 @@ impl Round {
             debtors: List::EMPTY,
             active_weight: 0,
             reconsider_at: 0,
-            grants: 0,
-            misses: 0,
             #[cfg(test)]
             visits: 0,
         }
@@ -58,7 +51,7 @@ impl Round {
     pub(super) fn is_below_share<K>(&self, account: &Account<K>, limits: &Limits) -> bool {
         let others = (limits.permits - limits.reserve) as u64;
         let one_more = u64::from(account.held + 1) * u64::from(self.active_weight);
-        account.held == 0 || one_more <= u64::from(account.weight) * others
+        account.held == 0 || one_more <= u64::from(account.weight()) * others
     }
 
     /// Sends the tenant to the back of the line, for the next round.
@@ -111,7 +104,7 @@ impl Round {
         free: usize,
         policy: &P,
     ) -> Option<Slot> {
-        let limits = policy.limits();
+        let (discipline, limits) = (policy.discipline(), policy.limits());
         let reserved = free <= limits.reserve;
         if reserved && self.active_weight <= self.reconsider_at {
             self.reconsider_held_back(accounts, limits);
@@ -123,28 +116,15 @@ impl Round {
                 // A round starts only if someone can use it, or credit would be paid for nothing.
                 self.first_servable(accounts, !self.current, reserved, limits)?;
                 self.start_next_round(accounts);
-                if let Some(time_charging) = policy.time_charging() {
-                    let (grants, misses) = (take(&mut self.grants), take(&mut self.misses));
-                    (time_charging.start_round)(
-                        accrual,
-                        shortfall.replace(u64::MAX).unwrap_or(0),
-                        grants,
-                        misses,
-                    );
-                }
+                discipline.start_round(accrual, shortfall.replace(u64::MAX).unwrap_or(0));
                 continue;
-            };
-            let Some(time_charging) = policy.time_charging() else {
-                return Some(tenant);
             };
             let account = &mut accounts[tenant];
             let Some(lacking) =
-                (time_charging.visit)(accrual, account, tenant, self.active_weight, limits)
+                discipline.visit(accrual, account, tenant, self.active_weight, limits)
             else {
-                self.grants = self.grants.saturating_add(1);
                 return Some(tenant);
             };
-            self.misses += 1;
             shortfall = shortfall.map(|least: u64| least.min(lacking));
             self.join(accounts, tenant);
         }
@@ -223,9 +203,9 @@ impl Round {
     fn watch_share<K>(&mut self, account: &Account<K>, limits: &Limits) {
         // `weight * others / one_more` with no 64-bit division. Too high is safe, and costs a look.
         let (others, one_more) = ((limits.permits - limits.reserve) as u32, account.held + 1);
-        let whole = account.weight.saturating_mul(others / one_more);
-        let part = account.weight.checked_mul(others % one_more);
-        let threshold = whole.saturating_add(part.map_or(account.weight, |part| part / one_more));
+        let whole = account.weight().saturating_mul(others / one_more);
+        let part = account.weight().checked_mul(others % one_more);
+        let threshold = whole.saturating_add(part.map_or(account.weight(), |part| part / one_more));
         self.reconsider_at = self.reconsider_at.max(threshold);
     }
 

@@ -1,10 +1,9 @@
 use core::hash::Hash;
 
-use super::limits::Limits;
-use super::rules::Sealed;
-use super::scheduler::TimeCharging;
-use super::{Charge, Rules};
 use crate::SettingError;
+use crate::admission::limits::Limits;
+use crate::admission::scheduler::{Discipline, Sealed};
+use crate::admission::{Charge, Rules};
 use crate::setting::require;
 use crate::time::Instant;
 
@@ -18,8 +17,8 @@ use crate::time::Instant;
 pub struct StaticPolicy<K: 'static> {
     limits: Limits,
     weights: &'static [(K, u32)],
-    time_charging: Option<&'static TimeCharging<K>>,
-    pub(super) now: fn() -> Instant,
+    discipline: Discipline<'static, K>,
+    pub(in crate::admission) now: fn() -> Instant,
 }
 
 /// Builds a [`StaticPolicy`].
@@ -33,7 +32,7 @@ impl<K> StaticPolicy<K> {
         StaticPolicyBuilder(Self {
             limits: Limits::new(permits),
             weights: &[],
-            time_charging: None,
+            discipline: Discipline::BY_COUNT,
             now: || Instant::ZERO,
         })
     }
@@ -52,7 +51,7 @@ impl<K> StaticPolicyBuilder<K> {
     /// no timer to hand, so the policy carries `now`.
     pub const fn charge_by_time(mut self, now: fn() -> Instant) -> Self {
         self.0.limits.charge = Charge::Time;
-        self.0.time_charging = Some(&TimeCharging::BY_TIME);
+        self.0.discipline = Discipline::BY_TIME;
         self.0.now = now;
         self
     }
@@ -77,8 +76,6 @@ impl<K> Clone for StaticPolicy<K> {
 
 impl<K> Copy for StaticPolicy<K> {}
 
-impl<K> Sealed for StaticPolicy<K> {}
-
 impl<K: Clone + Eq + Hash> Rules for StaticPolicy<K> {
     type Key = K;
 
@@ -88,12 +85,14 @@ impl<K: Clone + Eq + Hash> Rules for StaticPolicy<K> {
             .rfind(|(named, _)| named == tenant)
             .map_or(1, |(_, weight)| *weight)
     }
+}
 
+impl<K> Sealed<K> for StaticPolicy<K> {
     fn limits(&self) -> &Limits {
         &self.limits
     }
 
-    fn time_charging(&self) -> Option<&TimeCharging<K>> {
-        self.time_charging
+    fn discipline(&self) -> Discipline<'_, K> {
+        self.discipline
     }
 }

@@ -6,8 +6,9 @@ use core::fmt::Debug;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::limits::{Limits, NO_CEILING};
-use super::{Charge, Key, Overflow, Policy, PolicyBuilder};
+use super::{Policy, PolicyBuilder};
+use crate::admission::limits::{Limits, NO_CEILING};
+use crate::admission::{Charge, Key, Overflow};
 use crate::millis::Millis;
 
 #[derive(Serialize, Deserialize)]

@@ -9,10 +9,10 @@ use core::time::Duration;
 use futures_core::FusedFuture;
 
 use super::observe::Trace;
-use super::refusal::Unnamed;
 use super::state::PoolState;
-use super::waiting::{Answer, Pool};
-use super::{Grant, Key, Refusal, Tenant, Ticket};
+use crate::admission::refusal::Unnamed;
+use crate::admission::waiting::{Answer, Pool};
+use crate::admission::{Grant, Key, Refusal, Tenant, Ticket};
 use crate::time::{Clock, Instant, Sleep, Timer};
 
 /// One permit, which is released when dropped.
@@ -135,8 +135,9 @@ impl Wait {
             since
         };
         let (limit, default) = (&mut self.limit, self.default_limit);
-        let queued =
-            |policy: &super::Policy<K>| *limit = policy.max_wait.unwrap_or(default).min(*limit);
+        let queued = |policy: &crate::admission::Policy<K>| {
+            *limit = policy.max_wait.unwrap_or(default).min(*limit);
+        };
         let answer = match pool.poll_permit(&mut self.ticket, tenant, cx, note, queued) {
             Poll::Ready(answer) => answer,
             Poll::Pending => {

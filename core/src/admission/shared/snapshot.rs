@@ -4,8 +4,8 @@ use core::fmt;
 use core::time::Duration;
 
 use super::state::PoolState;
-use super::waiting::Pool;
-use super::{Key, Load, Tenant};
+use crate::admission::waiting::Pool;
+use crate::admission::{Key, Load, Tenant};
 use crate::sync::Lock;
 use crate::time::Clock;
 

@@ -2,8 +2,8 @@
 
 use core::hash::Hash;
 
-use super::limits::Limits;
-use super::scheduler::TimeCharging;
+use super::discipline::Discipline;
+use crate::admission::limits::Limits;
 
 /// What tells tenants apart. Every type with these traits is one.
 ///
@@ -13,7 +13,7 @@ pub trait Key: Clone + Eq + Hash + 'static {}
 impl<K: Clone + Eq + Hash + 'static> Key for K {}
 
 /// A policy that a [`Scheduler`](super::Scheduler) can follow. This trait is sealed.
-pub trait Rules: Sealed {
+pub trait Rules: Sealed<Self::Key> {
     /// What tells tenants apart.
     // Not `Key`, here or in the impls. The compiler forgets lifetimes when it asks whether a future
     // is `Send`, and could then not show that `&'static str` is `'static`.
@@ -21,13 +21,12 @@ pub trait Rules: Sealed {
 
     /// The tenant's weight, which is 1 unless it was given another.
     fn weight(&self, tenant: &Self::Key) -> u32;
-
-    #[doc(hidden)]
-    fn limits(&self) -> &Limits;
-
-    /// Given exactly when the policy charges by time.
-    #[doc(hidden)]
-    fn time_charging(&self) -> Option<&TimeCharging<Self::Key>>;
 }
 
-pub trait Sealed {}
+/// The part of [`Rules`] that only the scheduler calls.
+pub trait Sealed<K> {
+    fn limits(&self) -> &Limits;
+
+    /// The discipline that `limits().charge` names.
+    fn discipline(&self) -> Discipline<'_, K>;
+}

@@ -4,8 +4,8 @@ use core::time::Duration;
 
 use super::acquire::Held;
 use super::state::PoolState;
-use super::waiting::Pool;
-use super::{
+use crate::admission::waiting::Pool;
+use crate::admission::{
     Acquire, AcquireOwned, Key, Load, OwnedPermit, Permit, Policy, Refusal, Scheduler, Snapshot,
     Tenant,
 };
@@ -27,7 +27,7 @@ use crate::time::{SharedTimer, TimerHandle};
 /// drop(permit);
 /// # Ok::<(), tidegate_core::BoxError>(()) }).unwrap();
 /// ```
-pub struct Admission<K: Key = Tenant>(pub(super) Arc<PoolState<K>>);
+pub struct Admission<K: Key = Tenant>(pub(in crate::admission) Arc<PoolState<K>>);
 
 impl<K: Key> Admission<K> {
     /// A pool on the system's monotonic clock. Wait limits fire from the timer thread of

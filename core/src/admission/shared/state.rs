@@ -1,18 +1,18 @@
 //! What the clones of an `Admission`, its waits and its permits share.
 
 use super::observe::{Observer, Trace};
-use super::waiting::{Locked, Pool, Sleeper};
-use super::{Key, Policy, Scheduler};
+use crate::admission::waiting::{Locked, Pool, Sleeper};
+use crate::admission::{Key, Policy, Scheduler};
 use crate::storage::Growable;
 use crate::sync::atomic::{AtomicBool, Ordering};
 use crate::sync::{Lock, Mutex, Watched};
 use crate::time::{Instant, TimerHandle};
 
-pub(super) struct PoolState<K: Key> {
+pub(in crate::admission) struct PoolState<K: Key> {
     pub(super) scheduler: Mutex<Scheduler<Policy<K>, Growable, Growable, Sleeper<Instant>>>,
     pub(super) timer: TimerHandle,
     pub(super) observer: Observer<K>,
-    pub(super) revision: Watched<Revision>,
+    pub(in crate::admission) revision: Watched<Revision>,
     /// Set by whoever waits for a queue to form, and cleared by the arrival that tells them.
     queue_watched: AtomicBool,
     queue_formed: Watched<u64>,
@@ -20,9 +20,9 @@ pub(super) struct PoolState<K: Key> {
 
 /// Changes after each new policy, and after the close.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Revision {
-    pub(super) policies: u64,
-    pub(super) closed: bool,
+pub(in crate::admission) struct Revision {
+    pub(in crate::admission) policies: u64,
+    pub(in crate::admission) closed: bool,
 }
 
 impl<K: Key> PoolState<K> {

@@ -3,11 +3,10 @@ use core::time::Duration;
 
 use hashbrown::HashMap;
 
-use super::limits::Limits;
-use super::rules::Sealed;
-use super::scheduler::TimeCharging;
-use super::{Charge, Key, Overflow, Rules, Tenant};
 use crate::SettingError;
+use crate::admission::limits::Limits;
+use crate::admission::scheduler::{Discipline, Sealed};
+use crate::admission::{Charge, Key, Overflow, Rules, Tenant};
 
 /// How a pool of permits is shared.
 ///
@@ -25,10 +24,10 @@ use crate::SettingError;
 /// ```
 #[derive(Clone, Debug)]
 pub struct Policy<K = Tenant> {
-    pub(super) limits: Limits,
+    pub(in crate::admission) limits: Limits,
     /// `None` until one is chosen.
     pub(crate) max_wait: Option<Duration>,
-    pub(super) weights: HashMap<K, u32>,
+    pub(in crate::admission) weights: HashMap<K, u32>,
 }
 
 /// Builds a [`Policy`].
@@ -168,8 +167,6 @@ impl<K: Key> PartialEq for Policy<K> {
 
 impl<K: Key> Eq for Policy<K> {}
 
-impl<K> Sealed for Policy<K> {}
-
 impl<K: Clone + Eq + Hash> Rules for Policy<K> {
     type Key = K;
 
@@ -177,14 +174,16 @@ impl<K: Clone + Eq + Hash> Rules for Policy<K> {
     fn weight(&self, tenant: &K) -> u32 {
         self.weights.get(tenant).copied().unwrap_or(1)
     }
+}
 
+impl<K> Sealed<K> for Policy<K> {
     #[inline]
     fn limits(&self) -> &Limits {
         &self.limits
     }
 
     #[inline]
-    fn time_charging(&self) -> Option<&TimeCharging<K>> {
-        (self.limits.charge == Charge::Time).then_some(&TimeCharging::BY_TIME)
+    fn discipline(&self) -> Discipline<'_, K> {
+        Discipline::of(self.limits.charge)
     }
 }

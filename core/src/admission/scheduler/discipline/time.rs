@@ -1,99 +1,119 @@
 //! Charging by time. All amounts are nanoseconds of one permit.
 //!
-//! A tenant pays continuously for the permits it holds, and leaves a deposit of one typical job
-//! on each. It earns its weight times whatever the [`Accrual`] has paid out, whether it is in line or
-//! not, and may start a job while its balance exceeds its deposits.
+//! A job's cost is known only when it ends, so a tenant pays continuously for the permits it holds,
+//! and leaves a deposit of one typical job on each. It earns its weight times whatever the
+//! [`Accrual`] has paid out, whether it is in line or not, and may start a job while its balance
+//! exceeds its deposits. The payout is one running total, which an account catches up with when it
+//! is next touched, so neither a round nor the passing of time visits every tenant. All of this runs
+//! under `&mut Scheduler`, and needs no atomics.
+//!
+//! ```text
+//! balance  += weight × Δpaid_out − held × Δtime              when an account is settled
+//! deposits  = held × typical job                             the tenant's own, or else the pool's
+//! shortfall = (deposits − balance) / weight + 1              unless balance > deposits
+//! paid_out += permits × Δtime                                while the pool is uncontended
+//! paid_out += least shortfall + quantum                      when a round starts
+//! quantum   = typical turn / 2 + 1                           or more, after a round of misses
+//! average  += (sample − average) / 8                         when a job ends
+//! ```
+//!
+//! Debt stops at `max_debt`. Credit stops at `deposits + weight × (the last two quanta) + one
+//! typical job`, and an idle tenant keeps none, so nobody can save up for a burst.
 
-use super::account::{Account, Meter};
+use core::mem::take;
+
+use super::accrual::Accrual;
+use super::charging::Charging;
 use crate::admission::limits::Limits;
+use crate::admission::scheduler::account::{Account, Meter};
 use crate::storage::Slot;
 use crate::time::Instant;
 
 /// The least that a grant costs, so that a turn ends even on a clock too coarse to see a job.
 const LEAST_CHARGE: u64 = 1_000;
-/// What a job is taken to cost until one has finished.
-const FIRST_GUESS: u64 = 1_000_000;
 
-/// What every tenant earns, for each unit of weight.
-#[derive(Debug)]
-pub(super) struct Accrual {
-    /// All that has ever been paid out. It wraps, and only differences are used.
-    paid_out: u64,
-    /// The moving average of all jobs.
-    typical_job: u64,
-    /// The moving average of job length over weight, which sizes a round.
-    typical_turn: u64,
-    /// What this round and the one before paid. Between them they bound what a tenant in line has
-    /// yet to collect.
-    quanta: [u64; 2],
-    /// Who had the latest grants in a row, and how many.
-    turn: Option<(Slot, u32)>,
-    now: Instant,
-}
+pub(super) struct ByTime;
 
-/// The arithmetic of charging by time. The scheduler reaches it only through its policy, so
-/// firmware that charges by count does not link it.
-#[derive(Debug)]
-pub struct TimeCharging<K> {
-    pub(super) tick: fn(&mut Accrual, Instant, bool, &Limits),
-    pub(super) start_round: fn(&mut Accrual, u64, usize, usize),
-    pub(super) settle: fn(&Accrual, &mut Account<K>, &Limits),
-    pub(super) shortfall: fn(&Accrual, &Account<K>) -> Option<u64>,
-    pub(super) visit: Visit<K>,
-    pub(super) charge_grant: fn(&mut Meter),
-    pub(super) learn: fn(&mut Accrual, &mut Account<K>, Instant, &Limits),
-}
+impl<K> Charging<K> for ByTime {
+    fn reads_clock(&self) -> bool {
+        true
+    }
 
-type Visit<K> = fn(&mut Accrual, &mut Account<K>, Slot, u32, &Limits) -> Option<u64>;
+    fn tick(&self, accrual: &mut Accrual, now: Instant, uncontended: bool, limits: &Limits) {
+        accrual.tick(now, uncontended, limits);
+    }
 
-impl<K> TimeCharging<K> {
-    pub(crate) const BY_TIME: Self = Self {
-        tick: Accrual::tick,
-        start_round: |accrual, shortfall, grants, misses| {
-            accrual.start_round(shortfall, Yield::of(grants, misses));
-        },
-        settle: Accrual::settle,
-        shortfall: Accrual::shortfall,
-        visit: Accrual::visit,
-        charge_grant: Accrual::charge_grant,
-        learn: Accrual::learn,
-    };
+    fn settle(&self, accrual: &Accrual, account: &mut Account<K>, limits: &Limits) {
+        accrual.settle(account, limits);
+    }
+
+    fn has_credit(&self, accrual: &Accrual, account: &Account<K>) -> bool {
+        accrual.shortfall(account).is_none()
+    }
+
+    fn start_round(&self, accrual: &mut Accrual, shortfall: u64) {
+        let last_round = HitRate::of(take(&mut accrual.grants), take(&mut accrual.misses));
+        accrual.start_round(shortfall, last_round);
+    }
+
+    fn visit(
+        &self,
+        accrual: &mut Accrual,
+        account: &mut Account<K>,
+        tenant: Slot,
+        active_weight: u32,
+        limits: &Limits,
+    ) -> Option<u64> {
+        let lacking = accrual.visit(account, tenant, active_weight, limits);
+        match lacking {
+            None => accrual.grants = accrual.grants.saturating_add(1),
+            Some(_) => accrual.misses += 1,
+        }
+        lacking
+    }
+
+    fn job_start(&self, accrual: &Accrual) -> Instant {
+        accrual.now
+    }
+
+    /// Only a visit ends a turn.
+    fn charge_grant(&self, account: &mut Account<K>) -> bool {
+        account.meter.balance = account.meter.balance.saturating_sub_unsigned(LEAST_CHARGE);
+        false
+    }
+
+    fn job_ended(
+        &self,
+        accrual: &mut Accrual,
+        account: &mut Account<K>,
+        since: Instant,
+        limits: &Limits,
+    ) {
+        accrual.learn(account, since, limits);
+        // The deposits have changed, and with them the most credit that the tenant may keep.
+        accrual.settle(account, limits);
+    }
 }
 
 /// How a round's grants compare with the visits that found a tenant out of credit.
 #[derive(Clone, Copy)]
-enum Yield {
-    Lean,
-    Fair,
-    Rich,
+enum HitRate {
+    Low,
+    Middling,
+    High,
 }
 
-impl Yield {
+impl HitRate {
     fn of(grants: usize, misses: usize) -> Self {
         match misses / grants.saturating_add(2) {
-            0..8 => Self::Rich,
-            8..16 => Self::Fair,
-            _ => Self::Lean,
+            0..8 => Self::High,
+            8..16 => Self::Middling,
+            _ => Self::Low,
         }
     }
 }
 
 impl Accrual {
-    pub(super) const fn new() -> Self {
-        Self {
-            paid_out: 0,
-            typical_job: FIRST_GUESS,
-            typical_turn: FIRST_GUESS,
-            quanta: [0; 2],
-            turn: None,
-            now: Instant::ZERO,
-        }
-    }
-
-    pub(super) fn now(&self) -> Instant {
-        self.now
-    }
-
     /// Moves the time on. Capacity that nobody was waiting for is free, so while `uncontended`
     /// the accrual pays out as fast as any tenant can spend.
     fn tick(&mut self, now: Instant, uncontended: bool, limits: &Limits) {
@@ -107,32 +127,23 @@ impl Accrual {
     /// Pays for one round, and for the `shortfall` of empty rounds before it.
     ///
     /// A round pays half a typical job for each unit of weight, so that a grant takes two visits
-    /// whatever the scale of the jobs. After a lean round it
+    /// whatever the scale of the jobs. After a round with a low hit rate it
     /// pays double: one tenant's short jobs must not cost a pass over all the others each.
-    fn start_round(&mut self, shortfall: u64, last_round: Yield) {
+    fn start_round(&mut self, shortfall: u64, last_round: HitRate) {
         let [last, _] = self.quanta;
         let least = match last_round {
-            Yield::Lean => last.saturating_mul(2),
-            Yield::Fair => last,
-            Yield::Rich => 0,
+            HitRate::Low => last.saturating_mul(2),
+            HitRate::Middling => last,
+            HitRate::High => 0,
         };
         let quantum = least.max(self.typical_turn / 2 + 1);
         self.quanta = [quantum, last];
         self.pay(shortfall.saturating_add(quantum));
     }
 
-    pub(super) fn open_meter(&self) -> Meter {
-        Meter {
-            balance: 0,
-            typical_job: 0,
-            paid_out: self.paid_out,
-            settled_at: self.now,
-        }
-    }
-
     /// Brings the balance up to date. Call it before `held` or `queued` changes.
     fn settle<K>(&self, account: &mut Account<K>, limits: &Limits) {
-        let (weight, meter) = (u64::from(account.weight), account.meter);
+        let (weight, meter) = (u64::from(account.weight()), account.meter);
         let held_for = self
             .now
             .as_nanos()
@@ -183,7 +194,7 @@ impl Accrual {
             .take()
             .filter(|turn| turn.0 == tenant)
             .map_or(0, |turn| turn.1);
-        let too_long = so_far >= active_weight.saturating_mul(16 * account.weight);
+        let too_long = so_far >= active_weight.saturating_mul(16 * account.weight());
         let lacking = self.shortfall(account).or(too_long.then_some(0));
         self.turn = lacking.is_none().then(|| (tenant, so_far + 1));
         lacking
@@ -192,11 +203,7 @@ impl Accrual {
     /// How much must be paid out before a settled tenant may start a job, if it may not now.
     fn shortfall<K>(&self, account: &Account<K>) -> Option<u64> {
         let lacking = self.deposits(account).saturating_sub(account.meter.balance);
-        Some(u64::try_from(lacking).ok()? / u64::from(account.weight) + 1)
-    }
-
-    fn charge_grant(meter: &mut Meter) {
-        meter.balance = meter.balance.saturating_sub_unsigned(LEAST_CHARGE);
+        Some(u64::try_from(lacking).ok()? / u64::from(account.weight()) + 1)
     }
 
     /// Learns from a job that began at `since`.
@@ -208,7 +215,7 @@ impl Accrual {
         let own = &mut account.meter.typical_job;
         *own = if *own == 0 { job } else { average(*own, job) };
         self.typical_job = average(self.typical_job, job);
-        self.typical_turn = average(self.typical_turn, job / u64::from(account.weight));
+        self.typical_turn = average(self.typical_turn, job / u64::from(account.weight()));
     }
 
     fn job(&self, meter: &Meter) -> u64 {
@@ -239,6 +246,7 @@ fn max_debt(limits: &Limits) -> u64 {
 
 #[cfg(test)]
 mod tests {
+    use super::super::accrual::FIRST_GUESS;
     use super::*;
 
     const LIMITS: Limits = Limits::new(4);
@@ -266,7 +274,7 @@ mod tests {
         let (mut accrual, half) = (Accrual::new(), FIRST_GUESS / 2 + 1);
         let paid = [0, 32, 31, 16, 15].map(|misses| {
             let before = accrual.paid_out;
-            accrual.start_round(0, Yield::of(0, misses));
+            accrual.start_round(0, HitRate::of(0, misses));
             accrual.paid_out - before
         });
         assert_eq!(paid, [half, 2 * half, 2 * half, 2 * half, half]);
@@ -294,9 +302,9 @@ mod tests {
 
     #[test]
     fn a_grant_costs_something_even_if_no_time_passes() {
-        let mut meter = Meter::default();
-        Accrual::charge_grant(&mut meter);
-        assert_eq!(meter.balance, -1_000);
+        let mut account = Account::holding(0, 1);
+        ByTime.charge_grant(&mut account);
+        assert_eq!(account.meter.balance, -1_000);
     }
 
     #[test]

@@ -28,7 +28,7 @@ mod unmeasured {
     pub(crate) struct Trace(());
 
     impl Trace {
-        pub(in crate::admission) fn begin<K: Key>(
+        pub(in crate::admission::shared) fn begin<K: Key>(
             _: &Observer<K>,
             _: &K,
             _: impl FnOnce() -> bool,
@@ -185,7 +185,7 @@ mod measured {
 
     impl Trace {
         #[inline]
-        pub(in crate::admission) fn begin<K: Key>(
+        pub(in crate::admission::shared) fn begin<K: Key>(
             observer: &Observer<K>,
             tenant: &K,
             has_weight: impl FnOnce() -> bool,

@@ -1,0 +1,94 @@
+//! How tenants are charged for permits.
+//!
+//! The scheduler calls the hooks of [`Charging`] on its policy's [`Discipline`], and never asks
+//! which one it has. A new discipline is a file that implements the hooks, a constant here, and an
+//! arm of `Discipline::of`.
+
+mod accrual;
+mod charging;
+mod count;
+mod time;
+
+use core::fmt;
+
+pub(super) use accrual::Accrual;
+pub(super) use charging::Charging;
+use count::ByCount;
+use time::ByTime;
+
+use super::account::Account;
+use crate::admission::limits::Limits;
+use crate::storage::Slot;
+use crate::time::Instant;
+
+/// The way of charging that a policy has chosen.
+///
+/// `None` is by count, whose hooks are inlined. Any other is reached only through this reference,
+/// so firmware links it only if a policy names it. The reference is doubled to keep it to one word.
+pub struct Discipline<'a, K>(Option<&'a &'a dyn Charging<K>>);
+
+impl<K> Discipline<'_, K> {
+    pub(in crate::admission) const BY_COUNT: Self = Self(None);
+    pub(in crate::admission) const BY_TIME: Self = Self(Some(&(&ByTime as &dyn Charging<K>)));
+
+    /// Links every discipline, so it is for policies that are chosen at run time.
+    #[cfg(feature = "alloc")]
+    #[inline]
+    pub(in crate::admission) fn of(charge: crate::admission::Charge) -> Self {
+        use crate::admission::Charge;
+        match charge {
+            Charge::Count => Self::BY_COUNT,
+            Charge::Time => Self::BY_TIME,
+        }
+    }
+}
+
+/// Passes each hook on to the chosen discipline.
+macro_rules! forward {
+    ($(fn $hook:ident($($argument:ident: $type:ty),*) $(-> $output:ty)?;)*) => {$(
+        #[inline(always)]
+        fn $hook(&self, $($argument: $type),*) $(-> $output)? {
+            match self.0 {
+                None => Charging::<K>::$hook(&ByCount, $($argument),*),
+                Some(chosen) => chosen.$hook($($argument),*),
+            }
+        }
+    )*};
+}
+
+#[deny(clippy::missing_trait_methods)]
+impl<K> Charging<K> for Discipline<'_, K> {
+    forward! {
+        fn reads_clock() -> bool;
+        fn tick(accrual: &mut Accrual, now: Instant, uncontended: bool, limits: &Limits);
+        fn settle(accrual: &Accrual, account: &mut Account<K>, limits: &Limits);
+        fn has_credit(accrual: &Accrual, account: &Account<K>) -> bool;
+        fn start_round(accrual: &mut Accrual, shortfall: u64);
+        fn visit(
+            accrual: &mut Accrual,
+            account: &mut Account<K>,
+            tenant: Slot,
+            active_weight: u32,
+            limits: &Limits
+        ) -> Option<u64>;
+        fn job_start(accrual: &Accrual) -> Instant;
+        fn charge_grant(account: &mut Account<K>) -> bool;
+        fn left_round(account: &mut Account<K>);
+        fn job_ended(accrual: &mut Accrual, account: &mut Account<K>, since: Instant, limits: &Limits);
+        fn reweighed(account: &mut Account<K>);
+    }
+}
+
+impl<K> Clone for Discipline<'_, K> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<K> Copy for Discipline<'_, K> {}
+
+impl<K> fmt::Debug for Discipline<'_, K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Discipline").finish_non_exhaustive()
+    }
+}
