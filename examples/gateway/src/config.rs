@@ -210,3 +210,19 @@ impl Deref for Numbered {
         &self.config
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn weights_divide_time_unless_the_file_says_otherwise() {
+        let policy = Config::parse("[weights]\nslow = 3").unwrap().policy;
+        let weights: Vec<_> = policy.weights().collect();
+        assert_eq!(weights, [(&Tenant::new("slow").unwrap(), 3)]);
+        assert_eq!(
+            (policy.permits(), policy.reserve(), policy.charge()),
+            (16, 1, Charge::Time)
+        );
+    }
+}

@@ -1,17 +1,21 @@
 //! Requests that wait for a permit.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use axum::body::Bytes;
-use axum::extract::Request;
+use axum::extract::{Path, Request};
 use axum::middleware::map_request;
 use axum::routing::post as on_post;
 use axum::{Extension, Router};
-use tidegate_core::admission::Policy;
+use tidegate_core::admission::{Policy, Tenant};
+use tidegate_core::runtime::Runtime;
 use tidegate_core::scope::Scope;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::app::App;
+use crate::lending::ask;
 use crate::rig::{Rig, get, post, readme_policy, secs};
 
 /// Its handler looks at its body only after a second.
@@ -147,4 +151,43 @@ fn a_queued_request_honours_its_scope() {
         assert!(status == 503 && json.contains(label), "{json}");
         assert_eq!((rig.now(), rig.app.permits()), (secs(at), (1, 0)));
     }
+}
+
+#[test]
+fn backlogged_tenants_share_permit_time_by_weight() {
+    let policy = readme_policy().weight(Tenant::new("slow").unwrap(), 3);
+    let rig = Rig::serving(policy, |app| {
+        let work = async |Path(ms): Path<u64>, Extension(scope): Extension<Scope>| {
+            scope.sleep(Duration::from_millis(ms)).await.unwrap();
+        };
+        let routes = Router::new().route("/{ms}", axum::routing::get(work));
+        routes.layer(app.fair_layer())
+    });
+    // Forty clients each keep one request outstanding, and add up the milliseconds they are served.
+    let load = |tenant: &str, ms: u64| {
+        let served = Arc::new(AtomicU64::new(0));
+        for _ in 0..40 {
+            let (mut client, served) = (rig.connect(""), served.clone());
+            let request = ask(tenant, &format!("/{ms}"));
+            rig.runtime.spawn(async move {
+                loop {
+                    let mut reply = Vec::with_capacity(1024);
+                    client.write_all(request.as_bytes()).await.unwrap();
+                    client.read_buf(&mut reply).await.unwrap();
+                    assert!(reply.starts_with(b"HTTP/1.1 200"));
+                    served.fetch_add(ms, Ordering::Relaxed);
+                }
+            });
+        }
+        served
+    };
+    let tenants = [load("slow", 400), load("quick", 100)];
+    let served_in = |time| {
+        rig.pass(time);
+        tenants.each_ref().map(|ms| ms.swap(0, Ordering::Relaxed))
+    };
+    let _the_start = served_in(secs(2));
+    let [slow, quick] = served_in(secs(8));
+    let share = 100 * slow / (slow + quick);
+    assert!((73..=77).contains(&share), "{share}%");
 }

@@ -1,4 +1,4 @@
-//! Who is served, in counts and order. The latencies are in the `fairness` benchmark.
+//! Who is served, in counts and order. Latencies and shares of time are in the `fairness` benchmark.
 
 use gateway::{Load, until};
 
@@ -31,25 +31,6 @@ fn stalled_readers_take_all_but_the_reserve() {
             assert_eq!(gateway.call_as("quiet", "GET /work?ms=1")?.status, 200);
         }
         gateway.until_load(15, 1)?;
-        Ok(())
-    });
-}
-
-#[test]
-fn backlogged_tenants_share_permit_time_by_weight() {
-    on_each_runtime("[weights]\nslow = 3", |setup| {
-        let gateway = setup.start()?;
-        let slow = Load::start(gateway.address, "slow", 40, 400)?;
-        let quick = Load::start(gateway.address, "quick", 40, 100)?;
-        until("the start is behind us", || Ok(slow.served() >= 30))?;
-        let before = (slow.served(), quick.served());
-        until("enough is served", || Ok(slow.served() >= before.0 + 120))?;
-        let (slow, quick) = (
-            (slow.served() - before.0) * 400,
-            (quick.served() - before.1) * 100,
-        );
-        let share = 100 * slow / (slow + quick);
-        assert!((70..=80).contains(&share), "{share}%");
         Ok(())
     });
 }
