@@ -145,7 +145,10 @@ async fn echo(State(app): State<App>, request: Request) -> impl IntoResponse {
                 Message::Text(text) if text == "return" => return Ok(()),
                 Message::Text(text) if text == "fail" => return Err("on purpose".into()),
                 Message::Text(text) if text == "panic" => panic!("on purpose"),
-                Message::Text(text) if text == "hang" => pending().await,
+                Message::Text(text) if text == "hang" => {
+                    note("hanging".into());
+                    pending::<()>().await;
+                }
                 Message::Text(text) if text == "close" => {
                     let own = CloseCode::new(4000).unwrap();
                     _ = socket.close(own, &"x".repeat(124)).await.inspect_err(noted);
@@ -159,9 +162,12 @@ async fn echo(State(app): State<App>, request: Request) -> impl IntoResponse {
                     let (app, socket) = (app.clone(), socket.clone());
                     Threads.spawn(async move { socket.send(gated(State(app)).await).await });
                 }
-                Message::Text(text) if text == "flood" => loop {
-                    socket.send(Bytes::from_static(&ZEROS[..1 << 16])).await?;
-                },
+                Message::Text(text) if text == "flood" => {
+                    note("flooding".into());
+                    loop {
+                        socket.send(Bytes::from_static(&ZEROS[..1 << 16])).await?;
+                    }
+                }
                 _ => socket.send(message).await?,
             }
         }

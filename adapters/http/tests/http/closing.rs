@@ -33,8 +33,6 @@ on_every_runtime!(
     under_a_service_the_flush_sees_every_record,
 );
 
-const MOMENT: Duration = Duration::from_millis(50);
-
 fn the_grace_fails_readiness_but_still_serves(on: On) {
     let server = Server::start(on);
     let mut kept = Client::connect(server.address());
@@ -92,8 +90,8 @@ fn admitted_requests_finish_after_the_close(on: On) {
     let queued = http2.start("/gated");
     eventually(|| server.permits() == (1, 1));
 
-    server.lifecycle.close();
-    server.assert_waiting(MOMENT);
+    server.close();
+    server.assert_waiting();
     server.gate.add_permits(2);
     let reply = running.reply();
     assert_eq!(
@@ -154,8 +152,8 @@ fn a_request_that_completes_within_the_linger_is_answered(on: On) {
     let mut server = Server::start(on);
     let mut silent = Client::connect(server.address());
     let mut halfway = Client::sending(server.address(), "GET /hello HTTP/1.1\r\n");
-    server.lifecycle.close();
-    server.assert_waiting(MOMENT);
+    server.close();
+    server.assert_waiting();
 
     assert_eq!(server.lifecycle.in_flight(), 1);
     assert_eq!(silent.get("/hello").text(), "hello");
@@ -228,8 +226,11 @@ fn a_response_that_has_ended_is_still_written_out(on: On) {
     let response = http2.open("/large");
     eventually(|| server.outcomes() == [Completed; 2]);
 
+    // A connection that never asks is dropped when the linger is over.
+    let mut silent = Client::connect(server.address());
     server.lifecycle.close();
-    server.assert_waiting(linger * 2);
+    silent.assert_dropped();
+    server.assert_waiting();
     assert_eq!(http1.reply().body.len(), LARGE);
     assert_eq!(http2.body(response).unwrap().len(), LARGE);
     server.join();
@@ -247,7 +248,7 @@ fn event_streams_end_cleanly_at_the_close(on: On) {
     let response = http2.open("/events");
 
     server.lifecycle.drain();
-    std::thread::sleep(MOMENT);
+    assert_eq!(Client::connect(server.address()).get("/readyz").status, 503);
     assert_eq!(server.lifecycle.in_flight(), 2);
     server.lifecycle.close();
     assert_eq!(http1.chunk().unwrap(), None);
@@ -307,8 +308,7 @@ fn hold_out(on: On, connections: &[(Vec<u8>, usize)]) {
     let permits = connections.iter().map(|connection| connection.1).sum();
     eventually(|| server.permits() == (permits, 0));
 
-    server.lifecycle.close();
-    std::thread::sleep(MOMENT);
+    server.close();
     server.lifecycle.abandon();
     server.join();
     assert_eq!(server.outcomes(), vec![Abandoned; permits]);
@@ -348,7 +348,9 @@ fn under_a_service_the_flush_sees_every_record(on: On) {
     let (executor, app) = (Executor::new(on), App::new(16));
     let listener = executor.bind();
     let address = listener.local_addr().unwrap();
-    let plan = Plan::builder().drain_grace(Duration::ZERO).deadline(MOMENT);
+    let plan = Plan::builder()
+        .drain_grace(Duration::ZERO)
+        .deadline(Duration::from_millis(50));
     let plan = plan.flush_timeout(GENEROUS).build().unwrap();
     let mut service = Service::new(executor.handle()).with_plan(plan).embedded();
     let lifecycle = service.lifecycle().clone();

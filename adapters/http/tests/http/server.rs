@@ -14,6 +14,7 @@ use tidegate_tokio::Tokio;
 use tokio::sync::oneshot;
 
 use crate::app::App;
+use crate::client::Client;
 
 /// Far longer than anything here needs, and far shorter than the limits of [`patient`].
 pub(crate) const GENEROUS: Duration = Duration::from_secs(20);
@@ -143,10 +144,20 @@ impl Server {
         assert_eq!(self.permits(), (0, 0));
     }
 
-    /// Checks that `serve` has not returned, having given it a moment to.
+    /// Closes the lifecycle, and returns once the server has acted on that by closing an idle
+    /// connection.
     #[track_caller]
-    pub(crate) fn assert_waiting(&mut self, moment: Duration) {
-        assert!(block_on_timeout(moment, &mut self.task).is_err());
+    pub(crate) fn close(&self) {
+        let mut idle = Client::connect(self.address());
+        idle.get("/healthz");
+        self.lifecycle.close();
+        idle.assert_closed_cleanly();
+    }
+
+    /// Checks that `serve` has not returned. `timeouts.rs` shows that time does not change that.
+    #[track_caller]
+    pub(crate) fn assert_waiting(&self) {
+        assert!(!self.task.is_finished());
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_lite::{StreamExt, stream};
+use tidegate_core::admission::Policy;
 use tidegate_core::lifecycle::{Lifecycle, Phase};
 use tidegate_core::runtime::{ManualRuntime, Runtime};
 use tidegate_host::service::{Server, ServerContext};
@@ -13,8 +14,12 @@ use tidegate_http::{Http, Limits, Listener};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
 use tokio::sync::mpsc::unbounded_channel;
 
+use crate::app::{App, LARGE};
 use crate::client::{PREFACE, SETTINGS, headers_frame, request};
 use crate::rig::{Rig, get, secs};
+use crate::server::patient;
+use crate::upgrades::whole;
+use crate::websockets::handshake;
 
 #[test]
 fn a_first_request_must_arrive_within_the_header_timeout() {
@@ -169,10 +174,103 @@ fn the_close_waits_for_a_silent_connection_or_one_in_use_but_not_an_idle_one() {
     }
 }
 
+/// Closes the lifecycle, and checks that the server is still there long after any linger.
+#[track_caller]
+fn close_and_outwait(rig: &Rig) {
+    rig.app.lifecycle.close();
+    rig.pass(secs(10));
+    assert!(!rig.serving.is_finished());
+}
+
+#[test]
+fn the_close_waits_for_running_and_queued_requests() {
+    let mut rig = Rig::serving(Policy::builder(1), App::router);
+    let (mut running, mut http2) = (rig.connect(request("/gated")), rig.http2());
+    let queued = http2.start(get("acme", "/gated"));
+    close_and_outwait(&rig);
+    assert_eq!(rig.app.permits(), (1, 1));
+
+    rig.app.gate.add_permits(2);
+    rig.read_until(&mut running, "through");
+    assert_eq!(rig.finish(queued), (200, "through".into()));
+    assert_eq!(rig.ended_at().1, Ok(()));
+}
+
+#[test]
+fn the_close_waits_for_a_request_for_as_long_as_the_linger() {
+    let rig = Rig::with(patient());
+    let mut silent = rig.connect("");
+    let mut halfway = rig.connect("GET /hello HTTP/1.1\r\n");
+    close_and_outwait(&rig);
+    assert_eq!(rig.app.lifecycle.in_flight(), 1);
+
+    rig.send(&mut silent, request("/hello"));
+    rig.send(&mut halfway, "host: test\r\nx-tenant: acme\r\n\r\n");
+    for client in [&mut silent, &mut halfway] {
+        rig.read_until(client, "\r\n\r\nhello");
+    }
+}
+
+#[test]
+fn the_close_waits_past_the_linger_for_a_response_to_be_written() {
+    let rig = Rig::new();
+    let mut client = rig.connect(request("/large"));
+    close_and_outwait(&rig);
+    let mut reply = Vec::new();
+    rig.within(client.read_to_end(&mut reply)).unwrap();
+    assert!(reply.len() > LARGE);
+
+    let rig = Rig::new();
+    let mut http2 = rig.http2();
+    let started = http2.start(get("acme", "/large"));
+    close_and_outwait(&rig);
+    assert_eq!(rig.finish(started).1.len(), LARGE);
+}
+
+#[test]
+fn the_drain_ends_no_event_stream() {
+    let rig = Rig::new();
+    let (_http1, mut http2) = (rig.connect(request("/events")), rig.http2());
+    let _started = http2.start(get("acme", "/events"));
+    rig.app.lifecycle.drain();
+    rig.pass(secs(10));
+    assert_eq!(rig.app.lifecycle.in_flight(), 2);
+}
+
+#[test]
+fn the_close_waits_for_a_websocket_handler_that_is_replying() {
+    let rig = Rig::new();
+    let mut client = rig.connect(handshake("/ws"));
+    rig.read_until(&mut client, "\r\n\r\n");
+    rig.send(&mut client, whole(1, b"gated"));
+    close_and_outwait(&rig);
+
+    rig.app.gate.add_permits(1);
+    assert_eq!(rig.within(client.read_u16()).unwrap(), 0x8107);
+}
+
+#[test]
+fn the_close_waits_for_a_websocket_handler_that_is_tidying_up() {
+    let rig = Rig::new();
+    let old = handshake("/ws").replace("host", "sec-websocket-protocol: old\r\nhost");
+    let mut client = rig.connect(old);
+    rig.read_until(&mut client, "\r\n\r\n");
+    rig.app.lifecycle.close();
+    assert_eq!(rig.within(client.read_u32()).unwrap(), 0x8802_0000 + 1001);
+    rig.send(&mut client, whole(8, &1001_u16.to_be_bytes()));
+    rig.pass(secs(10));
+    assert_eq!(rig.app.lifecycle.in_flight(), 1);
+
+    rig.app.gate.add_permits(1);
+    rig.runtime.run_until_stalled();
+    assert_eq!(rig.app.lifecycle.in_flight(), 0);
+    assert_eq!(rig.app.notes(), ["tidied up"]);
+}
+
 #[test]
 fn a_websocket_handler_gets_its_notice_and_the_client_its_time_to_reply() {
     let mut rig = Rig::new();
-    let mut client = rig.connect(crate::websockets::handshake("/ws/push"));
+    let mut client = rig.connect(handshake("/ws/push"));
     assert!(rig.read(&mut client).ends_with("first"));
     rig.app.lifecycle.close();
     assert_eq!(rig.within(client.read_u32()).unwrap(), 0x8802_0000 + 1001);

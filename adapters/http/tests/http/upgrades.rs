@@ -81,7 +81,7 @@ fn frame(first: u8, payload: &[u8]) -> Vec<u8> {
     }
 }
 
-fn whole(kind: u8, payload: &[u8]) -> Vec<u8> {
+pub(crate) fn whole(kind: u8, payload: &[u8]) -> Vec<u8> {
     frame(0x80 | kind, payload)
 }
 

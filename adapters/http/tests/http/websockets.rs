@@ -93,7 +93,8 @@ fn the_close_tells_the_client_and_waits_for_the_handler(on: On) {
     server.lifecycle.close();
     assert_eq!(close_code(socket), 1001);
 
-    assert_eq!(server.lifecycle.idle_blocking(Duration::from_millis(50)), 1);
+    eventually(|| server.lifecycle.in_flight() == 1);
+    assert!(server.notes().is_empty());
     server.gate.add_permits(1);
     server.join();
     assert_eq!(server.notes(), ["tidied up"]);
@@ -105,8 +106,8 @@ fn a_reply_in_progress_goes_out_before_the_close_frame(on: On) {
     socket.send("gated".into()).unwrap();
     eventually(|| server.notes() == ["working"]);
 
-    server.lifecycle.close();
-    server.assert_waiting(Duration::from_millis(50));
+    server.close();
+    server.assert_waiting();
     server.gate.add_permits(1);
     assert_eq!(socket.read().unwrap(), "through".into());
     assert_eq!(close_code(socket), 1001);
@@ -146,7 +147,8 @@ fn stuck_sockets_are_dropped_at_the_deadline(on: On) {
     let mut raw = Client::sending(server.address(), handshake("/ws/raw"));
     assert_eq!(raw.head().unwrap().status, 101);
 
-    server.assert_waiting(Duration::from_millis(50));
+    eventually(|| server.notes().len() == 2);
+    server.assert_waiting();
     server.lifecycle.abandon();
     server.join();
     raw.assert_dropped();
