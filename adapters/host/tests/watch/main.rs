@@ -12,6 +12,8 @@ mod resources;
 mod states;
 #[path = "../stable/support.rs"]
 mod support;
+#[cfg(target_os = "linux")]
+mod threads;
 mod witness;
 #[cfg(target_os = "linux")]
 mod writers;

@@ -1,6 +1,8 @@
-//! What a watcher costs. Each test has a process to itself.
+//! What a watcher holds and wakes. Each test has a process to itself.
+//!
+//! Its processor time and memory are in the `watcher` benchmark.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -8,29 +10,9 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tidegate_host::stable::FileOptions;
 
 use crate::log::{Log, logged};
-use crate::support::{Folder, alone, eventually, ms, status_field};
+use crate::support::{Folder, alone, eventually, ms};
+use crate::threads::{entries, thread_named, wakeups};
 use crate::witness::{Witness, config, events_only, reaches};
-
-fn entries(folder: &str) -> Vec<PathBuf> {
-    let entries = fs::read_dir(folder).unwrap();
-    entries.map(|entry| entry.unwrap().path()).collect()
-}
-
-/// The folder in `/proc` of the thread whose name starts with `name`, once it is asleep.
-fn thread_named(name: &str) -> PathBuf {
-    let find = || {
-        entries("/proc/self/task").into_iter().find(|task| {
-            let stat = fs::read_to_string(task.join("stat")).unwrap_or_default();
-            stat.contains(&format!("({name}")) && stat.contains(") S ")
-        })
-    };
-    let mut found = None;
-    eventually(name, || {
-        found = find();
-        found.is_some()
-    });
-    found.unwrap()
-}
 
 /// Apart from the log's, which comes and goes by itself.
 fn threads() -> usize {
@@ -42,29 +24,23 @@ fn threads() -> usize {
         .count()
 }
 
-fn wakeups(thread: &std::path::Path) -> u64 {
-    status_field(thread.join("status"), "voluntary_ctxt_switches:")
-}
-
-/// Processor time, in hundredths of a second.
-fn ticks(thread: &std::path::Path) -> u64 {
-    let stat = fs::read_to_string(thread.join("stat")).unwrap();
-    let fields = stat.rsplit_once(") ").unwrap().1.split(' ');
-    fields
-        .skip(11)
-        .take(2)
-        .map(|n| n.parse::<u64>().unwrap())
-        .sum()
-}
-
 fn inotify_watches() -> usize {
     let info = entries("/proc/self/fdinfo").into_iter();
     let info = info.filter_map(|path| fs::read_to_string(path).ok());
     info.map(|text| text.matches("inotify wd:").count()).sum()
 }
 
+/// Waits until a watcher's `thread` has woken `count` more times, checking `meanwhile` throughout.
+fn wait_for_turns(thread: &Path, count: u64, meanwhile: impl Fn()) {
+    let enough = wakeups(thread) + count;
+    eventually("more turns", || {
+        meanwhile();
+        wakeups(thread) >= enough
+    });
+}
+
 #[test]
-fn an_idle_watcher_uses_next_to_no_processor_time() {
+fn an_idle_watcher_wakes_only_for_its_checks_and_parses_nothing() {
     alone(|| {
         let folder = Folder::new();
         let witness = Witness::new(FileOptions::new(), folder.write_old("app.toml", config(0)));
@@ -72,55 +48,32 @@ fn an_idle_watcher_uses_next_to_no_processor_time() {
             thread_named("tidegate-watch"),
             thread_named("tidegate-events"),
         ];
-        let (began, before) = (
-            Instant::now(),
-            threads.each_ref().map(|t| (wakeups(t), ticks(t))),
-        );
-        thread::sleep(ms(2_100));
-        for (thread, (wakeups_before, ticks_before)) in threads.iter().zip(before) {
-            assert!(wakeups(thread) - wakeups_before <= 8 * (began.elapsed().as_secs() + 1));
-            assert!(ticks(thread) - ticks_before <= 5);
+        let (began, before) = (Instant::now(), threads.each_ref().map(|t| wakeups(t)));
+        wait_for_turns(&threads[0], 2, || {
+            assert_eq!(witness.watcher.state().label(), "current");
+        });
+        // The bound grows with the time taken, so a slow machine cannot exceed it.
+        for (thread, before) in threads.iter().zip(before) {
+            assert!(wakeups(thread) - before <= 8 * (began.elapsed().as_secs() + 1));
         }
-        assert_eq!(witness.watcher.state().label(), "current");
         witness.saw_each_up_to(0);
     });
 }
 
 #[test]
-fn reading_the_file_wakes_nothing() {
-    alone(|| {
-        let folder = Folder::new();
-        let path = folder.write_old("app.toml", config(0));
-        let _witness = Witness::new(events_only(), &path);
-        let loader = thread_named("tidegate-watch");
-        let before = wakeups(&loader);
-        for _ in 0..100 {
-            fs::read(&path).unwrap();
-            thread::sleep(ms(3));
-        }
-        assert!(wakeups(&loader) - before <= 1);
-    });
-}
-
-#[test]
-fn a_file_that_never_stops_changing_is_settling_at_bounded_cost() {
+fn a_file_that_never_stops_changing_is_settling_and_not_parsed() {
     alone(|| {
         let folder = Folder::new();
         let path = folder.write_old("app.toml", config(0));
         // Long enough that a writer kept off the processor does not look finished.
         let witness = Witness::new(FileOptions::new().quiet_period(ms(2_000)), path);
         let loader = thread_named("tidegate-watch");
-        let memory = || status_field("/proc/self/status", "RssAnon:");
 
         let writer = folder.spawn("while ! [ -e stop ]; do echo 'first = 1' > app.toml; done");
         reaches(&witness.watcher, "settling");
-        let (began, memory_before) = (Instant::now(), memory());
-        while began.elapsed() < ms(1_500) {
+        wait_for_turns(&loader, 15, || {
             assert_eq!(witness.watcher.state().label(), "settling");
-            thread::sleep(ms(10));
-        }
-        assert!(Duration::from_millis(10 * ticks(&loader)) < began.elapsed() / 20);
-        assert!(memory() < memory_before + 1024);
+        });
 
         folder.write("stop", "");
         writer.finish();
@@ -257,9 +210,11 @@ fn a_long_wait_is_logged_once_with_its_cause() {
         let writer = fs::File::options().append(true).open(&path).unwrap();
         let options = events_only().quiet_period(ms(500));
         let options = options.open_writer_limit(Duration::MAX);
-        let first = thread::spawn(|| Witness::new(options, path));
+        let first = thread::Builder::new().name("first-load".into());
+        let first = first.spawn(|| Witness::new(options, path)).unwrap();
+        let loader = thread_named("first-load");
         eventually("the line", || !logged("waiting").is_empty());
-        thread::sleep(ms(400));
+        wait_for_turns(&loader, 4, || {});
         drop(writer);
         let _witness = first.join().unwrap();
         let [line] = &logged("waiting")[..] else {

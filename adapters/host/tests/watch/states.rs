@@ -1,7 +1,7 @@
 //! What is loaded, what is refused, and what the watcher says about it.
 
-use std::time::Duration;
-use std::{fs, thread};
+use std::fs;
+use std::time::{Duration, Instant};
 
 use tidegate_core::Digest;
 use tidegate_host::stable::{
@@ -194,10 +194,18 @@ fn a_standing_rejection_is_neither_parsed_nor_reported_at_every_check() {
     let watcher = watcher.unwrap();
     let rejected = rejections(&watcher);
 
+    let began = Instant::now();
     write_atomic_blocking(&path, "one").unwrap();
     reaches(&watcher, "rejected");
-    thread::sleep(ms(200));
-    assert_eq!((parses.try_iter().count(), rejected().len()), (2, 1));
+    // The watcher calls a new callback and then checks the file, so this counts off its checks.
+    for _ in 0..40 {
+        let late = rejections(&watcher);
+        eventually("another check", || !late().is_empty());
+    }
+    // On a slow machine a retry can come due meanwhile, but no more than one every 250 ms.
+    let parsed = parses.try_iter().count() as u128;
+    assert!((2..=2 + began.elapsed().as_millis() / 250).contains(&parsed));
+    assert_eq!(rejected().len(), 1);
 
     // Saving it again gives the parser another try, since it may depend on other files.
     write_atomic_blocking(&path, "one").unwrap();

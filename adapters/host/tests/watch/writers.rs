@@ -329,10 +329,11 @@ fn a_writer_that_holds_the_lock_is_waited_for_across_its_closes() {
 fn a_busy_neighbour_neither_delays_nor_unsettles() {
     let (folder, witness) = RENAME.watched(events_only());
     let _logger = folder.spawn("exec > etc/app.toml.log; while :; do echo line; sleep 0.01; done");
-    for _ in 0..30 {
-        thread::sleep(ms(10));
+    eventually("thirty lines", || {
         assert_eq!(witness.watcher.state().label(), "current");
-    }
+        fs::read_to_string(folder.path("etc/app.toml.log"))
+            .is_ok_and(|log| log.lines().count() >= 30)
+    });
     RENAME.save(&folder, 1, 1);
     witness.loads(&config(1));
 }

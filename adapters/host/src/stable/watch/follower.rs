@@ -469,6 +469,26 @@ mod tests {
     }
 
     #[test]
+    fn readers_and_neighbours_give_the_loader_nothing_to_wake_for() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("file");
+        let mut follower = settled(&path, FileOptions::new());
+        eventually(|| matches!(follower.turn(), Turn::Unchanged));
+        let has_news = || {
+            follower.events.as_ref().unwrap().catch_up();
+            follower.inbox.lock().has_news()
+        };
+
+        for _ in 0..100 {
+            fs::read(&path).unwrap();
+            fs::write(folder.path().join("file.log"), "line").unwrap();
+            assert!(!has_news());
+        }
+        fs::write(&path, "new").unwrap();
+        assert!(has_news());
+    }
+
+    #[test]
     fn endless_losses_of_events_do_not_hold_a_change_back() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("file");

@@ -33,7 +33,7 @@ pub(super) struct Mail {
 }
 
 impl Mail {
-    fn has_news(&self) -> bool {
+    pub(super) fn has_news(&self) -> bool {
         self.disturbed || self.rewatch
     }
 }
