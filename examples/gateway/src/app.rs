@@ -16,8 +16,8 @@ use tidegate::supervisor::{Instance, SuperviseOptions};
 use crate::args::Args;
 use crate::charge::Charges;
 use crate::config::{Config, InForce};
+use crate::output::say;
 use crate::routes::{self, App};
-use crate::say;
 use crate::usage::UsageLog;
 
 /// Returns only if the boot fails.

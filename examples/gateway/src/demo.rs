@@ -11,7 +11,7 @@ use gateway::{Gateway, Load, Setup, Signal, median, until};
 use tidegate::BoxError;
 
 use crate::args::Executor;
-use crate::say;
+use crate::output::say;
 
 type Outcome<T = ()> = Result<T, BoxError>;
 

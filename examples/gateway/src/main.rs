@@ -8,6 +8,8 @@ mod charge;
 mod config;
 #[cfg(unix)]
 mod demo;
+mod output;
+mod problem;
 mod routes;
 mod usage;
 
@@ -25,6 +27,7 @@ use tidegate::runtime::{AsyncStd, Smol, Tokio};
 use tracing::Level;
 
 use crate::args::{Args, Command, Executor};
+use crate::output::say;
 
 fn main() -> ExitCode {
     let args = Args::parse();
@@ -69,11 +72,6 @@ fn serve(args: Args) -> Result<Infallible, BoxError> {
         }
         Executor::AsyncStd => async_std::task::block_on(app::run(AsyncStd::global(), args)),
     }
-}
-
-/// Writes a line to stdout. A reader that has gone away is no reason to stop serving.
-fn say(line: impl std::fmt::Display) {
-    let _nobody_is_reading = writeln!(io::stdout(), "{line}");
 }
 
 /// The usual soft limit of 1,024 descriptors is too low for 10,000 connections.

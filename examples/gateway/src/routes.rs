@@ -25,6 +25,7 @@ use tidegate::time::Timer;
 
 use crate::charge::{self, Charges};
 use crate::config::{Config, InForce};
+use crate::problem::problem;
 
 pub(crate) struct App {
     pub(crate) config: InForce,
@@ -34,13 +35,14 @@ pub(crate) struct App {
     pub(crate) metrics: PrometheusHandle,
 }
 
-pub(crate) type Shared = State<Arc<App>>;
+type AppState = State<Arc<App>>;
 
 pub(crate) fn router(app: App, fair: FairLayer) -> Router {
+    let charge = post(charge::handle).with_state(app.charges.clone());
     Router::new()
         .route("/work", get(work).route_layer(fair.clone()))
         .route("/stream", get(chunks).route_layer(fair.clone()))
-        .route("/charge", post(charge::handle).route_layer(fair))
+        .route("/charge", charge.route_layer(fair))
         .route("/config", get(config))
         .route("/config/state", get(config_state))
         .route("/metrics", get(metrics))
@@ -48,15 +50,6 @@ pub(crate) fn router(app: App, fair: FairLayer) -> Router {
         .route("/ws", get(echo))
         .route("/backend/crash", post(crash))
         .with_state(Arc::new(app))
-}
-
-/// An error in the shape that the layers use for theirs.
-pub(crate) fn problem(status: StatusCode, cause: &str, message: impl ToString) -> Response {
-    let body = Json(json!({ "error": cause, "message": message.to_string() }));
-    match status {
-        StatusCode::SERVICE_UNAVAILABLE => (status, [("retry-after", "1")], body).into_response(),
-        _ => (status, body).into_response(),
-    }
 }
 
 #[derive(Default, Deserialize)]
@@ -67,7 +60,7 @@ struct Work {
 }
 
 async fn work(
-    State(app): Shared,
+    State(app): AppState,
     Extension(scope): Extension<Scope>,
     Query(work): Query<Work>,
 ) -> Response {
@@ -136,13 +129,13 @@ async fn chunks(Extension(scope): Extension<Scope>, Query(asked): Query<Chunks>)
     Body::from_stream(body).into_response()
 }
 
-async fn config(State(app): Shared) -> Json<Value> {
+async fn config(State(app): AppState) -> Json<Value> {
     let config = app.config.get();
     let weights: BTreeMap<_, _> = config.policy.weights().collect();
     Json(json!({ "version": config.version, "greeting": config.greeting, "weights": weights }))
 }
 
-async fn config_state(State(app): Shared) -> Json<Value> {
+async fn config_state(State(app): AppState) -> Json<Value> {
     let state = app
         .watcher
         .as_ref()
@@ -155,7 +148,7 @@ async fn config_state(State(app): Shared) -> Json<Value> {
     Json(json!({ "state": state.label(), "error": error }))
 }
 
-async fn metrics(State(app): Shared) -> impl IntoResponse {
+async fn metrics(State(app): AppState) -> impl IntoResponse {
     (
         [("content-type", "text/plain; version=0.0.4")],
         app.metrics.render(),
@@ -175,7 +168,7 @@ async fn echo(request: Request) -> impl IntoResponse {
     })
 }
 
-async fn crash(State(app): Shared) -> Json<Value> {
+async fn crash(State(app): AppState) -> Json<Value> {
     let instance = app.backend.current();
     let crashed = instance
         .fail(instance.generation(), "crashed on request")

@@ -24,7 +24,7 @@ use tidegate::service::{Probe, Service};
 use self::ledger::Ledger;
 use self::ownership::Ownership;
 use crate::args::Args;
-use crate::routes::{Shared, problem};
+use crate::problem::problem;
 
 /// How many charges may be running, counting those whose clients have gone.
 const MAX_RUNNING: usize = 10_000;
@@ -112,7 +112,7 @@ impl Charges {
 }
 
 pub(crate) async fn handle(
-    State(app): Shared,
+    State(charges): State<Charges>,
     Extension(request): Extension<InFlight>,
     Query(charge): Query<Charge>,
 ) -> Response {
@@ -121,10 +121,10 @@ pub(crate) async fn handle(
         Err(error) => return problem(StatusCode::BAD_REQUEST, "bad_id", format!("id: {error}")),
     };
     // In a task, under a guard of its own: a client that leaves must not leave the outcome unknown.
-    let (charges, guard) = (app.charges.clone(), request.follow_up());
-    let task = app.charges.tasks.spawn(id, async move |scope| {
+    let (in_task, guard) = (charges.clone(), request.follow_up());
+    let task = charges.tasks.spawn(id, async move |scope| {
         let _guard = guard;
-        charges.dispatch(&scope, charge).await
+        in_task.dispatch(&scope, charge).await
     });
     let unavailable = |error: &dyn ToString| {
         problem(
@@ -156,7 +156,7 @@ pub(crate) async fn handle(
     };
     (
         code,
-        Json(json!({ "status": status, "epoch": app.charges.owner.epoch().get() })),
+        Json(json!({ "status": status, "epoch": charges.owner.epoch().get() })),
     )
         .into_response()
 }
