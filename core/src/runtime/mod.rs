@@ -12,6 +12,7 @@ mod handle;
 mod manual;
 #[cfg(feature = "std")]
 mod panic;
+mod spawner;
 #[cfg(feature = "std")]
 mod task;
 #[cfg(feature = "std")]
@@ -19,6 +20,7 @@ mod threads;
 
 #[cfg(feature = "test-util")]
 pub use manual::ManualRuntime;
+pub use spawner::{BlockingPool, BoxJob, BoxTask, Spawner};
 #[cfg(feature = "std")]
 pub use {
     block::block_on,
@@ -34,41 +36,3 @@ pub use {
     block::block_on_timeout,
     panic::{CatchPanic, catch_panic},
 };
-
-use alloc::boxed::Box;
-use core::pin::Pin;
-
-/// A task as a [`Spawner`] receives it.
-pub type BoxTask = Pin<Box<dyn Future<Output = ()> + Send>>;
-
-/// A closure as a [`BlockingPool`] receives it.
-pub type BoxJob = Box<dyn FnOnce() + Send>;
-
-/// Runs tasks in the background.
-///
-/// Runtimes differ on dropped handles, abort and panics, so none of those is theirs to decide.
-/// A spawner only polls a task to its end, or drops it if it is shutting down; `Runtime::spawn`
-/// builds one behaviour on that.
-pub trait Spawner {
-    /// Starts `task`, without polling it on the calling thread. Any thread may call this.
-    fn spawn_detached(&self, task: BoxTask);
-
-    /// Starts `task` on a thread of its own, so that it neither delays the executor nor waits for
-    /// it. An adapter overrides this if its runtime's sockets and timers need a context.
-    #[cfg(feature = "std")]
-    fn spawn_isolated(&self, task: BoxTask) {
-        Threads.spawn_detached(task);
-    }
-
-    /// Calls `call` on this thread, where the runtime's own functions, such as `tokio::spawn`,
-    /// then work. An adapter overrides this if they need a context.
-    fn in_context(&self, call: Box<dyn FnOnce() + '_>) {
-        call();
-    }
-}
-
-/// Runs blocking closures off the executor's threads.
-pub trait BlockingPool {
-    /// Starts `job`, or drops it if the pool is shutting down. Any thread may call this.
-    fn run_detached(&self, job: BoxJob);
-}

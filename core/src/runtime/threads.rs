@@ -4,6 +4,7 @@ use core::task::{Context, Poll};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 
+use super::spawner::on_new_thread;
 use super::{BlockingPool, BoxJob, BoxTask, Panic, Spawner, block_on};
 use crate::time::alarms::{Alarm, Alarms};
 use crate::time::{Clock, Instant, Timer};
@@ -38,12 +39,7 @@ impl Spawner for Threads {
 
 impl BlockingPool for Threads {
     fn run_detached(&self, job: BoxJob) {
-        // With no thread to be had the job is dropped, which its `Task` reports.
-        drop(
-            thread::Builder::new()
-                .name("tidegate-task".into())
-                .spawn(job),
-        );
+        on_new_thread(job);
     }
 }
 
