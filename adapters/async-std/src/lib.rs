@@ -7,7 +7,7 @@
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use tidegate_core::runtime::{BlockingPool, BoxJob, BoxTask, Spawner};
+use tidegate_core::runtime::{BlockingPool, BoxJob, BoxTask, IoDriver, Spawner};
 use tidegate_core::time::{Clock, Instant, Timer};
 
 /// async-std's global executor, timer and blocking pool.
@@ -50,6 +50,10 @@ impl Timer for AsyncStd {
 impl Spawner for AsyncStd {
     fn spawn_detached(&self, task: BoxTask) {
         async_std::task::spawn(task);
+    }
+
+    fn io_driver(&self) -> Option<IoDriver> {
+        Some(IoDriver::AsyncIo)
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use smol::Executor;
-use tidegate_core::runtime::{BlockingPool, BoxJob, BoxTask, Spawner};
+use tidegate_core::runtime::{BlockingPool, BoxJob, BoxTask, IoDriver, Spawner};
 use tidegate_core::time::{Clock, Instant, Timer};
 
 /// A smol executor, with smol's timer and blocking pool.
@@ -59,6 +59,10 @@ impl Spawner for Smol {
             Some(executor) => executor.spawn(task).detach(),
             None => smol::spawn(task).detach(),
         }
+    }
+
+    fn io_driver(&self) -> Option<IoDriver> {
+        Some(IoDriver::AsyncIo)
     }
 }
 

@@ -5,7 +5,7 @@
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use tidegate_core::runtime::{BlockingPool, BoxJob, BoxTask, Spawner, Threads, block_on};
+use tidegate_core::runtime::{BlockingPool, BoxJob, BoxTask, IoDriver, Spawner, Threads, block_on};
 use tidegate_core::time::{Clock, Instant, Timer};
 use tokio::runtime::{Handle, TryCurrentError};
 
@@ -89,6 +89,10 @@ impl Spawner for Tokio {
     fn in_context(&self, call: Box<dyn FnOnce() + '_>) {
         let _context = self.0.enter();
         call();
+    }
+
+    fn io_driver(&self) -> Option<IoDriver> {
+        Some(IoDriver::Tokio)
     }
 }
 

@@ -3,7 +3,7 @@ use alloc::sync::Arc;
 use core::any::Any;
 use core::fmt;
 
-use super::{BlockingPool, BoxJob, BoxTask, Spawner, Task, task};
+use super::{BlockingPool, BoxJob, BoxTask, IoDriver, Spawner, Task, task};
 use crate::time::{Clock, Instant, SharedTimer, Sleep, Timer, TimerHandle};
 
 /// A timer, a spawner and a blocking pool in one value. Every such value implements it.
@@ -51,7 +51,7 @@ pub struct RuntimeHandle {
     executor: Arc<dyn Executor>,
 }
 
-trait Executor: Any + Spawner + BlockingPool + Send + Sync {}
+trait Executor: Spawner + BlockingPool + Send + Sync {}
 
 impl<R: Runtime> Executor for R {}
 
@@ -75,12 +75,6 @@ impl RuntimeHandle {
             timer: TimerHandle::new(timer),
             ..self
         }
-    }
-
-    /// The runtime that was erased, if it is an `R`.
-    #[doc(hidden)]
-    pub fn downcast_ref<R: Runtime>(&self) -> Option<&R> {
-        (&*self.executor as &dyn Any).downcast_ref()
     }
 
     /// The timer alone.
@@ -114,6 +108,10 @@ impl Spawner for RuntimeHandle {
 
     fn in_context(&self, call: Box<dyn FnOnce() + '_>) {
         self.executor.in_context(call);
+    }
+
+    fn io_driver(&self) -> Option<IoDriver> {
+        self.executor.io_driver()
     }
 }
 

@@ -20,7 +20,7 @@ mod threads;
 
 #[cfg(feature = "test-util")]
 pub use manual::ManualRuntime;
-pub use spawner::{BlockingPool, BoxJob, BoxTask, Spawner};
+pub use spawner::{BlockingPool, BoxJob, BoxTask, IoDriver, Spawner};
 #[cfg(feature = "std")]
 pub use {
     block::block_on,

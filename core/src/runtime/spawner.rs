@@ -30,6 +30,22 @@ pub trait Spawner {
     fn in_context(&self, call: Box<dyn FnOnce() + '_>) {
         call();
     }
+
+    /// Which driver a socket must be registered with to wake this runtime's tasks. With `None`, the
+    /// default, a server can serve only streams that the program accepts itself.
+    fn io_driver(&self) -> Option<IoDriver> {
+        None
+    }
+}
+
+/// What waits for sockets on a runtime's behalf, as [`Spawner::io_driver`] states it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum IoDriver {
+    /// That of the tokio runtime which [`Spawner::in_context`] enters.
+    Tokio,
+    /// The one reactor of the async-io crate, which smol and async-std share.
+    AsyncIo,
 }
 
 /// Runs blocking closures off the executor's threads.

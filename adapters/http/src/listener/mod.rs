@@ -195,8 +195,8 @@ impl fmt::Debug for Listener {
 }
 
 /// A runtime whose sockets a [`Listener`] can use: `Tokio`, `Smol` or `AsyncStd`, each behind its
-/// feature, or a handle to one, as `Service::runtime` gives. It is sealed; on any other runtime,
-/// use [`Listener::from_stream`].
+/// feature, or a handle to a runtime that states its I/O driver, as `Service::runtime` gives. It is
+/// sealed; on any other runtime, use [`Listener::from_stream`].
 pub trait Network: sealed::Reactor {}
 
 pub(crate) use sealed::{Accepted, Source};

@@ -16,10 +16,11 @@ use super::sealed::Reactor;
 use super::socket::Stream;
 use super::{Accepted, Network, Socket, Source};
 
-macro_rules! network {
-    ($runtime:ty) => {
-        impl Network for $runtime {}
+/// That reactor, for a runtime whose type has been erased.
+pub(super) struct AsyncIo;
 
+macro_rules! reactor {
+    ($runtime:ty) => {
         impl Reactor for $runtime {
             fn tcp(&self, listener: TcpListener) -> io::Result<Box<dyn Source>> {
                 Ok(Box::new(Async::new_nonblocking(listener)?))
@@ -33,10 +34,16 @@ macro_rules! network {
     };
 }
 
+reactor!(AsyncIo);
 #[cfg(feature = "smol")]
-network!(tidegate_smol::Smol);
+reactor!(tidegate_smol::Smol);
 #[cfg(feature = "async-std")]
-network!(tidegate_async_std::AsyncStd);
+reactor!(tidegate_async_std::AsyncStd);
+
+#[cfg(feature = "smol")]
+impl Network for tidegate_smol::Smol {}
+#[cfg(feature = "async-std")]
+impl Network for tidegate_async_std::AsyncStd {}
 
 trait Accept: Send {
     fn accept_one(&self) -> io::Result<Accepted>;

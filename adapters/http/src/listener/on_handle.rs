@@ -1,11 +1,12 @@
 use std::io;
 
-use tidegate_core::runtime::RuntimeHandle;
+use tidegate_core::runtime::{RuntimeHandle, Spawner};
 
 use super::sealed::Reactor;
 use super::{Network, Source};
 
-/// Binding fails unless the runtime inside is itself a [`Network`].
+/// Binding fails unless the runtime inside states its [I/O driver](Spawner::io_driver), and a
+/// feature for that driver is on.
 impl Network for RuntimeHandle {}
 
 impl Reactor for RuntimeHandle {
@@ -19,23 +20,22 @@ impl Reactor for RuntimeHandle {
     }
 }
 
-#[cfg_attr(
-    not(any(feature = "tokio", feature = "smol", feature = "async-std")),
-    expect(unused_variables)
-)]
-fn reactor(runtime: &RuntimeHandle) -> io::Result<&dyn Reactor> {
-    #[cfg(feature = "tokio")]
-    if let Some(tokio) = runtime.downcast_ref::<tidegate_tokio::Tokio>() {
-        return Ok(tokio);
-    }
-    #[cfg(feature = "smol")]
-    if let Some(smol) = runtime.downcast_ref::<tidegate_smol::Smol>() {
-        return Ok(smol);
-    }
-    #[cfg(feature = "async-std")]
-    if let Some(async_std) = runtime.downcast_ref::<tidegate_async_std::AsyncStd>() {
-        return Ok(async_std);
-    }
+fn reactor(runtime: &RuntimeHandle) -> io::Result<Box<dyn Reactor>> {
+    let reactor: Option<Box<dyn Reactor>> = match runtime.io_driver() {
+        #[cfg(feature = "tokio")]
+        Some(tidegate_core::runtime::IoDriver::Tokio) => {
+            let mut tokio = None;
+            runtime.in_context(Box::new(|| {
+                tokio = tidegate_tokio::Tokio::try_current().ok();
+            }));
+            tokio.map(|tokio| Box::new(tokio) as _)
+        }
+        #[cfg(any(feature = "smol", feature = "async-std"))]
+        Some(tidegate_core::runtime::IoDriver::AsyncIo) => {
+            Some(Box::new(super::on_async_io::AsyncIo))
+        }
+        _ => None,
+    };
     let why = "the runtime has no sockets: it is not tokio, smol or async-std with its feature on";
-    Err(io::Error::new(io::ErrorKind::Unsupported, why))
+    reactor.ok_or_else(|| io::Error::new(io::ErrorKind::Unsupported, why))
 }
