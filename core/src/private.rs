@@ -15,6 +15,8 @@ mod with_std {
     use crate::SettingError;
     use crate::admission::{AcquireOwned, Admission, Key};
     use crate::lifecycle::Lifecycle;
+    pub use crate::runtime::block::block_on_timeout;
+    pub use crate::runtime::panic::{CatchPanic, catch_panic};
     use crate::scope::Scope;
     use crate::supervisor::{Running, StopReport};
     pub use crate::telemetry::metrics;

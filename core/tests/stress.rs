@@ -8,12 +8,13 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use futures_lite::future::{poll_once, yield_now};
+use tidegate_core::__private::block_on_timeout;
 use tidegate_core::admission::{
     Admission, Charge, Load, Policy, Refusal, StaticPolicy, TaskPool, Tenant,
 };
 use tidegate_core::lifecycle::Lifecycle;
 use tidegate_core::readiness::{Dependants, Readiness, Status};
-use tidegate_core::runtime::{Threads, block_on, block_on_timeout};
+use tidegate_core::runtime::{Threads, block_on};
 use tidegate_core::scope::{Cause, Scope};
 use tidegate_core::time::{Clock, Timer};
 use tidegate_core::{Generation, checked, fixed};

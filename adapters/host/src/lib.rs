@@ -5,3 +5,7 @@
 pub mod journal;
 pub mod service;
 pub mod stable;
+
+#[doc(hidden)]
+#[path = "private.rs"]
+pub mod __private;

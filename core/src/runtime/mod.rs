@@ -5,13 +5,13 @@
 //! detected, so several runtimes can live in one binary.
 
 #[cfg(feature = "std")]
-mod block;
+pub(crate) mod block;
 #[cfg(feature = "std")]
 mod handle;
 #[cfg(feature = "test-util")]
 mod manual;
 #[cfg(feature = "std")]
-mod panic;
+pub(crate) mod panic;
 mod spawner;
 #[cfg(feature = "std")]
 mod task;
@@ -29,10 +29,8 @@ pub use {
     task::{Task, TaskError},
     threads::{ThreadSleep, Threads},
 };
-// For the other tidegate crates.
 #[cfg(feature = "std")]
-#[doc(hidden)]
-pub use {
+pub(crate) use {
     block::block_on_timeout,
     panic::{CatchPanic, catch_panic},
 };

@@ -17,17 +17,9 @@ const WARM: usize = 16_384;
 ///
 /// ```compile_fail,E0277
 /// struct Mine;
-/// impl tidegate_core::storage::Storage for Mine {
-///     type Slots<T> = Vec<T>;
-///     type Hasher = std::hash::RandomState;
-/// }
+/// impl tidegate_core::storage::Storage for Mine {}
 /// ```
-pub trait Storage: sealed::Sealed + 'static {
-    #[doc(hidden)]
-    type Slots<T>: sealed::Slots<T>;
-    #[doc(hidden)]
-    type Hasher: core::hash::BuildHasher + Default;
-}
+pub trait Storage: sealed::Sealed + 'static {}
 
 /// Tables on the heap, which grow on demand and give the memory back when they empty.
 #[cfg(feature = "alloc")]
@@ -52,11 +44,11 @@ pub(crate) use sealed::Slots;
 
 #[allow(unreachable_pub, reason = "they are reached through `Storage`")]
 mod sealed {
-    pub trait Sealed {}
-
-    #[cfg(feature = "alloc")]
-    impl Sealed for super::Growable {}
-    impl<const N: usize> Sealed for super::Fixed<N> {}
+    /// What a storage supplies to the tables.
+    pub trait Sealed {
+        type Slots<T>: Slots<T>;
+        type Hasher: core::hash::BuildHasher + Default;
+    }
 
     /// The part of `Vec` that both storages offer.
     pub trait Slots<T>: super::DerefMut<Target = [T]> {
@@ -87,7 +79,10 @@ mod sealed {
 }
 
 #[cfg(feature = "alloc")]
-impl Storage for Growable {
+impl Storage for Growable {}
+
+#[cfg(feature = "alloc")]
+impl sealed::Sealed for Growable {
     type Slots<T> = alloc::vec::Vec<T>;
     type Hasher = hashbrown::DefaultHashBuilder;
 }
@@ -115,7 +110,9 @@ impl<T> Slots<T> for alloc::vec::Vec<T> {
     }
 }
 
-impl<const N: usize> Storage for Fixed<N> {
+impl<const N: usize> Storage for Fixed<N> {}
+
+impl<const N: usize> sealed::Sealed for Fixed<N> {
     type Slots<T> = heapless::Vec<T, N>;
     type Hasher = core::hash::BuildHasherDefault<sealed::Fnv>;
 }

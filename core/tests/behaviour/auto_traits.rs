@@ -111,7 +111,7 @@ fn no_trait_builds_an_authority_or_a_proof_of_readiness() {
 fn named_futures_are_send_and_unpin() {
     all!(movable:
         admission::Acquire<'_, '_>, admission::AcquireOwned, time::Sleep,
-        time::Timeout<scope::Cancelled, time::Sleep>, runtime::CatchPanic<scope::Cancelled>,
+        time::Timeout<scope::Cancelled, time::Sleep>, tidegate_core::__private::CatchPanic<scope::Cancelled>,
         runtime::Task<std::cell::Cell<u8>>,
     );
 }

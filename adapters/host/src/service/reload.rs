@@ -3,10 +3,10 @@
 use std::sync::{Arc, Mutex};
 
 use futures_lite::future::Boxed;
-use tidegate_core::__private::{Chain, log};
+use tidegate_core::__private::{Chain, catch_panic, log};
 use tidegate_core::BoxError;
 use tidegate_core::lifecycle::Lifecycle;
-use tidegate_core::runtime::{RuntimeHandle, Spawner, catch_panic};
+use tidegate_core::runtime::{RuntimeHandle, Spawner};
 
 use super::lock;
 

@@ -207,10 +207,8 @@ impl FileOptions {
         self
     }
 
-    /// For this crate's tests, and no part of its API: acts as if every writer were another user.
     #[cfg(feature = "test-util")]
-    #[doc(hidden)]
-    pub fn without_writer_search(mut self) -> Self {
+    pub(crate) fn without_writer_search(mut self) -> Self {
         self.watch.writer_search = false;
         self
     }

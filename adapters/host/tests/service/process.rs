@@ -7,8 +7,9 @@ use std::thread;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::{SIGINT, SIGTERM};
+use tidegate_core::__private::block_on_timeout;
 use tidegate_core::lifecycle::{Phase, Plan};
-use tidegate_core::runtime::{Runtime, Threads, block_on_timeout};
+use tidegate_core::runtime::{Runtime, Threads};
 use tidegate_host::service::{Service, ShutdownOutcome, StopSignal, Trigger};
 
 use crate::support::{Folder, PATIENCE, Process, alone, child_argument, ms, this_test};

@@ -8,8 +8,9 @@ use std::{fs, thread};
 use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::low_level::raise;
+use tidegate_core::__private::block_on_timeout;
 use tidegate_core::lifecycle::Plan;
-use tidegate_core::runtime::{Runtime, Threads, block_on_timeout};
+use tidegate_core::runtime::{Runtime, Threads};
 use tidegate_host::service::{Service, ShutdownOutcome};
 use tidegate_host::stable::FileOptions;
 

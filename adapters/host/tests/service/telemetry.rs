@@ -4,12 +4,13 @@ use std::sync::{Mutex, mpsc};
 use std::{fs, thread};
 
 use metrics_exporter_prometheus_018::PrometheusBuilder;
+use tidegate_core::__private::block_on_timeout;
 use tidegate_core::Generation;
 use tidegate_core::admission::{Admission, Policy};
 use tidegate_core::fencing::{Broker, EnvironmentId, Fence};
 use tidegate_core::lifecycle::Plan;
 use tidegate_core::readiness::Readiness;
-use tidegate_core::runtime::{Runtime, Threads, block_on_timeout};
+use tidegate_core::runtime::{Runtime, Threads};
 use tidegate_core::storage::Growable;
 use tidegate_host::service::{FlushStage, Health, Service};
 use tracing::{Event, Metadata, span};

@@ -5,7 +5,8 @@ use std::sync::mpsc;
 
 use futures_core::FusedStream;
 use futures_lite::future::{block_on, poll_once};
-use tidegate_core::runtime::{Threads, block_on_timeout};
+use tidegate_core::__private::block_on_timeout;
+use tidegate_core::runtime::Threads;
 use tidegate_host::stable::{
     FileError, FileOptions, Version, Versions, WatchState, Watcher, read_file, watch, write_atomic,
     write_atomic_blocking,

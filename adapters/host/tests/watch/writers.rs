@@ -4,6 +4,7 @@ use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
+use tidegate_host::__private::without_writer_search;
 use tidegate_host::stable::{FileErrorKind, FileOptions};
 
 use crate::support::{Folder, PATIENCE, eventually, ms};
@@ -118,7 +119,7 @@ impl Writer {
 
     /// Also as if the writer were another user, whom the search of `/proc` cannot see.
     fn is_followed_whoever_writes(&self, options: FileOptions, burst: u32) {
-        let unseen = options.clone().without_writer_search();
+        let unseen = without_writer_search(options.clone());
         thread::scope(|scope| {
             scope.spawn(|| self.is_followed(unseen, burst));
             self.is_followed(options, burst);

@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use futures_lite::FutureExt;
-use tidegate_core::__private::log;
-use tidegate_core::runtime::{RuntimeHandle, Spawner, catch_panic};
+use tidegate_core::__private::{catch_panic, log};
+use tidegate_core::runtime::{RuntimeHandle, Spawner};
 use tidegate_core::time::{Clock, Instant};
 
 use super::link::Link;

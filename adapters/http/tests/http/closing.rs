@@ -4,8 +4,9 @@ use std::io::{ErrorKind, Read};
 use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
+use tidegate_core::__private::block_on_timeout;
 use tidegate_core::lifecycle::Plan;
-use tidegate_core::runtime::{Runtime, block_on_timeout};
+use tidegate_core::runtime::Runtime;
 use tidegate_host::service::{Server as _, ServerContext, Service};
 use tidegate_http::Http;
 use tidegate_http::RequestOutcome::{Abandoned, Cancelled, Completed};

@@ -5,8 +5,9 @@ use std::ops::Deref;
 use std::time::{Duration, Instant};
 
 use tidegate_async_std::AsyncStd;
+use tidegate_core::__private::block_on_timeout;
 use tidegate_core::BoxError;
-use tidegate_core::runtime::{Runtime, RuntimeHandle, Task, block_on_timeout};
+use tidegate_core::runtime::{Runtime, RuntimeHandle, Task};
 use tidegate_host::service::{Server as _, ServerContext};
 use tidegate_http::{Http, Limits, LimitsBuilder, Listener};
 use tidegate_smol::Smol;

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use event_listener::EventListener;
 use futures_core::{FusedStream, Stream};
-use tidegate_core::runtime::block_on_timeout;
+use tidegate_core::__private::block_on_timeout;
 use tidegate_core::time::Elapsed;
 
 use super::Version;
