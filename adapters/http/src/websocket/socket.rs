@@ -1,10 +1,11 @@
 use std::future::poll_fn;
 use std::sync::{Arc, Mutex};
-use std::task::{Poll, Wake, Waker, ready};
+use std::task::{Poll, Wake, ready};
 use std::time::Duration;
 use std::{fmt, io, mem};
 
 use bytes::Bytes;
+use event_listener::Event;
 use futures_lite::FutureExt;
 use http::HeaderValue;
 use hyper::upgrade::Upgraded;
@@ -278,8 +279,14 @@ impl WebSocket {
 
     /// Repeats `step` whenever the connection or another user of the socket has news.
     async fn drive<T>(&self, mut step: impl FnMut(&mut State) -> Poll<T>) -> T {
+        let Waiters(event) = &*self.0.waiters;
+        let mut listener = event.listen();
         poll_fn(|cx| {
-            self.0.waiters.add(cx.waker());
+            // Listen before the step, so that no news is missed. One step a poll: the connection
+            // makes its user yield by waking it, and a loop here would undo that.
+            while listener.poll(cx).is_ready() {
+                listener = event.listen();
+            }
             let mut state = lock(&self.0.state);
             let poll = step(&mut state);
             if state
@@ -306,19 +313,10 @@ impl fmt::Debug for WebSocket {
     }
 }
 
-/// The tasks that are using a socket. A read may have to write, so any news wakes them all.
-/// The list stays short, as the connection makes its user yield, and so empties it, every so often.
+/// The tasks that are using a socket. A read may have to write, so any news wakes them all. It is
+/// also the waker that the connection is polled with.
 #[derive(Default)]
-struct Waiters(Mutex<Vec<Waker>>);
-
-impl Waiters {
-    fn add(&self, waker: &Waker) {
-        let mut wakers = lock(&self.0);
-        if !wakers.iter().any(|known| known.will_wake(waker)) {
-            wakers.push(waker.clone());
-        }
-    }
-}
+struct Waiters(Event);
 
 impl Wake for Waiters {
     fn wake(self: Arc<Self>) {
@@ -326,7 +324,6 @@ impl Wake for Waiters {
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        let wakers = mem::take(&mut *lock(&self.0));
-        wakers.into_iter().for_each(Waker::wake);
+        self.0.notify(usize::MAX);
     }
 }

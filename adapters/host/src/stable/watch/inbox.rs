@@ -1,8 +1,9 @@
 //! What the thread that receives events tells the thread that loads.
 
 use std::path::Path;
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use event_listener::{Event, Listener, listener};
 use tidegate_core::stable::{Activity, Settler};
 use tidegate_core::time::Instant;
 
@@ -13,8 +14,10 @@ use crate::stable::stamp::Stamp;
 /// Events are folded into each file's settler as they arrive, so that none is ever queued.
 pub(super) struct Inbox {
     mail: Mutex<Mail>,
-    bell: Condvar,
-    reread: Condvar,
+    /// Notified when the loader has a reason to stop waiting.
+    wakeup: Event,
+    /// Notified when a reread is done, and at the stop.
+    reread: Event,
 }
 
 pub(super) struct Mail {
@@ -64,8 +67,8 @@ impl Inbox {
                 summoned: false,
                 stopped: false,
             }),
-            bell: Condvar::new(),
-            reread: Condvar::new(),
+            wakeup: Event::new(),
+            reread: Event::new(),
         }
     }
 
@@ -106,14 +109,14 @@ impl Inbox {
 
     fn ring(&self, mail: &mut Mail) {
         if mail.has_news() && std::mem::take(&mut mail.resting) {
-            self.bell.notify_one();
+            self.wakeup.notify(1);
         }
     }
 
     /// Ends the loader's present or next wait.
     pub(super) fn summon(&self) {
         self.lock().summoned = true;
-        self.bell.notify_one();
+        self.wakeup.notify(1);
     }
 
     /// Gives the number of this request.
@@ -121,43 +124,54 @@ impl Inbox {
         let mut mail = self.lock();
         mail.rereads_asked += 1;
         mail.summoned = true;
-        self.bell.notify_one();
+        self.wakeup.notify(1);
         mail.rereads_asked
     }
 
     pub(super) fn finish_reread(&self, request: u64) {
         self.lock().rereads_done = request;
-        self.reread.notify_all();
+        self.reread.notify(usize::MAX);
     }
 
     pub(super) fn wait_for_reread(&self, request: u64, deadline: Instant) {
-        let owed = |mail: &mut Mail| mail.rereads_done < request && !mail.stopped;
-        drop(
-            self.reread
-                .wait_timeout_while(self.lock(), deadline - now(), owed),
-        );
+        let done = |mail: &Mail| mail.rereads_done >= request || mail.stopped;
+        drop(self.lock_when(&self.reread, deadline, done));
     }
 
     pub(super) fn stop(&self) {
         self.lock().stopped = true;
-        self.bell.notify_one();
-        self.reread.notify_all();
+        self.wakeup.notify(1);
+        self.reread.notify(usize::MAX);
     }
 
     /// Waits until `deadline`, a summons, a stop or, if `resting`, an event. Returns whether to go
     /// on.
     pub(super) fn wait(&self, deadline: Instant, resting: bool) -> bool {
-        let mut mail = self.lock();
-        mail.resting = resting;
-        let (mut mail, _) = self
-            .bell
-            .wait_timeout_while(mail, deadline - now(), |mail| {
-                !(mail.stopped || mail.summoned || (resting && mail.has_news()))
-            })
-            .unwrap_or_else(PoisonError::into_inner);
+        self.lock().resting = resting;
+        let mut mail = self.lock_when(&self.wakeup, deadline, |mail| {
+            mail.stopped || mail.summoned || (resting && mail.has_news())
+        });
         mail.resting = false;
         mail.summoned = false;
         !mail.stopped
+    }
+
+    /// Takes the lock once `holds` is true, which `event` announces, or at `deadline`.
+    fn lock_when(
+        &self,
+        event: &Event,
+        deadline: Instant,
+        holds: impl Fn(&Mail) -> bool,
+    ) -> MutexGuard<'_, Mail> {
+        loop {
+            listener!(event => notified);
+            let (mail, left) = (self.lock(), deadline - now());
+            if holds(&mail) || left.is_zero() {
+                return mail;
+            }
+            drop(mail);
+            notified.wait_timeout(left);
+        }
     }
 }
 
