@@ -32,9 +32,9 @@ const MAX_DEPENDANTS: usize = 65_536;
 /// assert!(request.is_cancelled());
 /// # Ok::<(), tidegate_core::BoxError>(())
 /// ```
-pub struct Readiness<T = ()>(pub(super) Arc<Shared<T>>);
+pub struct Readiness<T = ()>(pub(super) Arc<ReadinessCell<T>>);
 
-pub(super) struct Shared<T> {
+pub(super) struct ReadinessCell<T> {
     /// Whether the status is `Ready`, for reading without the lock.
     is_ready: AtomicBool,
     value: OnceLock<T>,
@@ -97,7 +97,7 @@ impl<T> ReadinessBuilder<T> {
             until_settled: Latch::default(),
             until_lost: Latch::default(),
         };
-        Readiness(Arc::new(Shared {
+        Readiness(Arc::new(ReadinessCell {
             is_ready: AtomicBool::new(false),
             value: OnceLock::new(),
             generation,

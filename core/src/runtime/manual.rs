@@ -25,10 +25,10 @@ use crate::time::{Clock, Instant, ManualClock, ManualSleep, Timer};
 /// assert_eq!(runtime.now() - Instant::ZERO, Duration::from_secs(3600));
 /// ```
 #[derive(Clone, Default)]
-pub struct ManualRuntime(Arc<Shared>);
+pub struct ManualRuntime(Arc<Executor>);
 
 #[derive(Default)]
-struct Shared {
+struct Executor {
     clock: ManualClock,
     tasks: Mutex<Tasks>,
     woken: Condvar,
@@ -121,14 +121,14 @@ impl ManualRuntime {
     }
 }
 
-impl Shared {
+impl Executor {
     fn tasks(&self) -> MutexGuard<'_, Tasks> {
         self.tasks.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 struct TaskWaker {
-    runtime: Weak<Shared>,
+    runtime: Weak<Executor>,
     /// `None` for the future that `block_on` runs.
     task: Option<u64>,
 }

@@ -43,10 +43,10 @@ use crate::request::ResponseBody;
 /// assert_eq!(status("/healthz"), 200);
 /// ```
 #[derive(Clone, Debug)]
-pub struct ProbeLayer(Arc<Shared>);
+pub struct ProbeLayer(Arc<ProbeConfig>);
 
 #[derive(Clone, Debug)]
-struct Shared {
+struct ProbeConfig {
     health: Health,
     paths: Paths,
 }
@@ -70,7 +70,7 @@ impl ProbeLayer {
     /// Reports `health`.
     pub fn new(health: Health) -> Self {
         let paths = Paths::default();
-        Self(Arc::new(Shared { health, paths }))
+        Self(Arc::new(ProbeConfig { health, paths }))
     }
 
     /// Answers the liveness probe on `path`, in place of `/healthz`.
@@ -89,7 +89,7 @@ impl ProbeLayer {
 
     /// The answer, if `request` is a probe.
     pub(crate) fn answer(&self, request: &Parts) -> Option<Response<Bytes>> {
-        let Shared { health, paths } = &*self.0;
+        let ProbeConfig { health, paths } = &*self.0;
         let path = request.uri.path();
         let is_probe = path == paths.ready || path == paths.live;
         if !is_probe || !matches!(request.method, Method::GET | Method::HEAD) {

@@ -9,7 +9,7 @@ use critical_section::Mutex;
 use embassy_time_driver::{Driver, TICK_HZ};
 use embassy_time_queue_utils::Queue;
 
-use crate::{Interrupt, Shared};
+use crate::{Interrupt, InterruptCell};
 
 /// The MPS2's processor clock, or the micro:bit's.
 const CORE_HZ: u64 = if cfg!(target_abi = "eabihf") {
@@ -22,12 +22,12 @@ const CORE_HZ: u64 = if cfg!(target_abi = "eabihf") {
 const WATCHDOG: u64 = 5 * TICK_HZ;
 
 struct Ticks {
-    now: Shared<u64>,
+    now: InterruptCell<u64>,
     sleepers: Mutex<RefCell<Queue>>,
 }
 
 embassy_time_driver::time_driver_impl!(static TICKS: Ticks = Ticks {
-    now: Shared::new(0),
+    now: InterruptCell::new(0),
     sleepers: Mutex::new(RefCell::new(Queue::new())),
 });
 

@@ -4,7 +4,7 @@
 use cortex_m::interrupt::InterruptNumber;
 use cortex_m::peripheral::NVIC;
 
-use crate::Shared;
+use crate::InterruptCell;
 
 /// An interrupt line. Its handler is the function of the same name in `device.x`.
 #[derive(Clone, Copy)]
@@ -47,7 +47,8 @@ static __INTERRUPTS: [unsafe extern "C" fn(); LINES.len()] = [
 ];
 
 /// Milliseconds until each line is raised, or 0 if it will not be.
-static COUNTDOWNS: [Shared<u8>; LINES.len()] = [const { Shared::new(0) }; LINES.len()];
+static COUNTDOWNS: [InterruptCell<u8>; LINES.len()] =
+    [const { InterruptCell::new(0) }; LINES.len()];
 
 // SAFETY: each variant has its own number, which is its place in the vector table.
 unsafe impl InterruptNumber for Interrupt {

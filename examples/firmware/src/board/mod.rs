@@ -22,9 +22,9 @@ pub fn start() {
 }
 
 /// A value that tasks and interrupt handlers share.
-pub struct Shared<T>(Mutex<Cell<T>>);
+pub struct InterruptCell<T>(Mutex<Cell<T>>);
 
-impl<T> Shared<T> {
+impl<T> InterruptCell<T> {
     pub const fn new(value: T) -> Self {
         Self(Mutex::new(Cell::new(value)))
     }
@@ -34,7 +34,7 @@ impl<T> Shared<T> {
     }
 }
 
-impl<T: Copy> Shared<T> {
+impl<T: Copy> InterruptCell<T> {
     pub fn get(&self) -> T {
         critical_section::with(|section| self.0.borrow(section).get())
     }

@@ -1,6 +1,6 @@
 //! Admission: two clients share a bus by weight. An interrupt releases each permit.
 
-use board::{Interrupt, Shared, check, print_number, say};
+use board::{Interrupt, InterruptCell, check, print_number, say};
 use embassy_executor::Spawner;
 use tidegate::admission::{Refusal, StaticPolicy};
 use tidegate::checked;
@@ -25,9 +25,10 @@ static BUS: Admission<Client, 2, LANES> = Admission::new(checked!(
 ));
 
 /// The permit of the transfer under way.
-static ON_THE_WIRE: Shared<Option<Permit<'static, Client, 2, LANES>>> = Shared::new(None);
-static SENT: [Shared<usize>; 2] = [const { Shared::new(0) }; 2];
-static LANES_CLOSED: Shared<usize> = Shared::new(0);
+static ON_THE_WIRE: InterruptCell<Option<Permit<'static, Client, 2, LANES>>> =
+    InterruptCell::new(None);
+static SENT: [InterruptCell<usize>; 2] = [const { InterruptCell::new(0) }; 2];
+static LANES_CLOSED: InterruptCell<usize> = InterruptCell::new(0);
 
 fn sent(client: Client) -> usize {
     SENT[client as usize].get()

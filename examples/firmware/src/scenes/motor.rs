@@ -1,6 +1,6 @@
 //! Fencing: a controller passes its own check and is then replaced, with its command in transit.
 
-use board::{Interrupt, Shared, check, say};
+use board::{Interrupt, InterruptCell, check, say};
 use tidegate::fencing::{ClaimError, EnvironmentId, Fenced, Token};
 use tidegate::fixed::{Broker, Fence};
 
@@ -13,8 +13,8 @@ const PUMP: EnvironmentId = EnvironmentId::new(2).unwrap();
 static BROKER: Broker<1> = Broker::new();
 static SPEED: Fence<u16> = Fence::new(MOTOR, 0);
 
-static IN_TRANSIT: Shared<Option<(Token, u16)>> = Shared::new(None);
-static FENCED: Shared<u8> = Shared::new(0);
+static IN_TRANSIT: InterruptCell<Option<(Token, u16)>> = InterruptCell::new(None);
+static FENCED: InterruptCell<u8> = InterruptCell::new(0);
 
 #[unsafe(no_mangle)]
 extern "C" fn COMMAND() {

@@ -1,6 +1,6 @@
 //! Lifecycle: the supply fails, and the device drains and flushes before its capacitor is empty.
 
-use board::{Interrupt, Shared, check, print_number, say};
+use board::{Interrupt, InterruptCell, check, print_number, say};
 use embassy_executor::Spawner;
 use tidegate::checked;
 use tidegate::fixed::Lifecycle;
@@ -21,8 +21,8 @@ const PLAN: Plan = checked!(
 static LIFECYCLE: Lifecycle<2> = Lifecycle::new();
 
 /// How many records have been admitted, and how many of those have reached the buffer.
-static ADMITTED: Shared<usize> = Shared::new(0);
-static BUFFERED: Shared<usize> = Shared::new(0);
+static ADMITTED: InterruptCell<usize> = InterruptCell::new(0);
+static BUFFERED: InterruptCell<usize> = InterruptCell::new(0);
 
 /// The first warning starts the drain. The second, 6 ms later, cuts the grace short.
 #[unsafe(no_mangle)]

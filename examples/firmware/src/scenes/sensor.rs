@@ -1,6 +1,6 @@
 //! Readiness: a sensor becomes ready from an interrupt, fails, and restarts at a new generation.
 
-use board::{Interrupt, Shared, check, say};
+use board::{Interrupt, InterruptCell, check, say};
 use embassy_executor::Spawner;
 use tidegate::fixed::{Name, Readiness, WaitError};
 use tidegate::readiness::{SignalError, Status};
@@ -13,9 +13,9 @@ use super::{ms, pause};
 static SENSOR: Readiness<u16, 2> = Readiness::new(checked!(Name::new("sensor")), Generation::FIRST);
 
 /// The instance that the next interrupt speaks for, and the calibration it found.
-static POWERED: Shared<(Generation, u16)> = Shared::new((Generation::FIRST, 0x48));
-static REFUSED_AS_STALE: Shared<bool> = Shared::new(false);
-static RELEASED: Shared<u8> = Shared::new(0);
+static POWERED: InterruptCell<(Generation, u16)> = InterruptCell::new((Generation::FIRST, 0x48));
+static REFUSED_AS_STALE: InterruptCell<bool> = InterruptCell::new(false);
+static RELEASED: InterruptCell<u8> = InterruptCell::new(0);
 
 #[unsafe(no_mangle)]
 extern "C" fn SENSOR_READY() {

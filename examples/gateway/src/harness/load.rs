@@ -10,12 +10,12 @@ use super::Client;
 /// Clients of one tenant that each keep one `/work` request outstanding, until stopped or cut off.
 #[derive(Debug)]
 pub struct Load {
-    shared: Arc<Shared>,
+    progress: Arc<Progress>,
     clients: Vec<JoinHandle<Vec<Duration>>>,
 }
 
 #[derive(Debug, Default)]
-struct Shared {
+struct Progress {
     stop: AtomicBool,
     served: AtomicU64,
 }
@@ -24,16 +24,16 @@ impl Load {
     /// Starts `clients` clients, whose requests each take `ms`.
     pub fn start(address: SocketAddr, tenant: &str, clients: usize, ms: u64) -> io::Result<Self> {
         let mut load = Self {
-            shared: Arc::default(),
+            progress: Arc::default(),
             clients: Vec::new(),
         };
         for _ in 0..clients {
-            let (shared, tenant, client) = (
-                load.shared.clone(),
+            let (progress, tenant, client) = (
+                load.progress.clone(),
                 tenant.to_owned(),
                 Client::connect(address)?,
             );
-            let work = move || shared.work(address, client, &tenant, ms);
+            let work = move || progress.work(address, client, &tenant, ms);
             load.clients
                 .push(thread::Builder::new().stack_size(256 << 10).spawn(work)?);
         }
@@ -42,12 +42,12 @@ impl Load {
 
     /// How many requests have been answered 200 so far.
     pub fn served(&self) -> u64 {
-        self.shared.served.load(Ordering::Relaxed)
+        self.progress.served.load(Ordering::Relaxed)
     }
 
     /// Waits for the outstanding requests, and gives the latency of each that was answered 200.
     pub fn stop(mut self) -> Vec<Duration> {
-        self.shared.stop.store(true, Ordering::Relaxed);
+        self.progress.stop.store(true, Ordering::Relaxed);
         mem::take(&mut self.clients)
             .into_iter()
             .filter_map(|client| client.join().ok())
@@ -58,11 +58,11 @@ impl Load {
 
 impl Drop for Load {
     fn drop(&mut self) {
-        self.shared.stop.store(true, Ordering::Relaxed);
+        self.progress.stop.store(true, Ordering::Relaxed);
     }
 }
 
-impl Shared {
+impl Progress {
     fn work(
         &self,
         address: SocketAddr,
