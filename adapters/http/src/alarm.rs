@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tidegate_core::time::{Instant, Sleep, Timer};
 
-/// An alarm that rings this long after its time means that the process was not running.
+/// An alarm that fires this long after its time means that the process was not running.
 const LATE: Duration = Duration::from_millis(250);
 /// The time to catch up with what clients did meanwhile.
 const CATCH_UP: Duration = Duration::from_secs(1);
@@ -26,7 +26,7 @@ impl Alarm {
         }
     }
 
-    /// Stays ready once it has rung.
+    /// Stays ready once it has fired.
     pub(crate) fn poll(
         &mut self,
         timer: &impl Timer<Sleep = Sleep>,

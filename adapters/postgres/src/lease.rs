@@ -31,7 +31,7 @@ use crate::schema;
 #[must_use = "dropping a lease lets a standby take over"]
 pub struct Lease {
     owner: Owner,
-    _keeper: Task<()>,
+    _heartbeat: Task<()>,
 }
 
 impl Lease {
@@ -81,10 +81,13 @@ impl Database {
     ) -> Result<Lease, Error> {
         let environment = &environment.into();
         let report = |fault| self.endpoint.report(fault);
-        let mut seat = Seat::open(&self.endpoint).await.map_err(report)?;
+        let mut session = LeaseSession::open(&self.endpoint).await.map_err(report)?;
         let now = Tenure::read(journal, environment).await?;
-        seat.try_take(self.key(now.next())).await.map_err(report)?;
-        self.assume(seat, journal, environment).await
+        session
+            .try_take(self.key(now.next()))
+            .await
+            .map_err(report)?;
+        self.assume(session, journal, environment).await
     }
 
     /// Waits until `environment` has no living owner, and then [takes it over](Self::take_over).
@@ -163,7 +166,7 @@ impl Database {
         after_outage: bool,
     ) -> Result<Lease, Error> {
         let report = |fault| self.endpoint.report(fault);
-        let mut seat = Seat::open(&self.endpoint).await.map_err(report)?;
+        let mut session = LeaseSession::open(&self.endpoint).await.map_err(report)?;
         if after_outage {
             // The owner has probably lost its connection too, and gets time to come back.
             Threads.sleep(self.endpoint.limits.lease / 4).await;
@@ -171,33 +174,33 @@ impl Database {
         loop {
             let now = Tenure::read(journal, environment).await?;
             if let Some(owner) = now.holder()
-                && !seat.await_free(self.key(owner)).await.map_err(report)?
+                && !session.await_free(self.key(owner)).await.map_err(report)?
             {
                 continue;
             }
             let next = self.key(now.next());
-            if !seat.try_take(next).await.map_err(report)? {
-                seat.await_free(next).await.map_err(report)?;
+            if !session.try_take(next).await.map_err(report)? {
+                session.await_free(next).await.map_err(report)?;
             } else if Tenure::read(journal, environment).await? == now {
-                return self.assume(seat, journal, environment).await;
+                return self.assume(session, journal, environment).await;
             } else {
-                seat.leave().await.map_err(report)?;
+                session.leave().await.map_err(report)?;
             }
         }
     }
 
     async fn assume(
         &self,
-        seat: Seat,
+        session: LeaseSession,
         journal: &Journal,
         environment: &Environment,
     ) -> Result<Lease, Error> {
-        self.check_fence(&seat, journal, environment).await?;
+        self.check_fence(&session, journal, environment).await?;
         let owner = journal.claim(environment.clone()).await?;
-        let keeper = self
+        let heartbeat = self
             .endpoint
             .driver
-            .spawn(seat.keep(self.key(owner.token())));
+            .spawn(session.keep(self.key(owner.token())));
         match self.raise_fence(&owner).await {
             Ok(()) => {}
             // Reading the journal shows this owner the claim that has overtaken it.
@@ -212,22 +215,25 @@ impl Database {
         }
         Ok(Lease {
             owner,
-            _keeper: keeper,
+            _heartbeat: heartbeat,
         })
     }
 
     /// Refuses a journal that is behind the fence. Claiming first would bring it one epoch closer at each restart.
     async fn check_fence(
         &self,
-        seat: &Seat,
+        session: &LeaseSession,
         journal: &Journal,
         environment: &Environment,
     ) -> Result<(), Error> {
         let (endpoint, id) = (&*self.endpoint, environment.id().to_string());
-        schema::check(endpoint, &seat.connection, true).await?;
+        schema::check(endpoint, &session.connection, true).await?;
         let select = "SELECT epoch FROM {schema}.fences WHERE journal = $1 AND environment = $2";
         let params = [&endpoint.journal, &id].map(|text| (text as _, Type::TEXT));
-        let rows = seat.connection.query(&endpoint.sql(select), &params).await;
+        let rows = session
+            .connection
+            .query(&endpoint.sql(select), &params)
+            .await;
         let raised = rows.and_then(|rows| rows.first().map_or(Ok(0_i64), |row| column(row, 0)));
         let raised = raised.map_err(|fault| endpoint.report(fault))?;
         // Read second, since a rival claims before it raises.
@@ -289,13 +295,13 @@ impl Tenure {
 }
 
 /// A session that can hold one lease, and that the server ends if it falls silent.
-struct Seat {
+struct LeaseSession {
     endpoint: Arc<Endpoint>,
     connection: Connection,
     held: Option<i64>,
 }
 
-impl Seat {
+impl LeaseSession {
     async fn open(endpoint: &Arc<Endpoint>) -> Result<Self, Fault> {
         let connection = Connection::open(endpoint, Purpose::Write).await?;
         let limit = millis(endpoint.limits.lease).to_string();

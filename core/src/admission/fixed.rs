@@ -3,7 +3,7 @@ use core::pin::Pin;
 use core::task::{Context, Poll};
 use core::time::Duration;
 
-use super::waiting::{Locked, Pool, Sleeper};
+use super::waiting::{Locked, Pool, WaiterData};
 use super::{Grant, Key, Load, Refusal, Scheduler, StaticPolicy, Ticket};
 use crate::storage::Fixed;
 use crate::sync::{CriticalSection, Lock};
@@ -30,7 +30,7 @@ pub struct Admission<K: Key, const TENANTS: usize, const WAITERS: usize>(
 );
 
 struct Inner<K: Key, const TENANTS: usize, const WAITERS: usize>(
-    CriticalSection<Scheduler<StaticPolicy<K>, Fixed<TENANTS>, Fixed<WAITERS>, Sleeper<()>>>,
+    CriticalSection<Scheduler<StaticPolicy<K>, Fixed<TENANTS>, Fixed<WAITERS>, WaiterData<()>>>,
 );
 
 /// One permit, which is released when dropped, from an interrupt too.

@@ -9,7 +9,7 @@ use crate::sync::{Lock, WakeBatch, keep_waker};
 use crate::time::Clock;
 
 /// What the scheduler keeps for a waiter: its waker, and a note of the handle's.
-pub(super) struct Sleeper<N> {
+pub(super) struct WaiterData<N> {
     waker: Option<Waker>,
     #[cfg_attr(not(feature = "std"), expect(dead_code))]
     pub(super) note: N,
@@ -19,7 +19,7 @@ pub(super) type Locked<P> = Scheduler<
     <P as Pool>::Policy,
     <P as Pool>::Tenants,
     <P as Pool>::Waiters,
-    Sleeper<<P as Pool>::Note>,
+    WaiterData<<P as Pool>::Note>,
 >;
 
 pub(super) type KeyOf<P> = <<P as Pool>::Policy as Rules>::Key;
@@ -94,24 +94,24 @@ pub(super) trait Pool: Sized {
             return self
                 .lock()
                 .with(|scheduler| match scheduler.claim_as(waiter) {
-                    Some((answer, sleeper)) => {
-                        (*ticket, _stale_waker) = (None, sleeper.waker);
+                    Some((answer, data)) => {
+                        (*ticket, _stale_waker) = (None, data.waker);
                         Poll::Ready(answer)
                     }
                     None => {
-                        let sleeper = scheduler.payload(waiter);
+                        let data = scheduler.payload(waiter);
                         _stale_waker =
-                            sleeper.and_then(|sleeper| keep_waker(&mut sleeper.waker, cx.waker()));
+                            data.and_then(|data| keep_waker(&mut data.waker, cx.waker()));
                         Poll::Pending
                     }
                 });
         }
         self.update(|scheduler| {
-            let sleeper = || Sleeper {
+            let data = || WaiterData {
                 note: note(),
                 waker: Some(cx.waker().clone()),
             };
-            match scheduler.enter(tenant, &self.clock(scheduler.policy()), sleeper)? {
+            match scheduler.enter(tenant, &self.clock(scheduler.policy()), data)? {
                 Arrival::Admitted(grant) => Poll::Ready(Ok(grant)),
                 Arrival::Queued(waiter) => {
                     *ticket = Some(waiter);

@@ -84,11 +84,11 @@ pub(super) fn for_future<F>(future: F) -> (BoxTask, Task<F::Output>)
 where
     F: Future<Output: Send + 'static> + Send + 'static,
 {
-    let (outbox, task) = Outbox::new();
+    let (completer, task) = Completer::new();
     (
         Box::pin(Runner {
             future: catch_panic(future),
-            outbox,
+            completer,
         }),
         task,
     )
@@ -97,25 +97,25 @@ where
 pub(super) fn for_job<T: Send + 'static>(
     job: impl FnOnce() -> T + Send + 'static,
 ) -> (BoxJob, Task<T>) {
-    let (outbox, task) = Outbox::new();
-    // A tuple, so that a job that never runs is dropped before its outbox reports it.
-    let both = (job, outbox);
+    let (completer, task) = Completer::new();
+    // A tuple, so that a job that never runs is dropped before its completer reports it.
+    let both = (job, completer);
     let run = move || {
-        let (job, outbox) = { both };
-        if outbox.0.with(|state| state.aborted) {
+        let (job, completer) = { both };
+        if completer.0.with(|state| state.aborted) {
             drop(job);
-            outbox.deliver(Err(TaskError::Aborted));
+            completer.complete(Err(TaskError::Aborted));
         } else {
-            outbox.deliver(Panic::catch(job).map_err(TaskError::Panicked));
+            completer.complete(Panic::catch(job).map_err(TaskError::Panicked));
         }
     };
     (Box::new(run), task)
 }
 
 /// The work's end of a [`Task`]. The first outcome stands; being dropped is one.
-struct Outbox<T>(Arc<Mutex<State<T>>>);
+struct Completer<T>(Arc<Mutex<State<T>>>);
 
-impl<T> Outbox<T> {
+impl<T> Completer<T> {
     fn new() -> (Self, Task<T>) {
         let state = State {
             outcome: None,
@@ -128,7 +128,7 @@ impl<T> Outbox<T> {
         (Self(shared.clone()), Task(shared))
     }
 
-    fn deliver(&self, outcome: Result<T, TaskError>) {
+    fn complete(&self, outcome: Result<T, TaskError>) {
         let (joiner, _runner) = self.0.with(|state| {
             if !core::mem::replace(&mut state.finished, true) {
                 state.outcome = Some(outcome);
@@ -139,9 +139,9 @@ impl<T> Outbox<T> {
     }
 }
 
-impl<T> Drop for Outbox<T> {
+impl<T> Drop for Completer<T> {
     fn drop(&mut self) {
-        self.deliver(Err(TaskError::Dropped));
+        self.complete(Err(TaskError::Dropped));
     }
 }
 
@@ -149,7 +149,7 @@ pin_project_lite::pin_project! {
     struct Runner<F: Future> {
         #[pin]
         future: CatchPanic<F>,
-        outbox: Outbox<F::Output>,
+        completer: Completer<F::Output>,
     }
 }
 
@@ -159,7 +159,7 @@ impl<F: Future> Future for Runner<F> {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
         let this = self.project();
         let (aborted, _replaced) = this
-            .outbox
+            .completer
             .0
             .with(|state| (state.aborted, keep_waker(&mut state.runner, cx.waker())));
         let outcome = if aborted {
@@ -170,7 +170,7 @@ impl<F: Future> Future for Runner<F> {
         } else {
             core::task::ready!(this.future.poll(cx)).map_err(TaskError::Panicked)
         };
-        this.outbox.deliver(outcome);
+        this.completer.complete(outcome);
         Poll::Ready(())
     }
 }

@@ -68,7 +68,7 @@ impl Future for ThreadSleep {
         if !schedule.running {
             schedule.running = thread::Builder::new()
                 .name("tidegate-timer".into())
-                .spawn(ring)
+                .spawn(run_timers)
                 .is_ok();
         }
         let (running, sooner) = (schedule.running, deadline < schedule.asleep_until);
@@ -109,7 +109,7 @@ fn schedule() -> MutexGuard<'static, Schedule> {
 }
 
 /// The timer thread.
-fn ring() {
+fn run_timers() {
     loop {
         let mut schedule = schedule();
         let now = Threads.now();

@@ -4,10 +4,10 @@ use alloc::vec;
 use alloc::vec::Vec;
 use core::{fmt, mem};
 
-use super::board::{Board, Order};
 use super::graph::Graph;
 use super::handle::AnyService;
-use super::keeper::{Keeper, Post};
+use super::monitor::{Monitor, Registration};
+use super::status::{StopStage, SupervisorStatus};
 use super::{Events, Instance, Running, StartError, SuperviseOptions, Supervised};
 use crate::BoxError;
 use crate::runtime::{Runtime, RuntimeHandle};
@@ -16,23 +16,23 @@ use crate::sync::Watched;
 /// Services that have been declared and not yet started.
 pub struct Supervisor {
     runtime: RuntimeHandle,
-    board: Arc<Watched<Board>>,
+    status: Arc<Watched<SupervisorStatus>>,
     declared: Vec<Declared>,
 }
 
 struct Declared {
     service: Arc<dyn AnyService>,
     options: SuperviseOptions,
-    start: Box<dyn FnOnce(Post) + Send>,
+    start: Box<dyn FnOnce(Registration) + Send>,
 }
 
 impl Supervisor {
     /// A supervisor with no services, which will run them on `runtime`.
     pub fn new(runtime: impl Runtime) -> Self {
-        let board = Arc::new(Watched::new(Board::default()));
+        let status = Arc::new(Watched::new(SupervisorStatus::default()));
         Self {
             runtime: RuntimeHandle::new(runtime),
-            board,
+            status,
             declared: Vec::new(),
         }
     }
@@ -67,9 +67,15 @@ impl Supervisor {
     {
         let handle = Supervised::new(name, options.restart);
         let service = handle.clone();
-        let start = Box::new(|post: Post| {
-            let runtime = post.runtime.clone();
-            runtime.spawn(Keeper { post, service }.keep(run));
+        let start = Box::new(|registration: Registration| {
+            let runtime = registration.runtime.clone();
+            runtime.spawn(
+                Monitor {
+                    registration,
+                    service,
+                }
+                .run(run),
+            );
         });
         self.declared.push(Declared {
             service: Arc::new(handle.clone()),
@@ -81,7 +87,7 @@ impl Supervisor {
 
     /// Every event from the start on.
     pub fn events(&self) -> Events {
-        Events::new(self.board.clone())
+        Events::new(self.status.clone())
     }
 
     /// Checks the declarations, and then starts each service as its needs become ready.
@@ -93,8 +99,8 @@ impl Supervisor {
             .collect();
         let graph = Graph::new(&declared)?;
         let services: Vec<_> = self.declared.iter().map(|it| it.service.clone()).collect();
-        self.board
-            .update(|board| board.services = Some(vec![Order::Run; services.len()]));
+        self.status
+            .update(|status| status.services = Some(vec![StopStage::Run; services.len()]));
         for (
             index,
             Declared {
@@ -108,18 +114,18 @@ impl Supervisor {
                 .iter()
                 .map(|&need| services[need].clone())
                 .collect();
-            start(Post {
+            start(Registration {
                 index,
                 service,
                 needs,
                 options,
-                board: self.board.clone(),
+                status: self.status.clone(),
                 runtime: self.runtime.clone(),
             });
         }
         Ok(Running {
             runtime: self.runtime.clone(),
-            board: self.board.clone(),
+            status: self.status.clone(),
             services,
             graph,
         })
@@ -132,8 +138,8 @@ impl Drop for Supervisor {
         for declared in &self.declared {
             declared.service.end(None);
         }
-        self.board
-            .update(|board| board.services = Some(board.services.take().unwrap_or_default()));
+        self.status
+            .update(|status| status.services = Some(status.services.take().unwrap_or_default()));
     }
 }
 

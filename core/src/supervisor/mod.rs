@@ -17,16 +17,16 @@
 //! # Ok::<(), tidegate_core::BoxError>(())
 //! ```
 
-mod board;
 mod builder;
 mod event;
 mod graph;
 mod handle;
 mod instance;
-mod keeper;
+mod monitor;
 mod options;
 mod restart;
 mod running;
+mod status;
 mod stream;
 
 pub use builder::Supervisor;

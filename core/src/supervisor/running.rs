@@ -5,9 +5,9 @@ use alloc::vec::Vec;
 use core::time::Duration;
 use core::{fmt, mem};
 
-use super::board::{Board, Order};
 use super::graph::Graph;
 use super::handle::{AnyService, join_all};
+use super::status::{StopStage, SupervisorStatus};
 use super::{Events, Halt};
 use crate::runtime::{RuntimeHandle, block_on, block_on_timeout};
 use crate::scope::Lost;
@@ -18,7 +18,7 @@ use crate::time::{Elapsed, Timer};
 #[must_use = "dropping it stops the services"]
 pub struct Running {
     pub(super) runtime: RuntimeHandle,
-    pub(super) board: Arc<Watched<Board>>,
+    pub(super) status: Arc<Watched<SupervisorStatus>>,
     pub(super) services: Vec<Arc<dyn AnyService>>,
     pub(super) graph: Graph,
 }
@@ -37,7 +37,7 @@ pub struct StopReport {
 impl Running {
     /// Every event from now on.
     pub fn events(&self) -> Events {
-        Events::new(self.board.clone())
+        Events::new(self.status.clone())
     }
 
     /// Waits until all services are ready at once, or one never will be.
@@ -63,7 +63,7 @@ impl Running {
     ///
     /// Dropping the future loses nothing.
     pub async fn halted(&self) -> Halt {
-        self.board.until(|board| board.halt.clone()).await
+        self.status.until(|status| status.halt.clone()).await
     }
 
     /// [`Running::halted`] for a plain thread, for at most `limit`.
@@ -97,7 +97,7 @@ impl Running {
             .chain(keep.iter().copied())
             .collect();
         let unneeded = self.levels(&keep).remove(&0).unwrap_or_default();
-        self.order(&unneeded, Order::Stop);
+        self.stage(&unneeded, StopStage::Stop);
     }
 
     /// [`Running::stop`] on `timer`, sparing the services in `keep` and all that they need.
@@ -115,23 +115,23 @@ impl Running {
         let mut abandoned = Vec::new();
         let levels = self.levels(keep);
         for (levels_left, level) in (1..=levels.len() as u32).rev().zip(levels.into_values()) {
-            self.order(&level, Order::Stop);
-            let done = |board: &Board| {
+            self.stage(&level, StopStage::Stop);
+            let done = |status: &SupervisorStatus| {
                 level
                     .iter()
-                    .all(|&service| board.order(service) == Order::Done)
+                    .all(|&service| status.stage(service) == StopStage::Done)
                     .then_some(())
             };
             let share = (end - timer.now()) / levels_left;
-            if timer.timeout(share, self.board.until(done)).await.is_err() {
-                abandoned.extend(self.order(&level, Order::Abandon));
+            if timer.timeout(share, self.status.until(done)).await.is_err() {
+                abandoned.extend(self.stage(&level, StopStage::Abandon));
             }
         }
         StopReport {
             abandoned,
             failed: self
-                .board
-                .update(|board| mem::take(&mut board.failed_to_stop)),
+                .status
+                .update(|status| mem::take(&mut status.failed_to_stop)),
         }
     }
 
@@ -143,9 +143,9 @@ impl Running {
                 .filter(|&index| keep.contains(&self.services[index].name())),
         );
         let mut levels = BTreeMap::<_, Vec<_>>::new();
-        self.board.read(|board| {
+        self.status.read(|status| {
             for service in
-                all.filter(|&service| !kept[service] && board.order(service) < Order::Abandon)
+                all.filter(|&service| !kept[service] && status.stage(service) < StopStage::Abandon)
             {
                 levels
                     .entry(self.graph.height[service])
@@ -156,12 +156,12 @@ impl Running {
         levels
     }
 
-    /// Gives the names of the services that had not yet got as far as `order`.
-    fn order(&self, services: &[usize], order: Order) -> Vec<String> {
-        self.board.update(|board| {
+    /// Gives the names of the services that had not yet got as far as `stage`.
+    fn stage(&self, services: &[usize], stage: StopStage) -> Vec<String> {
+        self.status.update(|status| {
             let moved = services
                 .iter()
-                .filter(|&&service| board.advance(service, order));
+                .filter(|&&service| status.advance(service, stage));
             moved
                 .map(|&service| self.services[service].name().into())
                 .collect()
@@ -171,7 +171,7 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        self.order(&Vec::from_iter(0..self.services.len()), Order::Stop);
+        self.stage(&Vec::from_iter(0..self.services.len()), StopStage::Stop);
     }
 }
 

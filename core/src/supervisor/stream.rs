@@ -1,7 +1,7 @@
 //! The stream of a supervisor's events.
 
 use super::Event;
-use super::board::Board;
+use super::status::SupervisorStatus;
 use crate::runtime::block_on_timeout;
 use crate::sync::{Parked, Watched};
 use crate::time::Elapsed;
@@ -19,17 +19,17 @@ use futures_core::Stream;
 /// [`Events::missed`] counts what it skipped.
 #[must_use = "streams do nothing unless polled"]
 pub struct Events {
-    board: Arc<Watched<Board>>,
+    status: Arc<Watched<SupervisorStatus>>,
     next: u64,
     missed: u64,
     parked: Parked,
 }
 
 impl Events {
-    pub(super) fn new(board: Arc<Watched<Board>>) -> Self {
-        let next = board.read(|board| board.published);
+    pub(super) fn new(status: Arc<Watched<SupervisorStatus>>) -> Self {
+        let next = status.read(|status| status.published);
         Self {
-            board,
+            status,
             next,
             missed: 0,
             parked: Parked::default(),
@@ -61,21 +61,21 @@ impl Stream for Events {
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Event>> {
         let Self {
-            board,
+            status,
             next,
             missed,
             parked,
         } = self.get_mut();
-        board.poll(parked, cx, |board| {
-            let oldest = board.published - board.recent.len() as u64;
+        status.poll(parked, cx, |status| {
+            let oldest = status.published - status.recent.len() as u64;
             *missed += oldest.saturating_sub(*next);
             *next = oldest.max(*next);
-            match board.recent.get((*next - oldest) as usize) {
+            match status.recent.get((*next - oldest) as usize) {
                 Some(event) => {
                     *next += 1;
                     Some(Some(event.clone()))
                 }
-                None => board.is_over().then_some(None),
+                None => status.is_over().then_some(None),
             }
         })
     }
@@ -83,7 +83,7 @@ impl Stream for Events {
 
 impl Drop for Events {
     fn drop(&mut self) {
-        self.board.leave(&mut self.parked);
+        self.status.leave(&mut self.parked);
     }
 }
 

@@ -41,7 +41,7 @@ pub(super) struct State {
     pub(super) has_lender: bool,
     pub(super) lender_awaits_wait: bool,
     now: Instant,
-    later: Later,
+    deferred: Deferred,
 }
 
 #[derive(Default)]
@@ -76,8 +76,9 @@ struct Report {
     status: Option<StatusCode>,
 }
 
+/// What is dropped or woken only after the lock is released, since either may run any code.
 #[derive(Default)]
-struct Later {
+struct Deferred {
     permits: Vec<OwnedPermit>,
     wake: Vec<Waker>,
     stale: Option<Waker>,
@@ -92,10 +93,10 @@ impl Permits {
     pub(super) fn with<R>(&self, change: impl FnOnce(&mut State) -> R) -> R {
         let mut state = lock(&self.state);
         let result = change(&mut state);
-        let later = mem::take(&mut state.later);
+        let deferred = mem::take(&mut state.deferred);
         drop(state);
-        drop((later.permits, later.stale));
-        later.wake.into_iter().for_each(Waker::wake);
+        drop((deferred.permits, deferred.stale));
+        deferred.wake.into_iter().for_each(Waker::wake);
         result
     }
 
@@ -250,17 +251,17 @@ impl State {
 
     /// Wakes `side` at the next change of stage.
     pub(super) fn gate(&mut self, side: Side, cx: &Context<'_>) {
-        self.later.stale = self.gated[side as usize].replace(cx.waker().clone());
+        self.deferred.stale = self.gated[side as usize].replace(cx.waker().clone());
     }
 
     pub(super) fn park_lender(&mut self, cx: &Context<'_>) {
-        self.later.stale = self.lender.replace(cx.waker().clone());
+        self.deferred.stale = self.lender.replace(cx.waker().clone());
     }
 
     pub(super) fn enter(&mut self, stage: Stage) {
         self.stage = stage;
         self.wake_lender();
-        self.later
+        self.deferred
             .wake
             .extend(self.gated.iter_mut().filter_map(Option::take));
     }
@@ -274,7 +275,7 @@ impl State {
     pub(super) fn lend(&mut self) {
         let mut stage = Stage::Lent;
         for slot in self.slots.iter_mut().filter(|slot| slot.wanted) {
-            self.later.keep(slot.vacate(|| self.now));
+            self.deferred.keep(slot.vacate(|| self.now));
             match slot.pool.claim_stalled(&slot.tenant) {
                 Ok(claim) => slot.claim = Some(claim),
                 Err(problem) => stage = Stage::Failed(problem),
@@ -296,7 +297,7 @@ impl State {
     /// `None` stands for the permit of a pool that has closed, and so limits nothing any more.
     pub(super) fn take_back(&mut self, index: usize, permit: Option<OwnedPermit>) {
         let Some(slot) = self.slots.get_mut(index).filter(|slot| slot.wanted) else {
-            return self.later.keep(permit);
+            return self.deferred.keep(permit);
         };
         (slot.wanted, slot.permit, slot.claim) = (permit.is_some(), permit, None);
         if let Some(report) = &mut slot.report {
@@ -305,7 +306,7 @@ impl State {
     }
 
     fn wake_lender(&mut self) {
-        self.later.wake.extend(self.lender.take());
+        self.deferred.wake.extend(self.lender.take());
     }
 }
 
@@ -323,7 +324,7 @@ impl Slot {
     }
 }
 
-impl Later {
+impl Deferred {
     fn keep(&mut self, permit: Option<OwnedPermit>) {
         self.permits.extend(permit);
     }

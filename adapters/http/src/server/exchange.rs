@@ -283,7 +283,7 @@ impl Drop for Exchange {
         let last = link.running.fetch_sub(1, Ordering::AcqRel) == 1;
         // An HTTP/1 request ends in the connection's own task, which is awake.
         if last && self.flow.is_some() {
-            link.bell.wake_task();
+            link.waker.wake_task();
         }
     }
 }

@@ -33,7 +33,7 @@ const BUDGET: u8 = 64;
 #[derive(Default)]
 pub(super) struct Link {
     wire: Mutex<Wire>,
-    pub(super) bell: Arc<Bell>,
+    pub(super) waker: Arc<ConnectionWaker>,
     /// Requests so far.
     pub(super) requests: AtomicUsize,
     /// Requests whose response has not been handed over in full.
@@ -156,12 +156,12 @@ impl Link {
         if spare {
             self.set_spare_from(None);
             self.evicted.store(true, Ordering::Relaxed);
-            self.bell.wake_by_ref();
+            self.waker.wake_by_ref();
         }
         spare
     }
 
-    /// Whether the [`Io`] still exists. The bell rings when it is dropped.
+    /// Whether the [`Io`] still exists. The waker is woken when it is dropped.
     pub(super) fn is_lent(&self) -> bool {
         lock(&self.wire).lent
     }
@@ -321,7 +321,7 @@ impl Io {
             drop(wire);
             drop(replaced);
             if unseen {
-                self.0.bell.wake_task();
+                self.0.waker.wake_task();
             }
         }
         poll
@@ -424,24 +424,24 @@ impl Drop for Io {
         let upgraded = wire.upgraded;
         drop(wire);
         if upgraded {
-            self.0.bell.wake_task();
+            self.0.waker.wake_task();
         }
     }
 }
 
-/// Wakes a connection's task. As a waker it also remembers that it rang, so the task polls its
+/// Wakes a connection's task. As a waker it also remembers that it was woken, so the task polls its
 /// timer and the lifecycle only when they have something to say, not on every request.
 #[derive(Default)]
-pub(super) struct Bell {
-    rung: AtomicBool,
+pub(super) struct ConnectionWaker {
+    woken: AtomicBool,
     task: AtomicWaker,
 }
 
-impl Bell {
-    /// Registers the task, and says whether the bell has rung since the last call.
-    pub(super) fn listen(&self, cx: &Context<'_>) -> bool {
+impl ConnectionWaker {
+    /// Registers the task, and says whether this has been woken since the last call.
+    pub(super) fn register(&self, cx: &Context<'_>) -> bool {
         self.task.register(cx.waker());
-        self.rung.load(Ordering::Acquire) && self.rung.swap(false, Ordering::AcqRel)
+        self.woken.load(Ordering::Acquire) && self.woken.swap(false, Ordering::AcqRel)
     }
 
     pub(super) fn wake_task(&self) {
@@ -449,13 +449,13 @@ impl Bell {
     }
 }
 
-impl Wake for Bell {
+impl Wake for ConnectionWaker {
     fn wake(self: Arc<Self>) {
         self.wake_by_ref();
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        self.rung.store(true, Ordering::Release);
+        self.woken.store(true, Ordering::Release);
         self.task.wake();
     }
 }

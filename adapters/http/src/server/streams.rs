@@ -51,7 +51,7 @@ struct Tunnel {
 impl Drop for Tunnel {
     fn drop(&mut self) {
         self.link.running.fetch_sub(1, Ordering::AcqRel);
-        self.link.bell.wake_task();
+        self.link.waker.wake_task();
     }
 }
 
@@ -212,7 +212,7 @@ impl Drop for Chunk {
             && flow.unsent.fetch_sub(1, Ordering::AcqRel) == 1
             && flow.link.sending.fetch_sub(1, Ordering::AcqRel) == 1
         {
-            flow.link.bell.wake_task();
+            flow.link.waker.wake_task();
         }
     }
 }

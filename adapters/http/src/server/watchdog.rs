@@ -47,7 +47,7 @@ pub(super) struct Watchdog<'a> {
     /// Whether, up to the deadline, a response that holds no guard any more was not yet written.
     owes_a_tail: bool,
     /// Everything below is polled with this waker, and only after it was woken.
-    bell: Waker,
+    waker: Waker,
     must_poll: bool,
     draining: Option<Reached>,
     closed: Option<Reached>,
@@ -93,7 +93,7 @@ impl<'a> Watchdog<'a> {
             since: timer.now(),
             closed_at: None,
             evicted: false,
-            bell: link.bell.clone().into(),
+            waker: link.waker.clone().into(),
             must_poll: true,
             draining: None,
             closed: Some(server.origin.lifecycle.closed()),
@@ -129,7 +129,7 @@ impl<'a> Watchdog<'a> {
     ) -> Option<F::Output> {
         poll_fn(|cx| {
             // First, so that nothing `future` is about to look at can change unannounced.
-            self.must_poll |= self.link.bell.listen(cx);
+            self.must_poll |= self.link.waker.register(cx);
             if self.must_poll && self.has_stalled(cx) {
                 return Poll::Ready(None);
             }
@@ -165,14 +165,14 @@ impl<'a> Watchdog<'a> {
 
     fn poll_order(&mut self, cx: &mut Context<'_>) -> Poll<Order> {
         if mem::take(&mut self.must_poll) {
-            if is_ready(&mut self.stopped, &self.bell) {
+            if is_ready(&mut self.stopped, &self.waker) {
                 return Poll::Ready(Order::Cut);
             }
             self.draining
-                .take_if(|draining| is_ready(draining, &self.bell));
+                .take_if(|draining| is_ready(draining, &self.waker));
             if self
                 .closed
-                .take_if(|closed| is_ready(closed, &self.bell))
+                .take_if(|closed| is_ready(closed, &self.waker))
                 .is_some()
             {
                 self.closed_at = Some(self.timer.now());
@@ -291,8 +291,8 @@ impl<'a> Watchdog<'a> {
     }
 
     fn has_rung(&mut self) -> bool {
-        let bell = &mut Context::from_waker(&self.bell);
-        self.alarm.poll(self.timer, bell).is_ready()
+        let cx = &mut Context::from_waker(&self.waker);
+        self.alarm.poll(self.timer, cx).is_ready()
     }
 }
 

@@ -1,9 +1,9 @@
-//! The pure scheduler: what a caller can ask of it. `arrival` and `books` hold what it does in
+//! The pure scheduler: what a caller can ask of it. `arrival` and `accounting` hold what it does in
 //! return, and `discipline` what it charges.
 
 mod account;
+mod accounting;
 mod arrival;
-mod books;
 mod discipline;
 mod longest;
 mod queue;

@@ -1,7 +1,7 @@
 //! What the clones of an `Admission`, its waits and its permits share.
 
 use super::observe::{Observer, Trace};
-use crate::admission::waiting::{Locked, Pool, Sleeper};
+use crate::admission::waiting::{Locked, Pool, WaiterData};
 use crate::admission::{Key, Policy, Scheduler};
 use crate::storage::Growable;
 use crate::sync::atomic::{AtomicBool, Ordering};
@@ -9,7 +9,7 @@ use crate::sync::{Lock, Mutex, Watched};
 use crate::time::{Instant, TimerHandle};
 
 pub(in crate::admission) struct PoolState<K: Key> {
-    pub(super) scheduler: Mutex<Scheduler<Policy<K>, Growable, Growable, Sleeper<Instant>>>,
+    pub(super) scheduler: Mutex<Scheduler<Policy<K>, Growable, Growable, WaiterData<Instant>>>,
     pub(super) timer: TimerHandle,
     pub(super) observer: Observer<K>,
     pub(in crate::admission) revision: Watched<Revision>,

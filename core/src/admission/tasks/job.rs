@@ -7,7 +7,7 @@ use core::pin::Pin;
 use core::task::{Context, Poll, Waker};
 
 use super::PoolError;
-use super::tally::{Counted, Stage};
+use super::counts::{Counted, Stage};
 use crate::admission::{AcquireOwned, Admission, OwnedPermit, Tenant};
 use crate::lifecycle::OwnedGuard;
 use crate::runtime::catch_panic;

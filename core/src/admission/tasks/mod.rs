@@ -1,10 +1,10 @@
 //! The task pool: the only part of admission that needs a runtime, a lifecycle and scopes.
 
+mod counts;
 mod error;
 mod job;
 mod pool;
 mod reservation;
-mod tally;
 
 pub use error::PoolError;
 pub use pool::{PoolTask, TaskPool};

@@ -4,8 +4,8 @@ use core::pin::Pin;
 use core::task::{Context, Poll};
 
 use super::PoolError;
+use super::counts::{Stage, TaskCounts};
 use super::job::{Arrival, Job};
-use super::tally::{Stage, Tally};
 use crate::admission::{Admission, Tenant};
 use crate::lifecycle::{Lifecycle, OwnedGuard};
 use crate::runtime::{Runtime, RuntimeHandle, Task, block_on};
@@ -31,7 +31,7 @@ pub struct TaskPool {
     pub(super) scope: Scope,
     pub(super) admission: Admission,
     pub(super) lifecycle: Option<Lifecycle>,
-    pub(super) tally: Tally,
+    pub(super) counts: TaskCounts,
 }
 
 /// The one outcome of a pool's task. Dropping it detaches the task, which goes on.
@@ -49,7 +49,7 @@ impl TaskPool {
         Ok(Self {
             runtime: RuntimeHandle::new(runtime),
             scope: parent.child("pool")?,
-            tally: Tally::new(admission.clone()),
+            counts: TaskCounts::new(admission.clone()),
             admission,
             lifecycle: None,
         })
@@ -114,7 +114,7 @@ impl TaskPool {
     {
         let job = Job {
             work: |turn: Result<Scope, PoolError>| async { Ok(work(turn?).await) },
-            counted: self.tally.add(Stage::Waiting),
+            counted: self.counts.add(Stage::Waiting),
             arrival: Ok(Arrival::new(&self.admission, &self.scope, tenant)?),
             guard,
         };

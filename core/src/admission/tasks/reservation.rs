@@ -4,8 +4,8 @@ use core::fmt;
 use core::future::pending;
 use core::pin::{Pin, pin};
 
+use super::counts::{Counted, Stage};
 use super::job::{Arrival, Job};
-use super::tally::{Counted, Stage};
 use super::{PoolError, TaskPool};
 use crate::admission::{Refusal, Tenant};
 use crate::lifecycle::{Closed, Lifecycle, OwnedGuard};
@@ -31,7 +31,7 @@ impl TaskPool {
     /// permits busy under a small per-tenant limit. But a shutdown has to finish all of them within
     /// its deadline.
     pub fn set_prefetch(&self, jobs: usize) {
-        self.tally.set_prefetch(jobs);
+        self.counts.set_prefetch(jobs);
     }
 
     /// Waits for room for one more task, and only then for `next` to supply its job, so that a
@@ -68,7 +68,7 @@ impl TaskPool {
         scope: &Scope,
         next: F,
     ) -> Result<(Reservation<'_>, F::Output), StepError> {
-        let room = self.tally.reserve();
+        let room = self.counts.reserve();
         let mut counted = self.while_open(scope, pin!(room)).await?;
         let guard = self
             .lifecycle

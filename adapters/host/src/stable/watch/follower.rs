@@ -241,9 +241,12 @@ impl Follower {
     }
 
     fn try_turn(&mut self) -> Result<Turn, Settling> {
-        let mut mail = self.inbox.lock();
-        let (disturbed, rewatch) = (mem::take(&mut mail.disturbed), mem::take(&mut mail.rewatch));
-        drop(mail);
+        let mut state = self.inbox.lock();
+        let (disturbed, rewatch) = (
+            mem::take(&mut state.disturbed),
+            mem::take(&mut state.rewatch),
+        );
+        drop(state);
         let rerouted = self.follow_routes(rewatch)?;
         let before = self.stamps();
         if self.observe(&before)? || disturbed || rerouted {
@@ -356,9 +359,9 @@ impl Follower {
 
     /// Shows each settler its file's stamp. If all have settled, returns whether any stamp is new.
     fn observe(&self, stamps: &[Option<Stamp>]) -> Result<bool, Settling> {
-        let mut mail = self.inbox.lock();
+        let mut state = self.inbox.lock();
         let (mut changed, mut latest) = (false, None);
-        for (index, (file, stamp)) in mail.files.iter_mut().zip(stamps).enumerate() {
+        for (index, (file, stamp)) in state.files.iter_mut().zip(stamps).enumerate() {
             let (age, now) = (stamp.map_or(Duration::ZERO, |stamp| stamp.age()), now());
             changed |= file.settler.observe(now, *stamp, age);
             let quiescence = file.settler.quiescence(now);

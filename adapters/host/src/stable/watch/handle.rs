@@ -85,7 +85,7 @@ impl<T> Watcher<T> {
 
     fn register(&self, callback: Callback<T>) {
         self.published.lock().callbacks.push(callback);
-        self.running.0.summon();
+        self.running.0.interrupt();
     }
 }
 

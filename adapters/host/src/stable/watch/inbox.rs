@@ -13,14 +13,14 @@ use crate::stable::stamp::Stamp;
 
 /// Events are folded into each file's settler as they arrive, so that none is ever queued.
 pub(super) struct Inbox {
-    mail: Mutex<Mail>,
+    state: Mutex<State>,
     /// Notified when the loader has a reason to stop waiting.
     wakeup: Event,
     /// Notified when a reread is done, and at the stop.
     reread: Event,
 }
 
-pub(super) struct Mail {
+pub(super) struct State {
     pub(super) files: Vec<Tracked>,
     /// An event has arrived since the loader last cleared this.
     pub(super) disturbed: bool,
@@ -31,11 +31,11 @@ pub(super) struct Mail {
     /// How many times the files were asked to be read again, and how many of those were met.
     pub(super) rereads_asked: u64,
     rereads_done: u64,
-    summoned: bool,
+    interrupted: bool,
     stopped: bool,
 }
 
-impl Mail {
+impl State {
     pub(super) fn has_news(&self) -> bool {
         self.disturbed || self.rewatch
     }
@@ -57,14 +57,14 @@ impl Inbox {
             edited_at: None,
         };
         Self {
-            mail: Mutex::new(Mail {
+            state: Mutex::new(State {
                 files: (0..files).map(tracked).collect(),
                 disturbed: false,
                 rewatch: false,
                 resting: false,
                 rereads_asked: 0,
                 rereads_done: 0,
-                summoned: false,
+                interrupted: false,
                 stopped: false,
             }),
             wakeup: Event::new(),
@@ -72,60 +72,60 @@ impl Inbox {
         }
     }
 
-    pub(super) fn lock(&self) -> MutexGuard<'_, Mail> {
-        self.mail.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(super) fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Records an event for each file that `name` leads to. A neighbour's events change nothing.
     pub(super) fn record(&self, name: &Path, activity: Activity) {
         let replaced = activity == Activity::Replaced;
-        let mail = &mut *self.lock();
+        let state = &mut *self.lock();
         for Tracked {
             route,
             settler,
             edited_at,
-        } in &mut mail.files
+        } in &mut state.files
         {
             if route.end == name || (replaced && route.passes(name)) {
                 settler.record(now(), activity);
                 if !replaced {
                     *edited_at = Some(now());
                 }
-                mail.disturbed = true;
-                mail.rewatch |= replaced;
+                state.disturbed = true;
+                state.rewatch |= replaced;
             }
         }
-        self.ring(mail);
+        self.wake_if_resting(state);
     }
 
     /// Records that any event may have been lost.
     ///
     /// That calls for a look, and is not itself a change: a busy neighbour can cause it for ever.
     pub(super) fn record_loss(&self) {
-        let mail = &mut *self.lock();
-        mail.rewatch = true;
-        self.ring(mail);
+        let state = &mut *self.lock();
+        state.rewatch = true;
+        self.wake_if_resting(state);
     }
 
-    fn ring(&self, mail: &mut Mail) {
-        if mail.has_news() && std::mem::take(&mut mail.resting) {
+    fn wake_if_resting(&self, state: &mut State) {
+        if state.has_news() && std::mem::take(&mut state.resting) {
             self.wakeup.notify(1);
         }
     }
 
     /// Ends the loader's present or next wait.
-    pub(super) fn summon(&self) {
-        self.lock().summoned = true;
+    pub(super) fn interrupt(&self) {
+        self.lock().interrupted = true;
         self.wakeup.notify(1);
     }
 
     /// Gives the number of this request.
     pub(super) fn ask_reread(&self) -> u64 {
-        let mut mail = self.lock();
-        mail.rereads_asked += 1;
-        mail.summoned = true;
+        let mut state = self.lock();
+        state.rereads_asked += 1;
+        state.interrupted = true;
         self.wakeup.notify(1);
-        mail.rereads_asked
+        state.rereads_asked
     }
 
     pub(super) fn finish_reread(&self, request: u64) {
@@ -134,7 +134,7 @@ impl Inbox {
     }
 
     pub(super) fn wait_for_reread(&self, request: u64, deadline: Instant) {
-        let done = |mail: &Mail| mail.rereads_done >= request || mail.stopped;
+        let done = |state: &State| state.rereads_done >= request || state.stopped;
         drop(self.lock_when(&self.reread, deadline, done));
     }
 
@@ -144,16 +144,16 @@ impl Inbox {
         self.reread.notify(usize::MAX);
     }
 
-    /// Waits until `deadline`, a summons, a stop or, if `resting`, an event. Returns whether to go
+    /// Waits until `deadline`, an interruption, a stop or, if `resting`, an event. Returns whether to go
     /// on.
     pub(super) fn wait(&self, deadline: Instant, resting: bool) -> bool {
         self.lock().resting = resting;
-        let mut mail = self.lock_when(&self.wakeup, deadline, |mail| {
-            mail.stopped || mail.summoned || (resting && mail.has_news())
+        let mut state = self.lock_when(&self.wakeup, deadline, |state| {
+            state.stopped || state.interrupted || (resting && state.has_news())
         });
-        mail.resting = false;
-        mail.summoned = false;
-        !mail.stopped
+        state.resting = false;
+        state.interrupted = false;
+        !state.stopped
     }
 
     /// Takes the lock once `holds` is true, which `event` announces, or at `deadline`.
@@ -161,15 +161,15 @@ impl Inbox {
         &self,
         event: &Event,
         deadline: Instant,
-        holds: impl Fn(&Mail) -> bool,
-    ) -> MutexGuard<'_, Mail> {
+        holds: impl Fn(&State) -> bool,
+    ) -> MutexGuard<'_, State> {
         loop {
             listener!(event => notified);
-            let (mail, left) = (self.lock(), deadline - now());
-            if holds(&mail) || left.is_zero() {
-                return mail;
+            let (state, left) = (self.lock(), deadline - now());
+            if holds(&state) || left.is_zero() {
+                return state;
             }
-            drop(mail);
+            drop(state);
             notified.wait_timeout(left);
         }
     }

@@ -79,7 +79,7 @@ fn first_contents(follower: &mut Follower) -> Result<Contents, FileError> {
         let settling = match follower.turn() {
             Turn::Settled(contents) => return contents,
             Turn::Passing(contents, _) => {
-                follower.inbox.summon();
+                follower.inbox.interrupt();
                 return Ok(contents);
             }
             Turn::Settling(settling) => settling,

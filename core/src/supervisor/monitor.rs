@@ -6,9 +6,9 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::time::Duration;
 
-use super::board::{Board, Order};
 use super::handle::{AnyService, join_all};
 use super::restart::Budget;
+use super::status::{StopStage, SupervisorStatus};
 use super::{EventKind, Halt, Instance, SuperviseOptions, Supervised};
 use crate::BoxError;
 use crate::error::{Chain, Class};
@@ -20,25 +20,26 @@ use crate::time::{Clock, Timer};
 
 /// A service's place in a running supervisor. Dropping it ends the service, so that nobody waits
 /// on one whose runtime has gone.
-pub(super) struct Post {
+pub(super) struct Registration {
     pub(super) index: usize,
     pub(super) service: Arc<dyn AnyService>,
     pub(super) needs: Vec<Arc<dyn AnyService>>,
     pub(super) options: SuperviseOptions,
-    pub(super) board: Arc<Watched<Board>>,
+    pub(super) status: Arc<Watched<SupervisorStatus>>,
     pub(super) runtime: RuntimeHandle,
 }
 
-impl Drop for Post {
+impl Drop for Registration {
     fn drop(&mut self) {
         self.service.end(None);
-        self.board
-            .update(|board| board.advance(self.index, Order::Done));
+        self.status
+            .update(|status| status.advance(self.index, StopStage::Done));
     }
 }
 
-pub(super) struct Keeper<T> {
-    pub(super) post: Post,
+/// The task that runs one service: it starts each instance, restarts it, and stops it.
+pub(super) struct Monitor<T> {
+    pub(super) registration: Registration,
     pub(super) service: Supervised<T>,
 }
 
@@ -69,27 +70,29 @@ impl From<Lost> for End {
     }
 }
 
-impl<T: Send + Sync + 'static> Keeper<T> {
-    pub(super) async fn keep<F>(self, run: impl FnOnce(Instance<T>) -> F + Clone)
+impl<T: Send + Sync + 'static> Monitor<T> {
+    pub(super) async fn run<F>(self, run: impl FnOnce(Instance<T>) -> F + Clone)
     where
         F: Future<Output = Result<(), BoxError>> + Send + 'static,
     {
-        let Post { board, runtime, .. } = &self.post;
+        let Registration {
+            status, runtime, ..
+        } = &self.registration;
         let mut budget = Budget::default();
         let mut pause = Duration::ZERO;
         loop {
             let readiness = self.service.current();
             let prepared = async {
                 runtime.sleep(pause).await;
-                Some(join_all(&self.post.needs, runtime.timer()).await)
+                Some(join_all(&self.registration.needs, runtime.timer()).await)
             };
-            let (watch, needs) = match first(self.ordered(Order::Stop, None), prepared).await {
+            let (watch, needs) = match first(self.ordered(StopStage::Stop, None), prepared).await {
                 Some(Ok(joined)) => joined,
                 Some(Err(halt)) => break self.halt(halt),
                 None => break,
             };
 
-            board.publish(&readiness, EventKind::Starting);
+            status.publish(&readiness, EventKind::Starting);
             let scope = watch
                 .child(self.service.name().to_string())
                 .unwrap_or_else(|_| watch.clone());
@@ -116,8 +119,8 @@ impl<T: Send + Sync + 'static> Keeper<T> {
             pause = after;
         }
         self.service.end(None);
-        if board.read(|board| board.order(self.post.index)) < Order::Abandon {
-            board.publish(&self.service.current(), EventKind::Stopped);
+        if status.read(|status| status.stage(self.registration.index)) < StopStage::Abandon {
+            status.publish(&self.service.current(), EventKind::Stopped);
         }
     }
 
@@ -128,19 +131,19 @@ impl<T: Send + Sync + 'static> Keeper<T> {
         scope: &Scope,
         task: &mut Option<Run>,
     ) -> End {
-        let Post {
-            board,
+        let Registration {
+            status,
             runtime,
             options,
             ..
-        } = &self.post;
+        } = &self.registration;
         let cancelled = async { End::from(scope.cancelled().await) };
         let signalled = async {
             match runtime
                 .timeout(options.start_deadline, readiness.until_ready())
                 .await
             {
-                Ok(Ok(_)) => board.publish(readiness, EventKind::Ready),
+                Ok(Ok(_)) => status.publish(readiness, EventKind::Ready),
                 Ok(Err(_)) => {}
                 Err(late) => return End::Failed(format!("not ready within {:?}", late.limit)),
             }
@@ -170,7 +173,7 @@ impl<T: Send + Sync + 'static> Keeper<T> {
             }
         };
         first(
-            self.ordered(Order::Stop, End::Stop),
+            self.ordered(StopStage::Stop, End::Stop),
             first(cancelled, first(signalled, returned)),
         )
         .await
@@ -179,7 +182,9 @@ impl<T: Send + Sync + 'static> Keeper<T> {
     /// Ends the instance's readiness. If it is to have a successor, makes that current and gives
     /// the pause before it starts.
     fn retire(&self, readiness: &Readiness<T>, end: End, budget: &mut Budget) -> Option<Duration> {
-        let Post { board, runtime, .. } = &self.post;
+        let Registration {
+            status, runtime, ..
+        } = &self.registration;
         let generation = readiness.generation();
         let restart = self.service.state.read(|state| state.restart);
         if readiness.offered().is_some() {
@@ -187,7 +192,7 @@ impl<T: Send + Sync + 'static> Keeper<T> {
         }
         let pause = match end {
             End::Stop => {
-                board.publish(readiness, EventKind::Stopping);
+                status.publish(readiness, EventKind::Stopping);
                 self.service.end(None);
                 return None;
             }
@@ -197,20 +202,20 @@ impl<T: Send + Sync + 'static> Keeper<T> {
             }
             End::NeedLost(lost) => {
                 readiness.end(Some(format!("it needs {lost}").into()));
-                board.publish(readiness, EventKind::NeedLost(lost));
+                status.publish(readiness, EventKind::NeedLost(lost));
                 budget.pause_after_lost_need(&restart, runtime.now())
             }
             End::Failed(reason) => {
                 let reason = Arc::<str>::from(reason);
                 readiness.end(Some(reason.clone()));
-                board.publish(
+                status.publish(
                     readiness,
                     EventKind::Failed {
                         reason: reason.clone(),
                     },
                 );
                 let Some(pause) = budget.spend(&restart, runtime.now()) else {
-                    board.publish(readiness, EventKind::GaveUp);
+                    status.publish(readiness, EventKind::GaveUp);
                     let last = Lost::new(readiness.name().into(), generation, Some(reason));
                     self.halt(Halt::GaveUp {
                         last,
@@ -227,32 +232,32 @@ impl<T: Send + Sync + 'static> Keeper<T> {
                 .state
                 .update(|state| core::mem::replace(&mut state.current, successor)),
         );
-        board.publish(readiness, EventKind::Restarting { after: pause });
+        status.publish(readiness, EventKind::Restarting { after: pause });
         Some(pause)
     }
 
     /// Waits for a cancelled instance to end, and drops it if it will not. Before a restart the
     /// stop timeout decides that; otherwise whoever is stopping the supervisor does.
     async fn wind_down(&self, readiness: &Readiness<T>, mut task: Run, restarting: bool) {
-        let Post {
-            board,
+        let Registration {
+            status,
             runtime,
             options,
             ..
-        } = &self.post;
+        } = &self.registration;
         let patience = if restarting {
             options.stop_timeout
         } else {
             Duration::MAX
         };
         let ended = async { runtime.timeout(patience, &mut task).await.ok() };
-        match first(ended, self.ordered(Order::Abandon, None)).await {
+        match first(ended, self.ordered(StopStage::Abandon, None)).await {
             Some(outcome) => {
                 let Some(reason) = failure_on_the_way_out(outcome) else {
                     return;
                 };
                 let reason = Arc::<str>::from(reason);
-                board.publish(
+                status.publish(
                     readiness,
                     EventKind::Failed {
                         reason: reason.clone(),
@@ -264,31 +269,31 @@ impl<T: Send + Sync + 'static> Keeper<T> {
                         readiness.generation(),
                         Some(reason),
                     );
-                    board.update(|board| board.failed_to_stop.push(lost));
+                    status.update(|status| status.failed_to_stop.push(lost));
                 }
             }
             None => {
                 task.abort();
-                board.publish(readiness, EventKind::Abandoned);
+                status.publish(readiness, EventKind::Abandoned);
                 // What it holds, a port perhaps, should be free before its successor starts.
                 let dropped = async { drop(runtime.timeout(options.stop_timeout, task).await) };
-                first(self.ordered(Order::Stop, ()), dropped).await;
+                first(self.ordered(StopStage::Stop, ()), dropped).await;
             }
         }
     }
 
     fn halt(&self, halt: Halt) {
         let halt = self.service.end(Some(halt));
-        self.post
-            .board
-            .update(|board| board.halt = board.halt.take().or(Some(halt)));
+        self.registration
+            .status
+            .update(|status| status.halt = status.halt.take().or(Some(halt)));
     }
 
-    /// Gives `value` once the supervisor has got as far as `order` with this service.
-    async fn ordered<V>(&self, order: Order, value: V) -> V {
-        self.post
-            .board
-            .until(|board| (board.order(self.post.index) >= order).then_some(()))
+    /// Gives `value` once the supervisor has got as far as `stage` with this service.
+    async fn ordered<V>(&self, stage: StopStage, value: V) -> V {
+        self.registration
+            .status
+            .until(|status| (status.stage(self.registration.index) >= stage).then_some(()))
             .await;
         value
     }

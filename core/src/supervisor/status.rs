@@ -7,11 +7,11 @@ use crate::sync::Watched;
 
 const EVENTS_KEPT: usize = 1024;
 
-/// What a supervisor and its keepers tell each other.
+/// What a supervisor and its monitors tell each other.
 #[derive(Default)]
-pub(super) struct Board {
+pub(super) struct SupervisorStatus {
     /// `None` until the supervisor has started, or been dropped without starting.
-    pub(super) services: Option<Vec<Order>>,
+    pub(super) services: Option<Vec<StopStage>>,
     /// The first service to end for good unasked.
     pub(super) halt: Option<Halt>,
     /// Instances that failed on their way out, and have not been reported.
@@ -22,40 +22,40 @@ pub(super) struct Board {
 
 /// How far one service is in stopping. It only moves forward.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Order {
+pub(super) enum StopStage {
     Run,
     Stop,
     Abandon,
     Done,
 }
 
-impl Board {
-    pub(super) fn order(&self, service: usize) -> Order {
+impl SupervisorStatus {
+    pub(super) fn stage(&self, service: usize) -> StopStage {
         self.services
             .as_ref()
-            .map_or(Order::Run, |services| services[service])
+            .map_or(StopStage::Run, |services| services[service])
     }
 
     /// Returns whether that was a step forward.
-    pub(super) fn advance(&mut self, service: usize, to: Order) -> bool {
-        let Some(order) = self
+    pub(super) fn advance(&mut self, service: usize, to: StopStage) -> bool {
+        let Some(stage) = self
             .services
             .as_mut()
             .map(|services| &mut services[service])
         else {
             return false;
         };
-        core::mem::replace(order, to.max(*order)) < to
+        core::mem::replace(stage, to.max(*stage)) < to
     }
 
     pub(super) fn is_over(&self) -> bool {
         self.services
             .as_ref()
-            .is_some_and(|services| services.iter().all(|&order| order == Order::Done))
+            .is_some_and(|services| services.iter().all(|&stage| stage == StopStage::Done))
     }
 }
 
-impl Watched<Board> {
+impl Watched<SupervisorStatus> {
     pub(super) fn publish<T>(&self, instance: &crate::readiness::Readiness<T>, kind: EventKind) {
         let event = Event {
             service: instance.name().into(),
@@ -63,12 +63,12 @@ impl Watched<Board> {
             kind,
         };
         let _a_log_must_not_stop_a_restart = crate::runtime::Panic::catch(|| event.report());
-        self.update(|board| {
-            if board.recent.len() == EVENTS_KEPT {
-                board.recent.pop_front();
+        self.update(|status| {
+            if status.recent.len() == EVENTS_KEPT {
+                status.recent.pop_front();
             }
-            board.recent.push_back(event);
-            board.published += 1;
+            status.recent.push_back(event);
+            status.published += 1;
         });
     }
 }

@@ -12,7 +12,7 @@ use crate::admission::waiting::Pool;
 use crate::sync::{Lock, Mutex, first, keep_waker};
 
 #[derive(Clone)]
-pub(super) struct Tally {
+pub(super) struct TaskCounts {
     admission: Admission,
     /// Taken before the admission's lock.
     state: Arc<Mutex<State>>,
@@ -37,19 +37,19 @@ struct State {
     tickets: u64,
 }
 
-/// One task's part in a [`Tally`].
+/// One task's part in the [`TaskCounts`].
 pub(super) struct Counted {
-    tally: Tally,
+    counts: TaskCounts,
     stage: Stage,
 }
 
 /// One worker's place in the line, and then the room that it was given.
 struct Place<'a> {
-    tally: &'a Tally,
+    counts: &'a TaskCounts,
     ticket: u64,
 }
 
-impl Tally {
+impl TaskCounts {
     pub(super) fn new(admission: Admission) -> Self {
         let state = Arc::new(Mutex::new(State::default()));
         Self { admission, state }
@@ -62,7 +62,7 @@ impl Tally {
     pub(super) fn add(&self, stage: Stage) -> Counted {
         self.state.with(|state| state.add(stage));
         Counted {
-            tally: self.clone(),
+            counts: self.clone(),
             stage,
         }
     }
@@ -128,17 +128,17 @@ impl State {
 }
 
 impl<'a> Place<'a> {
-    fn last(tally: &'a Tally) -> Self {
-        let ticket = tally.state.with(|state| {
+    fn last(counts: &'a TaskCounts) -> Self {
+        let ticket = counts.state.with(|state| {
             state.tickets += 1;
             state.line.insert(state.tickets, None);
             state.tickets
         });
-        Self { tally, ticket }
+        Self { counts, ticket }
     }
 
     fn poll_given(&self, cx: &Context<'_>) -> Poll<()> {
-        let (poll, _stale_waker) = self.tally.state.with(|state| {
+        let (poll, _stale_waker) = self.counts.state.with(|state| {
             let Some(slot) = state.line.get_mut(&self.ticket) else {
                 return (Poll::Ready(()), None);
             };
@@ -150,7 +150,7 @@ impl<'a> Place<'a> {
 
 impl Drop for Place<'_> {
     fn drop(&mut self) {
-        let _stale_waker = self.tally.update(|state| {
+        let _stale_waker = self.counts.update(|state| {
             let waiting = state.line.remove(&self.ticket);
             if waiting.is_none() {
                 state.remove(Stage::Waiting);
@@ -162,7 +162,7 @@ impl Drop for Place<'_> {
 
 impl Counted {
     pub(super) fn advance(&mut self, stage: Stage) {
-        self.tally.update(|state| {
+        self.counts.update(|state| {
             state.remove(self.stage);
             state.add(stage);
             self.stage = stage;
@@ -172,13 +172,13 @@ impl Counted {
 
 impl Drop for Counted {
     fn drop(&mut self) {
-        self.tally.update(|state| state.remove(self.stage));
+        self.counts.update(|state| state.remove(self.stage));
     }
 }
 
-impl fmt::Debug for Tally {
+impl fmt::Debug for TaskCounts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Tally")
+        f.debug_tuple("TaskCounts")
             .field(&self.state.with(|state| state.counts))
             .finish()
     }
