@@ -1,8 +1,32 @@
 //! The count of work in flight, split so that threads do not share a cache line.
 //!
+//! Each thread admits through one shard, and a guard returns to the shard that it came from. A
+//! shard is one atomic word, so admitting and releasing take no lock, and the order of changes to
+//! that word alone decides a race with the close or with a waiter:
+//!
+//! ```text
+//! word      = count × ONE + WATCHED + CLOSED      the flags are the two lowest bits
+//! in flight = Σ word / ONE                        over the shards
+//! ```
+//!
 //! After the close no shard goes from zero to one: admission is refused by the same word that
 //! holds the count, and a follow-up joins the shard of the guard that minted it. So a scan that
 //! finds each shard empty has found the gate empty for good.
+//!
+//! # Memory orderings
+//!
+//! Every write is a read-modify-write, which always sees the latest word. So no count or flag is
+//! lost under any ordering, and the orderings only publish other memory:
+//!
+//! - `leave` releases, and `count` and `watch` acquire: whoever sees the gate empty also sees all
+//!   that the finished work wrote.
+//! - `close` releases and `enter` acquires: whoever is refused also sees the stage that was stored
+//!   before the close.
+//! - `follow_up` is relaxed, as cloning an `Arc` is: its guard already keeps the count above zero.
+//! - `unwatch` is relaxed: it and `watch` run under the gate's lock, which orders them.
+//!
+//! No wake-up is lost. If the last `leave` comes after `watch`, it sees the flag and takes the
+//! gate's lock, under which the waiter has parked. If it comes before, `watch` sees a count of zero.
 
 use alloc::sync::{Arc, Weak};
 use core::cell::Cell;
@@ -24,6 +48,7 @@ pub(super) trait OnEmpty: Send + Sync + core::panic::RefUnwindSafe {
     fn shard_emptied(&self, shard: &Shard);
 }
 
+/// Aligned to two cache lines, since processors fetch them in pairs.
 #[repr(align(128))]
 pub(super) struct Shard {
     word: AtomicUsize,
@@ -49,6 +74,7 @@ impl Shard {
 
     #[inline]
     fn leave(&self) {
+        // The old word had a count of one and was watched, whether or not it was closed.
         if self.word.fetch_sub(ONE, Ordering::Release) & !CLOSED == ONE | WATCHED {
             self.report_empty();
         }
@@ -107,6 +133,7 @@ fn next_home() -> usize {
     #[cfg(loom)]
     loom::lazy_static!(static ref THREADS: AtomicUsize = AtomicUsize::new(0););
 
+    // Only the spread matters, so this publishes nothing.
     THREADS.fetch_add(1, Ordering::Relaxed)
 }
 
