@@ -3,7 +3,7 @@
 //! | To | Start at |
 //! |---|---|
 //! | start when what you need is really up | [`readiness`], and `supervisor` to restart it |
-//! | stop within a bound and lose nothing | [`lifecycle`], and `service::Service` to run a whole process |
+//! | stop within a bound and lose nothing | [`lifecycle`], and `service::Service` for a process |
 //! | never act on half a file | [`stable`] |
 //! | share capacity fairly | [`admission`] |
 //! | never act twice, or as a replaced owner | [`journal`] and [`fencing`] |
@@ -17,7 +17,7 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `std` (default) | shared handles, scopes, the supervisor, `Service`, file reads, the file journal |
+//! | `std` (default) | shared handles, scopes, the supervisor, `Service`, file reads and journals |
 //! | `alloc`, `critical-section` | growable machines; the `fixed` handles for a `static` |
 //! | `tokio`, `smol`, `async-std`, `embassy` | that runtime |
 //! | `http` | tower layers, probes, and a server that owns its connections |

@@ -11,8 +11,8 @@ const LATE: Duration = Duration::from_millis(250);
 /// The time to catch up with what clients did meanwhile.
 const CATCH_UP: Duration = Duration::from_secs(1);
 
-/// A sleep that does not blame a client for a pause of the server's, as under SIGSTOP or on a frozen
-/// machine: if it is late, it rings a moment later still.
+/// A sleep that does not blame a client for a pause of the server's, as under SIGSTOP or on a
+/// frozen machine: if it is late, it rings a moment later still.
 pub(crate) struct Alarm {
     sleep: Option<Sleep>,
     due: Instant,

@@ -149,7 +149,8 @@ fn quoted(text: &str) -> String {
     json + "\""
 }
 
-/// A gRPC client reads `grpc-status` only under HTTP 200, and would take JSON for a corrupt message.
+/// A gRPC client reads `grpc-status` only under HTTP 200, and would take JSON for a corrupt
+/// message.
 fn to_grpc(problem: &Problem, kind: &HeaderValue, response: &mut Response<Bytes>) {
     let code: u16 = match problem.status().as_u16() {
         400 | 422 => 3,
@@ -181,7 +182,8 @@ fn to_grpc(problem: &Problem, kind: &HeaderValue, response: &mut Response<Bytes>
     }
 }
 
-/// An `EventSource` gives up for good at any status but 200, and reconnects after a stream that ends.
+/// An `EventSource` gives up for good at any status but 200, and reconnects after a stream that
+/// ends.
 fn to_event(problem: &Problem, response: &mut Response<Bytes>) {
     let Some(pause) = problem.retry_after() else {
         return;

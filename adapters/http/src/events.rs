@@ -101,8 +101,8 @@ pin_project_lite::pin_project! {
     /// | Made with | Its permit | At the close |
     /// |---|---|---|
     /// | [`finite`](Self::finite) | kept | It runs on, until its end or the deadline. |
-    /// | [`endless`](Self::endless) | given up | It ends cleanly, and the client reconnects elsewhere. |
-    /// | [`new`](Self::new) | lent while it is silent | It runs on until it has been silent for 1 s. |
+    /// | [`endless`](Self::endless) | given up | It ends cleanly; the client goes elsewhere. |
+    /// | [`new`](Self::new) | lent while silent | It runs on until it has been silent for 1 s. |
     ///
     /// A stream that the close ends is reported as cancelled, not completed.
     #[must_use]

@@ -10,7 +10,8 @@
 //! | hold a connection open until the close | [`events`], [`websocket`] |
 //!
 //! The features `tokio`, `smol` and `async-std` each let a [`Listener`] be bound on that runtime.
-//! The feature `axum` supplies `ConnectInfo`, and makes [`InFlight`] and [`RequestPermit`] extractors.
+//! The feature `axum` supplies `ConnectInfo`, and makes [`InFlight`] and [`RequestPermit`]
+//! extractors.
 
 #![forbid(unsafe_code)]
 #![cfg_attr(docsrs, feature(doc_cfg))]

@@ -1,6 +1,8 @@
-//! Dispatches a second on PostgreSQL, beside the file journal on the same disk: `cargo bench -p tidegate-postgres`.
+//! Dispatches a second on PostgreSQL, beside the file journal on the same disk:
+//! `cargo bench -p tidegate-postgres`.
 //!
-//! It starts a server of its own on loopback. Rounds of the three kinds take turns, and the medians are printed.
+//! It starts a server of its own on loopback. Rounds of the three kinds take turns, and the medians
+//! are printed.
 
 #[cfg(unix)]
 #[path = "../tests/support/server.rs"]

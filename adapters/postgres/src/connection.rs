@@ -23,7 +23,8 @@ use crate::fault::Fault;
 use crate::tls::{Mode, Tls};
 use crate::url::Host;
 
-/// How much longer than the server the client waits, so that the server's own verdict normally comes first.
+/// How much longer than the server the client waits, so that the server's own verdict normally
+/// comes first.
 const MARGIN: Duration = Duration::from_secs(1);
 
 pub(crate) const BACKOFF: Backoff = tidegate_core::checked!(Backoff::new(
@@ -49,15 +50,16 @@ pub(crate) struct Connection {
     limit: Duration,
     /// A reply is outstanding, or the session is over.
     unusable: AtomicBool,
-    /// Takes the time that the socket may stay open for a goodbye, and is closed when the socket is.
+    /// Takes the time that the socket may stay open for a goodbye, and is closed when the socket
+    /// is.
     hang_up: Option<oneshot::Sender<Duration>>,
 }
 
 impl Connection {
     /// Connects to the first host that will do.
     ///
-    /// A server that has been reached before is retried with backoff until the limit. One that has not is more likely
-    /// misnamed than restarting, and that is reported at once.
+    /// A server that has been reached before is retried with backoff until the limit. One that has
+    /// not is more likely misnamed than restarting, and that is reported at once.
     pub(crate) async fn open(endpoint: &Endpoint, purpose: Purpose) -> Result<Self, Fault> {
         let deadline = Threads.now() + endpoint.limits.connect;
         let mut failures = 0;
@@ -100,7 +102,8 @@ impl Connection {
         !self.unusable.load(Relaxed) && !self.client.is_closed()
     }
 
-    /// Awaits a request made on [`Self::client`]. If this is dropped, the connection is no longer usable.
+    /// Awaits a request made on [`Self::client`]. If this is dropped, the connection is no longer
+    /// usable.
     pub(crate) async fn run<T>(
         &self,
         request: impl Future<Output = Result<T, tokio_postgres::Error>>,
@@ -126,10 +129,12 @@ impl Connection {
 
     /// Makes every commit that is visible now as durable as an acknowledged one.
     ///
-    /// A commit whose session ended while it waited for a synchronous standby is visible all the same. A later commit
-    /// waits for all the log before it, but only if its transaction wrote some.
+    /// A commit whose session ended while it waited for a synchronous standby is visible all the
+    /// same. A later commit waits for all the log before it, but only if its transaction wrote
+    /// some.
     pub(crate) async fn confirm_commits(&self, endpoint: &Endpoint) -> Result<(), Fault> {
-        // No timeout ends the wait for a standby. The lock keeps the sessions that are left in it to one.
+        // No timeout ends the wait for a standby. The lock keeps the sessions that are left in it
+        // to one.
         let write = "SELECT pg_logical_emit_message(true, 'tidegate', ''::text) FROM pg_advisory_xact_lock($1)";
         let key = lock_key(&format!("tidegate confirm {}", endpoint.schema));
         self.query(write, &[(&key, Type::INT8)]).await.map(drop)
@@ -240,7 +245,8 @@ fn distinct(faults: &[Fault]) -> String {
     messages.join("; ")
 }
 
-/// Plans are kept for the session, and one made while the table was small must not scan it when it is large.
+/// Plans are kept for the session, and one made while the table was small must not scan it when it
+/// is large.
 pub(crate) const BY_INDEX: &str =
     "SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off";
 

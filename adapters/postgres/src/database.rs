@@ -15,7 +15,8 @@ use crate::pool::Pool;
 use crate::store::PostgresStore;
 use crate::url::Url;
 
-/// One journal's place in a PostgreSQL database, and the fence beside it. Clones share their connections.
+/// One journal's place in a PostgreSQL database, and the fence beside it. Clones share their
+/// connections.
 ///
 /// It connects when it is first used. It shows as its URL, with no password and no parameters.
 ///
@@ -37,8 +38,8 @@ impl Database {
     /// The database at a `postgres://` URL, with the default settings.
     ///
     /// Beside libpq's usual parameters, the URL may have [`schema`](DatabaseBuilder::schema) and
-    /// [`journal`](DatabaseBuilder::journal). What it leaves out is taken from `PGPASSWORD`, `PGSSLMODE`,
-    /// `PGSSLROOTCERT`, `PGSSLCERT` and `PGSSLKEY`.
+    /// [`journal`](DatabaseBuilder::journal). What it leaves out is taken from `PGPASSWORD`,
+    /// `PGSSLMODE`, `PGSSLROOTCERT`, `PGSSLCERT` and `PGSSLKEY`.
     ///
     /// # Errors
     ///
@@ -91,7 +92,8 @@ impl fmt::Debug for Database {
     }
 }
 
-/// Settings for a [`Database`]. Each is checked by [`build`](Self::build), and each time limit is from 1 ms to 24 days.
+/// Settings for a [`Database`]. Each is checked by [`build`](Self::build), and each time limit is
+/// from 1 ms to 24 days.
 ///
 /// ```
 /// use std::time::Duration;
@@ -113,8 +115,8 @@ pub struct DatabaseBuilder {
 }
 
 impl DatabaseBuilder {
-    /// The schema, which is created on first use: at most 63 lower-case letters, digits and underscores. The default
-    /// is `tidegate`.
+    /// The schema, which is created on first use: at most 63 lower-case letters, digits and
+    /// underscores. The default is `tidegate`.
     pub fn schema(self, name: impl Into<String>) -> Self {
         self.edit(|url| url.schema = Some(name.into()))
     }
@@ -129,30 +131,32 @@ impl DatabaseBuilder {
         self.edit(|url| _ = url.login.password(password))
     }
 
-    /// The limit on connecting to one host, and how long a lost server is retried before a call fails. The default
-    /// is 5 s.
+    /// The limit on connecting to one host, and how long a lost server is retried before a call
+    /// fails. The default is 5 s.
     pub fn connect_timeout(mut self, limit: Duration) -> Self {
         self.limits.connect = limit;
         self
     }
 
-    /// The limit on each statement, and on waiting for a free connection. The server enforces it, and the client gives
-    /// up a second later. A takeover waits out a frozen owner in one statement, so keep it above every owner's
-    /// [`idle_timeout`](Self::idle_timeout). The default is 10 s.
+    /// The limit on each statement, and on waiting for a free connection. The server enforces it,
+    /// and the client gives up a second later. A takeover waits out a frozen owner in one
+    /// statement, so keep it above every owner's [`idle_timeout`](Self::idle_timeout). The default
+    /// is 10 s.
     pub fn statement_timeout(mut self, limit: Duration) -> Self {
         self.limits.statement = limit;
         self
     }
 
-    /// How long a fenced or appending transaction may sit idle before the server ends it, and how long a takeover
-    /// waits for an earlier owner's fenced transactions, idle or not, before it ends them. The default is 2 s.
+    /// How long a fenced or appending transaction may sit idle before the server ends it, and how
+    /// long a takeover waits for an earlier owner's fenced transactions, idle or not, before it
+    /// ends them. The default is 2 s.
     pub fn idle_timeout(mut self, limit: Duration) -> Self {
         self.limits.idle = limit;
         self
     }
 
-    /// How long this owner's [`Lease`](crate::Lease) outlives its last sign of life, if it freezes or is cut off with
-    /// its connection still open. The default is 10 s.
+    /// How long this owner's [`Lease`](crate::Lease) outlives its last sign of life, if it freezes
+    /// or is cut off with its connection still open. The default is 10 s.
     pub fn lease_timeout(mut self, limit: Duration) -> Self {
         self.limits.lease = limit;
         self

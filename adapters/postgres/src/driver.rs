@@ -1,7 +1,7 @@
 //! The thread that serves the sockets.
 //!
-//! Only connecting and moving bytes need tokio. A statement is a message on a channel, so callers await it on their
-//! own executor, under a timer that belongs to none.
+//! Only connecting and moving bytes need tokio. A statement is a message on a channel, so callers
+//! await it on their own executor, under a timer that belongs to none.
 
 use std::sync::mpsc;
 use std::time::Duration;
@@ -27,7 +27,8 @@ impl Driver {
     pub(crate) fn start() -> io::Result<Self> {
         let (stop, stopped) = oneshot::channel();
         let (started, handle) = mpsc::sync_channel(1);
-        // The runtime lives and dies on its own thread, since dropping one inside another's task panics.
+        // The runtime lives and dies on its own thread, since dropping one inside another's task
+        // panics.
         let serve = move || match runtime::Builder::new_current_thread().enable_all().build() {
             Ok(runtime) => {
                 drop(started.send(Ok(runtime.handle().clone())));
@@ -77,7 +78,8 @@ pub(crate) async fn within<T>(
     limit: Duration,
     future: impl Future<Output = Result<T, Fault>>,
 ) -> Result<T, Fault> {
-    // A blocking call inside a tokio task never yields to it, so it must not depend on that task's budget.
+    // A blocking call inside a tokio task never yields to it, so it must not depend on that task's
+    // budget.
     let answer = Threads.timeout(limit, unconstrained(future)).await;
     answer.unwrap_or(Err(Fault::Silent(limit)))
 }

@@ -29,7 +29,8 @@ pub(crate) struct Limits {
 }
 
 impl Endpoint {
-    /// Puts the schema's name into a statement. A name cannot be bound, so it is kept to characters that need no care.
+    /// Puts the schema's name into a statement. A name cannot be bound, so it is kept to characters
+    /// that need no care.
     pub(crate) fn sql(&self, template: &str) -> String {
         template.replace("{schema}", &format!("\"{}\"", self.schema))
     }

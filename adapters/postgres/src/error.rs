@@ -45,8 +45,8 @@ pub enum Error {
 impl Error {
     /// What an effect should return when its one transaction has failed with this error.
     ///
-    /// That is *not applied*, with the message as its receipt, so that the action can be tried again. If the commit
-    /// is in doubt it is the error itself, which leaves the attempt unknown.
+    /// That is *not applied*, with the message as its receipt, so that the action can be tried
+    /// again. If the commit is in doubt it is the error itself, which leaves the attempt unknown.
     pub fn into_outcome(self) -> Result<Outcome, BoxError> {
         if matches!(
             self,
@@ -75,7 +75,8 @@ impl Error {
     }
 }
 
-/// A URL or a name that cannot be used. It quotes nothing from the URL, any part of which may be a mistyped password.
+/// A URL or a name that cannot be used. It quotes nothing from the URL, any part of which may be a
+/// mistyped password.
 #[derive(Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct ConfigError(pub(crate) String);

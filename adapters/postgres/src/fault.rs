@@ -86,7 +86,8 @@ impl Fault {
         }
     }
 
-    /// Takes a failure of TLS or of the login, which the client reports without a code, for a denial.
+    /// Takes a failure of TLS or of the login, which the client reports without a code, for a
+    /// denial.
     pub(crate) fn in_handshake(self) -> Self {
         let tls = matches!(&self, Self::Client(error) if error
             .source()
@@ -131,7 +132,8 @@ fn kind_of(code: &str) -> StoreErrorKind {
         ("53100", _) => StoreErrorKind::Full,
         ("3D000", _) => StoreErrorKind::NotFound,
         ("42501", _) | (_, "28") => StoreErrorKind::Denied,
-        // A standby, an idle transaction or a lock; the connection, a rollback, a shortage or a shutdown.
+        // A standby, an idle transaction or a lock; the connection, a rollback, a shortage or a
+        // shutdown.
         ("25006" | "25P03" | "25P04" | "55P03", _) | (_, "08" | "40" | "53" | "57") => {
             StoreErrorKind::Unavailable
         }

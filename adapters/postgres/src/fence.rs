@@ -23,11 +23,12 @@ use crate::schema;
 const SUPERSEDED: &str = "TG001";
 
 impl Database {
-    /// Waits out the transactions that are past the fence, and from then on lets only `owner`'s epoch pass.
+    /// Waits out the transactions that are past the fence, and from then on lets only `owner`'s
+    /// epoch pass.
     ///
-    /// After the [idle timeout](crate::DatabaseBuilder::idle_timeout) it ends the sessions of those that remain. That
-    /// takes membership of their role or of `pg_signal_backend`. Without it, the wait goes on until the statement's
-    /// limit.
+    /// After the [idle timeout](crate::DatabaseBuilder::idle_timeout) it ends the sessions of those
+    /// that remain. That takes membership of their role or of `pg_signal_backend`. Without it, the
+    /// wait goes on until the statement's limit.
     ///
     /// [`take_over`](Self::take_over) does this for you. Call it yourself after a plain claim, or
     /// where the tables to guard are not in the journal's database.
@@ -62,12 +63,13 @@ impl Database {
         owner.raise_fence(raise).await
     }
 
-    /// Begins a transaction behind the fence. No later owner's takeover completes until it has ended.
+    /// Begins a transaction behind the fence. No later owner's takeover completes until it has
+    /// ended.
     ///
     /// # Errors
     ///
-    /// [`Error::Fenced`] if a later owner has raised the fence, or [`Error::Statement`] with the code `TG002` if it has
-    /// not been raised to this token.
+    /// [`Error::Fenced`] if a later owner has raised the fence, or [`Error::Statement`] with the
+    /// code `TG002` if it has not been raised to this token.
     ///
     /// # Cancel safety
     ///
@@ -111,12 +113,13 @@ impl Database {
         }
     }
 
-    /// Runs one statement in a [transaction](Self::begin) of its own, and gives the number of rows that it changed or
-    /// selected.
+    /// Runs one statement in a [transaction](Self::begin) of its own, and gives the number of rows
+    /// that it changed or selected.
     ///
     /// # Errors
     ///
-    /// Nothing was written, except perhaps after [`Error::InDoubt`]. An effect can return [`Error::into_outcome`].
+    /// Nothing was written, except perhaps after [`Error::InDoubt`]. An effect can return
+    /// [`Error::into_outcome`].
     ///
     /// # Cancel safety
     ///
@@ -135,9 +138,9 @@ impl Database {
 
 /// A transaction that has passed the fence. Dropping it rolls it back.
 ///
-/// The server ends it if it sits idle for the [idle timeout](crate::DatabaseBuilder::idle_timeout). Its statements
-/// must not end it themselves, since what follows a `COMMIT` is not fenced. For typed rows and values, use your own
-/// driver and call the SQL function `fence`.
+/// The server ends it if it sits idle for the [idle timeout](crate::DatabaseBuilder::idle_timeout).
+/// Its statements must not end it themselves, since what follows a `COMMIT` is not fenced. For
+/// typed rows and values, use your own driver and call the SQL function `fence`.
 ///
 /// ```no_run
 /// # async fn run(database: tidegate_postgres::Database, token: tidegate_core::fencing::Token)
@@ -182,8 +185,8 @@ impl Transaction {
         self.finish(rows)
     }
 
-    /// Runs one statement, and gives the first column of its first row, unless that is null or there is no row. The
-    /// column must be text: cast any other with `::text`.
+    /// Runs one statement, and gives the first column of its first row, unless that is null or
+    /// there is no row. The column must be text: cast any other with `::text`.
     ///
     /// # Cancel safety
     ///
@@ -203,9 +206,9 @@ impl Transaction {
     ///
     /// # Errors
     ///
-    /// If the reply is lost, the server is asked what became of the transaction. That leaves [`Error::InDoubt`] only
-    /// if it cannot be reached, has restarted meanwhile, or cannot get the commit to a synchronous standby. After any
-    /// other error, nothing was committed.
+    /// If the reply is lost, the server is asked what became of the transaction. That leaves
+    /// [`Error::InDoubt`] only if it cannot be reached, has restarted meanwhile, or cannot get the
+    /// commit to a synchronous standby. After any other error, nothing was committed.
     ///
     /// # Cancel safety
     ///
@@ -267,7 +270,8 @@ impl fmt::Debug for Transaction {
     }
 }
 
-/// Asks the server what became of a transaction, and waits for as long as a statement may take if it is still open.
+/// Asks the server what became of a transaction, and waits for as long as a statement may take if
+/// it is still open.
 async fn was_committed(pool: &Arc<Pool>, run: Option<String>, id: &str) -> Option<bool> {
     let endpoint = &*pool.endpoint;
     pool.clear();
@@ -296,7 +300,8 @@ async fn was_committed(pool: &Arc<Pool>, run: Option<String>, id: &str) -> Optio
     }
 }
 
-/// The statement that calls one of the fence's functions and gives the transaction's number, and its arguments.
+/// The statement that calls one of the fence's functions and gives the transaction's number, and
+/// its arguments.
 fn call(function: &str, endpoint: &Endpoint, token: Token) -> (String, Vec<Text>) {
     let sql = endpoint.sql(&format!(
         "SELECT pg_current_xact_id()::text FROM {{schema}}.{function}($1, $2, $3, $4)"

@@ -1,8 +1,9 @@
 //! Taking an environment over, at once or when its owner is gone.
 //!
-//! An owner shows that it is alive by holding a session's advisory lock, one for each epoch. A standby waits on the
-//! current epoch's. It takes the next epoch's before it claims, so that of several standbys one goes ahead and the rest
-//! wait on it. None of this is needed for safety, which rests on the journal's epochs and the fence.
+//! An owner shows that it is alive by holding a session's advisory lock, one for each epoch. A
+//! standby waits on the current epoch's. It takes the next epoch's before it claims, so that of
+//! several standbys one goes ahead and the rest wait on it. None of this is needed for safety,
+//! which rests on the journal's epochs and the fence.
 
 use std::fmt;
 use std::sync::Arc;
@@ -26,8 +27,8 @@ use crate::schema;
 
 /// The owner of an environment, and the connection that tells standbys that it is alive.
 ///
-/// A lost connection is made again. Dropping the lease lets a standby take over, and until one does, clones of the
-/// owner go on working.
+/// A lost connection is made again. Dropping the lease lets a standby take over, and until one
+/// does, clones of the owner go on working.
 #[must_use = "dropping a lease lets a standby take over"]
 pub struct Lease {
     owner: Owner,
@@ -48,12 +49,14 @@ impl fmt::Debug for Lease {
 }
 
 impl Database {
-    /// Claims `environment` in `journal` and [raises the fence](Self::raise_fence), whether or not its owner is alive.
+    /// Claims `environment` in `journal` and [raises the fence](Self::raise_fence), whether or not
+    /// its owner is alive.
     ///
     /// Of rivals that do this at once each gets an epoch of its own, and all but the highest are
     /// fenced from the start.
     ///
-    /// A journal that is behind the fence, as after it was deleted or restored, is refused and left as it is.
+    /// A journal that is behind the fence, as after it was deleted or restored, is refused and left
+    /// as it is.
     ///
     /// ```no_run
     /// use tidegate_core::journal::{Finding, Journal};
@@ -64,7 +67,8 @@ impl Database {
     /// let lease = database.take_over(&journal, "payments").await?;
     /// let token = lease.owner().token();
     /// let settled = lease.owner().reconcile(scope, async |unknown| {
-    ///     let rows = database.execute(token, "SELECT FROM charges WHERE id = $1", &[&unknown.name()]).await?;
+    ///     let select = "SELECT FROM charges WHERE id = $1";
+    ///     let rows = database.execute(token, select, &[&unknown.name()]).await?;
     ///     Ok(if rows > 0 { Finding::applied("") } else { Finding::NotFound })
     /// });
     /// settled.await?;
@@ -92,16 +96,17 @@ impl Database {
 
     /// Waits until `environment` has no living owner, and then [takes it over](Self::take_over).
     ///
-    /// An owner is alive while its [`Lease`] is: until it is dropped, its process dies, or the server has not heard
-    /// from it for its [lease timeout](crate::DatabaseBuilder::lease_timeout). One that has closed the environment,
-    /// or claimed it without a lease, is not waited for. Of several standbys, one takes over and the others go on
-    /// waiting.
+    /// An owner is alive while its [`Lease`] is: until it is dropped, its process dies, or the
+    /// server has not heard from it for its [lease timeout](crate::DatabaseBuilder::lease_timeout).
+    /// One that has closed the environment, or claimed it without a lease, is not waited for. Of
+    /// several standbys, one takes over and the others go on waiting.
     ///
     /// The wait outlasts a server that is down, and ends with `scope`.
     ///
     /// ```no_run
     /// # use tidegate_core::{journal::Journal, scope::Scope};
-    /// # async fn run(database: tidegate_postgres::Database, scope: &Scope) -> Result<(), tidegate_core::BoxError> {
+    /// # async fn run(database: tidegate_postgres::Database, scope: &Scope)
+    /// # -> Result<(), tidegate_core::BoxError> {
     /// let journal = Journal::open(database.store()).await?;
     /// let lease = database.stand_by(scope, &journal, "payments").await?;
     /// println!("now the owner, at epoch {}", lease.owner().epoch());
@@ -137,7 +142,8 @@ impl Database {
         scope.run(outlast).await?
     }
 
-    /// Whether the owner that was given `token` holds its [`Lease`] now, even if it has been replaced.
+    /// Whether the owner that was given `token` holds its [`Lease`] now, even if it has been
+    /// replaced.
     ///
     /// `false` does not prove it dead: it may be paused or reconnecting, or have claimed without a
     /// lease.
@@ -219,7 +225,8 @@ impl Database {
         })
     }
 
-    /// Refuses a journal that is behind the fence. Claiming first would bring it one epoch closer at each restart.
+    /// Refuses a journal that is behind the fence. Claiming first would bring it one epoch closer
+    /// at each restart.
     async fn check_fence(
         &self,
         session: &LeaseSession,
@@ -287,7 +294,8 @@ impl Tenure {
         Some(Token::new(self.environment, epoch))
     }
 
-    /// The token that a claim would get. With the epochs exhausted it will be refused, and any will do.
+    /// The token that a claim would get. With the epochs exhausted it will be refused, and any will
+    /// do.
     fn next(&self) -> Token {
         let epoch = self.epoch.and_then(Epoch::next).unwrap_or(Epoch::FIRST);
         Token::new(self.environment, epoch)
@@ -329,8 +337,8 @@ impl LeaseSession {
             .await
     }
 
-    /// Waits in the server, which answers as soon as the lease is free. It gives up in time to notice a dead server,
-    /// or an owner that was replaced and lives on.
+    /// Waits in the server, which answers as soon as the lease is free. It gives up in time to
+    /// notice a dead server, or an owner that was replaced and lives on.
     async fn await_free(&self, key: i64) -> Result<bool, Fault> {
         let limits = &self.endpoint.limits;
         let limit = millis((limits.lease / 4).min(limits.statement / 2));

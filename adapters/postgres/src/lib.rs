@@ -1,8 +1,9 @@
 //! The effect journal and the fence across machines, on PostgreSQL 14 or later.
 //!
-//! A [`Database`] gives a [store](Database::store) for a journal, [takes an environment over](Database::take_over)
-//! or [stands by](Database::stand_by) to, and [writes behind the fence](Database::execute). Its sockets are served by
-//! one thread of its own, so it works on any runtime, or with [`block_on`](tidegate_core::runtime::block_on) on none.
+//! A [`Database`] gives a [store](Database::store) for a journal, [takes an environment
+//! over](Database::take_over) or [stands by](Database::stand_by) to, and [writes behind the
+//! fence](Database::execute). Its sockets are served by one thread of its own, so it works on any
+//! runtime, or with [`block_on`](tidegate_core::runtime::block_on) on none.
 //!
 //! ```no_run
 //! use tidegate_core::journal::{Action, Journal, Outcome};
@@ -13,7 +14,8 @@
 //! let journal = Journal::open(database.store()).await?;
 //! let payments = database.take_over(&journal, "payments").await?;
 //!
-//! let charge = payments.owner().dispatch(scope, Action::new("order-17", "12.50"), async |handoff| {
+//! let action = Action::new("order-17", "12.50");
+//! let charge = payments.owner().dispatch(scope, action, async |handoff| {
 //!     let insert = "INSERT INTO charges VALUES ($1, $2)";
 //!     match database.execute(handoff.token(), insert, &[&"order-17", &"12.50"]).await {
 //!         Ok(_) => Ok(Outcome::applied("")),

@@ -11,10 +11,11 @@ use tokio_postgres::types::{Format, IsNull, ToSql, Type, to_sql_checked};
 
 use self::sealed::Sealed;
 
-/// The value of a `$1` in a statement. It is bound as text, which the server reads as the type that it needs there.
+/// The value of a `$1` in a statement. It is bound as text, which the server reads as the type that
+/// it needs there.
 ///
-/// `None` is `NULL`, and bytes are written as `bytea` reads them. Pass any other type, such as a UUID, a decimal or a
-/// time, as its `to_string()`. The trait is sealed.
+/// `None` is `NULL`, and bytes are written as `bytea` reads them. Pass any other type, such as a
+/// UUID, a decimal or a time, as its `to_string()`. The trait is sealed.
 ///
 /// ```no_run
 /// # async fn run(database: tidegate_postgres::Database, token: tidegate_core::fencing::Token)

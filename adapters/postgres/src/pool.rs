@@ -29,7 +29,8 @@ impl Pool {
         }
     }
 
-    /// Closes the idle connections. What broke one has probably broken them all, and each would cost a caller.
+    /// Closes the idle connections. What broke one has probably broken them all, and each would
+    /// cost a caller.
     pub(crate) fn clear(&self) {
         self.idle().clear();
     }
@@ -46,7 +47,8 @@ struct Member {
 
 impl Member {
     async fn open(endpoint: &Endpoint) -> Result<Self, Fault> {
-        // The start time outlasts recovery from the crash of one session, but the statistics do not.
+        // The start time outlasts recovery from the crash of one session, but the statistics do
+        // not.
         let select = "
             SELECT extract(epoch FROM pg_postmaster_start_time()) || ' ' || extract(epoch FROM stats_reset)
             FROM pg_stat_archiver";
@@ -57,7 +59,8 @@ impl Member {
     }
 }
 
-/// A connection on loan. It goes back if it is still usable, so its holder must leave no transaction open.
+/// A connection on loan. It goes back if it is still usable, so its holder must leave no
+/// transaction open.
 pub(crate) struct Pooled {
     pub(crate) pool: Arc<Pool>,
     member: Arc<Member>,

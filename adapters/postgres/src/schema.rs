@@ -59,7 +59,8 @@ struct Found {
     has_version: bool,
 }
 
-/// Reads the catalogue's tables, which unlike its caches show what was committed while we waited for a lock.
+/// Reads the catalogue's tables, which unlike its caches show what was committed while we waited
+/// for a lock.
 async fn find(endpoint: &Endpoint, connection: &Connection) -> Result<Found, Fault> {
     let select = "
         SELECT EXISTS (SELECT FROM pg_class WHERE relnamespace = n.oid AND relname = 'tidegate_version')

@@ -19,7 +19,8 @@ use crate::fault::{Fault, column};
 use crate::schema;
 use crate::sweep::Sweeper;
 
-/// Compares and appends in one statement, so that the tail is locked only while the server is at work.
+/// Compares and appends in one statement, so that the tail is locked only while the server is at
+/// work.
 const APPEND: &str = "
     WITH moved AS (
         UPDATE {schema}.journals SET sequence = $4, head = $5 WHERE id = $1 AND sequence = $2 AND head = $3 RETURNING id
@@ -40,7 +41,8 @@ const PAGE: &str = "
     ) page ON page.before < 4194304
     WHERE j.id = $1 ORDER BY page.sequence";
 
-/// A reader holds up nobody, and may be feeding a pager. The limit keeps a forgotten one from holding up vacuuming.
+/// A reader holds up nobody, and may be feeding a pager. The limit keeps a forgotten one from
+/// holding up vacuuming.
 const BEGIN_READ: &str = "
     BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL idle_in_transaction_session_timeout = '10min'";
 
@@ -78,7 +80,8 @@ pub struct PostgresStore {
     session: Option<Session>,
     /// The furthest tail that the server has shown.
     seen: Position,
-    /// The tail onto which an append was in doubt. What follows it may be visible and yet not replicated.
+    /// The tail onto which an append was in doubt. What follows it may be visible and yet not
+    /// replicated.
     doubt: Option<Position>,
     draft: Option<Draft>,
     sweeper: Sweeper,
@@ -259,7 +262,8 @@ impl PostgresStore {
         Ok(self.session.insert(session))
     }
 
-    /// Runs work that can safely run twice, once more on a new connection if the old one turns out to be broken.
+    /// Runs work that can safely run twice, once more on a new connection if the old one turns out
+    /// to be broken.
     fn repeatable<T>(
         &mut self,
         work: impl AsyncFn(&mut Session) -> Result<T, Fault>,
@@ -328,7 +332,8 @@ impl PostgresStore {
         Ok(())
     }
 
-    /// The journal takes a batch that it reads back for committed, so one in doubt is first made durable.
+    /// The journal takes a batch that it reads back for committed, so one in doubt is first made
+    /// durable.
     fn settle_doubt(&mut self, tail: Position) -> Result<(), StoreError> {
         if self.doubt.is_some_and(|parent| parent != tail) {
             let endpoint = &*self.endpoint;
@@ -413,7 +418,8 @@ impl Session {
         })
     }
 
-    /// Begins a read. With the tail locked nothing can change, and otherwise a transaction holds the view still.
+    /// Begins a read. With the tail locked nothing can change, and otherwise a transaction holds
+    /// the view still.
     async fn first_page(&self, id: i64, after: i64) -> Result<Vec<Row>, Fault> {
         let (connection, page) = (&self.connection, self.page(id, after, Self::FIRST_PAGE));
         if self.locked {

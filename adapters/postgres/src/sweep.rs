@@ -1,7 +1,7 @@
 //! Deleting the batches that no reader will be shown again.
 //!
-//! Installing a snapshot changes one row. What it replaces is deleted here, a little at a time and on another
-//! connection, so that commits do not wait. What one sweep misses, the next finds.
+//! Installing a snapshot changes one row. What it replaces is deleted here, a little at a time and
+//! on another connection, so that commits do not wait. What one sweep misses, the next finds.
 
 use std::sync::Arc;
 
@@ -17,7 +17,8 @@ use crate::fault::Fault;
 
 const RETIRE: &str = "UPDATE {schema}.journals SET draft = draft + 1 WHERE id = $1 AND draft = $2";
 
-/// The log up to the cut, and the parts on either side of the snapshot. A row that is in one of these stays in it.
+/// The log up to the cut, and the parts on either side of the snapshot. A row that is in one of
+/// these stays in it.
 const GARBAGE: [&str; 3] = [
     "b.part = 0 AND b.sequence <= j.cut",
     "b.part > 0 AND b.part < j.snapshot",

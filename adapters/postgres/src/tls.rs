@@ -151,8 +151,9 @@ impl ServerCertVerifier for Verifier {
             self.algorithms.all,
         );
         match signed {
-            // `openssl req -x509` marks a self-signed certificate as an authority, which rustls refuses as a leaf
-            // once it has checked the dates. Here the user has named that very certificate.
+            // `openssl req -x509` marks a self-signed certificate as an authority, which rustls
+            // refuses as a leaf once it has checked the dates. Here the user has named that very
+            // certificate.
             Err(rustls::Error::InvalidCertificate(CertificateError::Other(_)))
                 if trust.certificates.iter().any(|root| root == leaf) => {}
             signed => signed?,

@@ -249,7 +249,8 @@ fn split_port(host: &str) -> (&str, &str) {
     }
 }
 
-/// A mistyped separator would make a password part of a name, which is shown in errors, the server's too.
+/// A mistyped separator would make a password part of a name, which is shown in errors, the
+/// server's too.
 fn decode_value(key: &str, text: &str) -> Result<String, ConfigError> {
     let swallowed = match key {
         "password" => false,

@@ -30,7 +30,8 @@ impl Tokio {
     ///
     /// # Panics
     ///
-    /// Outside a tokio runtime, like tokio's own `Handle::current`. [`Tokio::try_current`] does not.
+    /// Outside a tokio runtime, like tokio's own `Handle::current`. [`Tokio::try_current`] does
+    /// not.
     #[track_caller]
     pub fn current() -> Self {
         Self(Handle::current())

@@ -2,7 +2,8 @@
 //!
 //! A downcast cannot do it. A generic error has a type for each tenant key, and a wrapper such as
 //! anyhow's or `io::Error` hides the error that it holds and passes on only that error's
-//! `source()`. So each of our errors has a [`Mark`] among its sources, and the mark gives its class.
+//! `source()`. So each of our errors has a [`Mark`] among its sources, and the mark gives its
+//! class.
 
 use core::error::Error;
 use core::fmt;

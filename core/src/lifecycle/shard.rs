@@ -26,7 +26,8 @@
 //! - `unwatch` is relaxed: it and `watch` run under the gate's lock, which orders them.
 //!
 //! No wake-up is lost. If the last `leave` comes after `watch`, it sees the flag and takes the
-//! gate's lock, under which the waiter has parked. If it comes before, `watch` sees a count of zero.
+//! gate's lock, under which the waiter has parked. If it comes before, `watch` sees a count of
+//! zero.
 
 use alloc::sync::{Arc, Weak};
 use core::cell::Cell;

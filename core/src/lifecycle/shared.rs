@@ -57,10 +57,10 @@ impl Lifecycle {
     /// Admits one piece of work, and then waits for `next` to supply it, until the gate closes or
     /// `scope` ends.
     ///
-    /// It is how a worker takes a job from a queue: `next` is not begun after the close, and an idle
-    /// worker does not hold up the shutdown. The wait counts as in flight, and a job that is there
-    /// when the close ends it is kept. Otherwise `next` is dropped, as it is when this future is.
-    /// At the close, the error holds a [`Closed`].
+    /// It is how a worker takes a job from a queue: `next` is not begun after the close, and an
+    /// idle worker does not hold up the shutdown. The wait counts as in flight, and a job that is
+    /// there when the close ends it is kept. Otherwise `next` is dropped, as it is when this future
+    /// is. At the close, the error holds a [`Closed`].
     ///
     /// ```
     /// # use std::future::ready;

@@ -9,7 +9,8 @@ use super::gate::Gate;
 use super::progress::Stage;
 use crate::sync::Parked;
 
-/// Waits for a [`Lifecycle`](super::Lifecycle) to get somewhere. It borrows nothing, and dropping it loses nothing.
+/// Waits for a [`Lifecycle`](super::Lifecycle) to get somewhere. It borrows nothing, and dropping
+/// it loses nothing.
 ///
 /// Once complete, it is ready at every later poll.
 #[derive(Debug)]
@@ -64,8 +65,8 @@ impl Drop for Reached {
     }
 }
 
-/// The stream that [`Lifecycle::phases`](super::Lifecycle::phases) returns. It skips no phase after its first, however
-/// quickly they pass.
+/// The stream that [`Lifecycle::phases`](super::Lifecycle::phases) returns. It skips no phase after
+/// its first, however quickly they pass.
 #[derive(Debug)]
 #[must_use = "streams do nothing unless polled"]
 pub struct Phases(Option<Reached>);

@@ -23,7 +23,8 @@ const LOST: u8 = 1;
 ///
 /// ```
 /// # use tidegate_core::{Generation, checked, fixed::{Name, Readiness}};
-/// static SENSOR: Readiness<u16, 4> = Readiness::new(checked!(Name::new("sensor")), Generation::FIRST);
+/// static SENSOR: Readiness<u16, 4> =
+///     Readiness::new(checked!(Name::new("sensor")), Generation::FIRST);
 ///
 /// SENSOR.ready(Generation::FIRST, 0x48)?;
 /// let second = SENSOR.restart().unwrap();

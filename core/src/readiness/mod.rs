@@ -1,7 +1,8 @@
 //! Start when what you need is really up, and stop when it is gone.
 //!
-//! A readiness belongs to one instance of a service, named by its [`Generation`](crate::Generation).
-//! Every signal names a generation too, so a late word from a replaced instance changes nothing.
+//! A readiness belongs to one instance of a service, named by its
+//! [`Generation`](crate::Generation). Every signal names a generation too, so a late word from a
+//! replaced instance changes nothing.
 
 mod machine;
 

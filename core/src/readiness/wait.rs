@@ -45,7 +45,8 @@ impl<T> Readiness<T> {
     }
 
     /// Waits for the value with no scope, taking no slot. Follow it with
-    /// [`Readiness::until_lost`], and bound it with [`Timer::timeout`](crate::time::Timer::timeout).
+    /// [`Readiness::until_lost`], and bound it with
+    /// [`Timer::timeout`](crate::time::Timer::timeout).
     #[inline]
     pub fn until_ready(&self) -> UntilReady<'_, T> {
         UntilReady {

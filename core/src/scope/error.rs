@@ -106,8 +106,8 @@ impl StepError {
             .filter(|_| self.kind() == StepErrorKind::Cancelled)
     }
 
-    /// The error inside or the first of its sources that is an `E`. A retry that was cut short holds
-    /// the last failure of its attempts.
+    /// The error inside or the first of its sources that is an `E`. A retry that was cut short
+    /// holds the last failure of its attempts.
     pub fn downcast_ref<E: Error + 'static>(&self) -> Option<&E> {
         sources(self.0.mark.source()?).find_map(|error| error.downcast_ref())
     }
@@ -212,7 +212,8 @@ impl fmt::Display for StepPath {
 
 pub(super) const MAX_DEPTH: usize = 64;
 
-/// A scope is already [`Scope::MAX_DEPTH`](super::Scope::MAX_DEPTH) steps deep. It is found inside a [`StepError`].
+/// A scope is already [`Scope::MAX_DEPTH`](super::Scope::MAX_DEPTH) steps deep. It is found inside
+/// a [`StepError`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("steps are nested too deeply (limit {MAX_DEPTH})")]
 #[non_exhaustive]

@@ -77,9 +77,10 @@ impl<T> Supervised<T> {
     /// Once the budget of this service or one that it needs is spent, the error is
     /// [`StepErrorKind::Failed`] and holds a [`Halt`] that names it.
     ///
-    /// Once this has been awaited, a `Service` counts this service as needed, and so stops it only after
-    /// the work in flight. Declare the need as well if the first wait could come after the close. To wait
-    /// for a start without depending on the service, use [`Supervised::until_ready`].
+    /// Once this has been awaited, a `Service` counts this service as needed, and so stops it only
+    /// after the work in flight. Declare the need as well if the first wait could come after the
+    /// close. To wait for a start without depending on the service, use
+    /// [`Supervised::until_ready`].
     ///
     /// # Cancel safety
     ///

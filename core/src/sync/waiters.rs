@@ -3,13 +3,13 @@
 //! The state that a future waits on holds a [`Waiters`] table, under the same lock. A waiter is one
 //! entry, linked by index into the list of its condition, oldest first. Its future keeps only a
 //! [`Parked`]: the entry's slot, with a tag that tells a later occupant apart. So parking, leaving
-//! and waking one waiter are O(1), a warm table allocates nothing, and a future whose entry has gone
-//! finds nothing to remove and parks afresh.
+//! and waking one waiter are O(1), a warm table allocates nothing, and a future whose entry has
+//! gone finds nothing to remove and parks afresh.
 //!
 //! There are no atomics here: the lock gives all the ordering. A future checks its condition and
 //! parks under one hold of the lock. Whoever makes the condition true does so under that lock, and
-//! calls [`wake_all`] afterwards. So the check sees the change, or the wake finds the waiter. A wake
-//! is only a hint, and the future checks again.
+//! calls [`wake_all`] afterwards. So the check sees the change, or the wake finds the waiter. A
+//! wake is only a hint, and the future checks again.
 //!
 //! Wakers are woken and dropped only after the lock is released, because either may run any code.
 //! With `n` waiters in the table, [`wake_all`] wakes at most `n`, and takes the lock at most

@@ -30,7 +30,8 @@ const IDLE: Duration = Duration::from_secs(5);
 const BACKLOG: usize = 4096;
 
 /// Logs `message`, with `name = value` fields before it. Numbers and text keep their types, and
-/// other fields are shown with `Debug`. Any text from outside in the message needs `{:?}`, to escape it.
+/// other fields are shown with `Debug`. Any text from outside in the message needs `{:?}`, to
+/// escape it.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __log {

@@ -242,7 +242,8 @@ fn crashes_and_lost_replies_under_load_lose_nothing_and_repeat_nothing() {
         }
     };
     let faults = || {
-        // The commit of a ledger's row, and a batch of the journal, which is the next to name an id.
+        // The commit of a ledger's row, and a batch of the journal, which is the next to name an
+        // id.
         for marker in ["COMMIT", "id-", "COMMIT", "id-"] {
             proxy.lose(Lose::Reply, marker);
             eventually("the reply is lost", || proxy.has_lost_it());

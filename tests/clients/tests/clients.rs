@@ -1,5 +1,5 @@
-//! h2load, nginx, wrk, curl and grpcurl against the README's service. The `clients` CI stage installs
-//! them and runs these.
+//! h2load, nginx, wrk, curl and grpcurl against the README's service. The `clients` CI stage
+//! installs them and runs these.
 
 #![cfg(target_os = "linux")]
 
@@ -163,7 +163,8 @@ fn no_request_through_nginx_fails_while_two_services_restart_in_turn() {
         let home = folder.path().display();
         let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
             .map(|kind| format!("{kind}_temp_path {home};"));
-        // It would not try a server that has refused once for 10 s, which is longer than these restarts are apart.
+        // It would not try a server that has refused once for 10 s, which is longer than these
+        // restarts are apart.
         let config = format!(
             "daemon off; master_process off; pid {home}/pid; events {{}}
              http {{ access_log off; {}

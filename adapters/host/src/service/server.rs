@@ -89,8 +89,8 @@ impl ServerContext {
         &self.lifecycle
     }
 
-    /// The parent for the scopes of requests. It is cancelled when work is abandoned, and by nothing
-    /// else.
+    /// The parent for the scopes of requests. It is cancelled when work is abandoned, and by
+    /// nothing else.
     pub fn scope(&self) -> &Scope {
         &self.scope
     }

@@ -56,8 +56,9 @@ pub(crate) type Handshake = Arc<dyn Fn(Socket) -> Handshaking + Send + Sync>;
 type Handshaking = Pin<Box<dyn Future<Output = io::Result<Socket>> + Send>>;
 
 impl Listener {
-    /// Listens on a TCP address, in any form that `TcpListener::bind` takes, with the longest backlog
-    /// that the system allows. Of the addresses that a name resolves to, it takes the first that works. Resolving blocks the thread.
+    /// Listens on a TCP address, in any form that `TcpListener::bind` takes, with the longest
+    /// backlog that the system allows. Of the addresses that a name resolves to, it takes the first
+    /// that works. Resolving blocks the thread.
     pub fn bind(
         runtime: &impl Network,
         address: impl ToSocketAddrs + fmt::Debug,

@@ -95,7 +95,8 @@ pub(super) async fn serve<S, B>(
                     .max_concurrent_streams(limits.streams)
                     .timer(HyperTimer(server.origin.runtime.timer().clone()))
                     .keep_alive_interval((limits.ping_timeout / 2).min(TEN_YEARS))
-                    // The watchdog judges the answer, since it can tell a slow reader from a dead one.
+                    // The watchdog judges the answer, since it can tell a slow reader from a dead
+                    // one.
                     .keep_alive_timeout(TEN_YEARS)
                     .serve_connection(io, dispatch),
             );

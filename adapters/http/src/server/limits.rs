@@ -74,8 +74,8 @@ impl LimitsBuilder {
         self
     }
 
-    /// The largest head of a request, in bytes, from 1 KiB to 256 KiB. A larger one is answered 431.
-    /// The default is 64 KiB.
+    /// The largest head of a request, in bytes, from 1 KiB to 256 KiB. A larger one is
+    /// answered 431. The default is 64 KiB.
     pub fn header_size(mut self, bytes: u32) -> Self {
         self.0.header_size = bytes;
         self
@@ -88,8 +88,8 @@ impl LimitsBuilder {
         self
     }
 
-    /// The time for a request's head to arrive: from the accept for a connection's first, handshakes
-    /// included, and from its first byte for a later one on HTTP/1. The default is 30 s.
+    /// The time for a request's head to arrive: from the accept for a connection's first,
+    /// handshakes included, and from its first byte for a later one on HTTP/1. The default is 30 s.
     pub fn header_timeout(mut self, limit: Duration) -> Self {
         self.0.header_timeout = limit;
         self
@@ -102,8 +102,8 @@ impl LimitsBuilder {
         self
     }
 
-    /// How long a client may send nothing of a body that is being waited for. Then reading it fails,
-    /// and the request is answered 408. gRPC streams are exempt. The default is 30 s.
+    /// How long a client may send nothing of a body that is being waited for. Then reading it
+    /// fails, and the request is answered 408. gRPC streams are exempt. The default is 30 s.
     pub fn read_stall_timeout(mut self, limit: Duration) -> Self {
         self.0.read_stall_timeout = limit;
         self

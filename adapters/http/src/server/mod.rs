@@ -44,7 +44,8 @@ use crate::request::{Origin, RequestBody};
 const LAST_WORDS: Duration = Duration::from_millis(150);
 
 /// An HTTP/1.1 and HTTP/2 server for any tower service, which owns its connections and so always
-/// stops on time. It puts the service behind a [`ProbeLayer`] and a [`DrainLayer`](crate::DrainLayer).
+/// stops on time. It puts the service behind a [`ProbeLayer`] and a
+/// [`DrainLayer`](crate::DrainLayer).
 ///
 /// From the drain on it tells clients to go elsewhere. At the close it closes the listener and idle
 /// connections, and still serves what had reached it, in the accept backlog too. It ends once every
@@ -112,9 +113,9 @@ impl<S> Http<S> {
         self
     }
 
-    /// Writes refusals, and the answers of [`error_response`](crate::error_response), in the program's
-    /// own format. `write` is given the response that would be sent, to change as it likes. gRPC
-    /// keeps its own form.
+    /// Writes refusals, and the answers of [`error_response`](crate::error_response), in the
+    /// program's own format. `write` is given the response that would be sent, to change as it
+    /// likes. gRPC keeps its own form.
     ///
     /// ```
     /// # use tidegate_http::Http;

@@ -29,8 +29,8 @@ struct StreamsInner {
     link: Arc<Link>,
     runtime: RuntimeHandle,
     stall_limit: Duration,
-    /// hyper spawns a stream right after calling the service, and a tunnel right after its response,
-    /// on the same thread. What the task needs passes between the two here.
+    /// hyper spawns a stream right after calling the service, and a tunnel right after its
+    /// response, on the same thread. What the task needs passes between the two here.
     pending: Mutex<Vec<(ThreadId, Work)>>,
     /// Keeps the server from ending before the streams have.
     _place: Arc<Registration>,

@@ -1,4 +1,5 @@
-//! The protocol's state for one socket, with the messages that were read before they were asked for.
+//! The protocol's state for one socket, with the messages that were read before they were asked
+//! for.
 
 use std::collections::VecDeque;
 use std::io;

@@ -34,7 +34,8 @@ pub enum WebSocketError {
     /// The connection failed, or the client broke the protocol or left without closing.
     #[error("the WebSocket failed: {0}")]
     Connection(#[source] io::Error),
-    /// [`WebSocket::close`](super::WebSocket::close) was given a reason of this many bytes. The socket is still open.
+    /// [`WebSocket::close`](super::WebSocket::close) was given a reason of this many bytes. The
+    /// socket is still open.
     #[error("the close reason is {0} bytes long (limit {MAX_REASON})")]
     ReasonTooLong(usize),
 }

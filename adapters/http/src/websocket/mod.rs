@@ -80,17 +80,18 @@ impl Upgrade {
         self
     }
 
-    /// How long the client has to answer a ping before its connection is dropped. Once the client has
-    /// gone, a handler that owes it no reply is dropped after this long too. The default is 40 s.
+    /// How long the client has to answer a ping before its connection is dropped. Once the client
+    /// has gone, a handler that owes it no reply is dropped after this long too. The default is
+    /// 40 s.
     pub fn ping_timeout(mut self, limit: Duration) -> Self {
         self.options.ping_timeout = limit;
         self
     }
 
     /// How long the handler has, from the close, to return or come back to [`WebSocket::recv`]
-    /// before it is dropped. By default one that has received a message may be answering it, so it has
-    /// until the deadline and its socket stays open; any other has 1 s. Set this for a handler that
-    /// receives a subscription and then only sends.
+    /// before it is dropped. By default one that has received a message may be answering it, so it
+    /// has until the deadline and its socket stays open; any other has 1 s. Set this for a handler
+    /// that receives a subscription and then only sends.
     pub fn notice(mut self, limit: Duration) -> Self {
         self.options.notice = Some(limit);
         self
@@ -113,8 +114,8 @@ impl Upgrade {
     /// The socket holds a guard until the handler ends, but no permit. It closes with code 1000
     /// when the handler returns, or 1011 if that fails or panics.
     ///
-    /// At the close [`WebSocket::recv`] gives the messages that had come, and then `None`. The client
-    /// is sent code 1001 when the handler returns, or after its [`Upgrade::notice`].
+    /// At the close [`WebSocket::recv`] gives the messages that had come, and then `None`. The
+    /// client is sent code 1001 when the handler returns, or after its [`Upgrade::notice`].
     pub fn accept<F>(
         mut self,
         handler: impl FnOnce(WebSocket) -> F + Send + 'static,

@@ -106,7 +106,8 @@ impl Session {
             socket.listen().or(keep_alive(socket, options)).await;
             _ = runtime.timeout(REPLY_WITHIN, told()).await;
             goodbye(CloseCode::Away).await;
-            // It is left alone for as long as it goes on taking and answering the messages that had come.
+            // It is left alone for as long as it goes on taking and answering the messages that had
+            // come.
             let mut received = None;
             while received.replace(socket.handler().received) != Some(socket.handler().received) {
                 socket.until_handler(|handler| !handler.owes_reply).await;

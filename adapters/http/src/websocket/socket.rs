@@ -249,7 +249,8 @@ impl WebSocket {
         }
         let answered = self.drive(|State { codec, .. }| {
             if codec.fault.is_some() {
-                // The input cannot be parsed any more, but leaving it unread would reset the connection.
+                // The input cannot be parsed any more, but leaving it unread would reset the
+                // connection.
                 return codec
                     .poll(|protocol| Ok(protocol.get_mut().discard()?))
                     .map(drop);

@@ -1,7 +1,7 @@
 //! The connection as the codec wants it: `WouldBlock` stands for `Pending`.
 //!
-//! It gives the codec one frame at a time. So the codec never has unparsed input, and can be replaced
-//! between messages; and a close frame can be kept back.
+//! It gives the codec one frame at a time. So the codec never has unparsed input, and can be
+//! replaced between messages; and a close frame can be kept back.
 
 use std::io::{self, Cursor, Read, Write};
 use std::pin::Pin;

@@ -64,9 +64,9 @@ fn a_client_that_takes_nothing_is_dropped_at_the_limit(on: On) {
     is_dropped_at_the_limit(on, |_| {});
 }
 
-/// async-io tries to write whenever it is polled, as it is when the limit is up. With TCP the kernel
-/// makes a little room by itself. Here the client does, short of the three quarters that would
-/// make the socket writable.
+/// async-io tries to write whenever it is polled, as it is when the limit is up. With TCP the
+/// kernel makes a little room by itself. Here the client does, short of the three quarters that
+/// would make the socket writable.
 fn room_that_the_socket_never_announced_is_no_progress(on: On) {
     is_dropped_at_the_limit(on, |socket| {
         let waiting = rustix::io::ioctl_fionread(&*socket).unwrap();

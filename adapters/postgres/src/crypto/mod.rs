@@ -1,7 +1,7 @@
 //! Connects rustls to ring, which builds with a C compiler alone and runs on every processor.
 //!
-//! rustls has a feature for that, but it would change the user's program: rustls picks a provider by
-//! itself only while exactly one of its features `ring` and `aws_lc_rs` is on, and otherwise
+//! rustls has a feature for that, but it would change the user's program: rustls picks a provider
+//! by itself only while exactly one of its features `ring` and `aws_lc_rs` is on, and otherwise
 //! `ServerConfig::builder()` panics. So this crate turns on neither. All that is here passes calls
 //! on; the tests hold it to rustls's own provider.
 
@@ -25,7 +25,8 @@ use self::digests::{SHA256, SHA384};
 use self::records::Cipher;
 use self::signatures::{BY_CURVE, BY_RSA};
 
-/// How many records one AES-GCM key may protect (RFC 8446, 5.5). The other cipher has no such limit.
+/// How many records one AES-GCM key may protect (RFC 8446, 5.5). The other cipher has no such
+/// limit.
 const GCM_RECORDS: u64 = 1 << 24;
 
 macro_rules! suite {

@@ -1,8 +1,8 @@
 //! Seals and opens records.
 //!
-//! Every nonce that is sent is the key's IV with the record's number mixed in by XOR. In TLS 1.2 with
-//! AES-GCM (RFC 5288) its last eight bytes also go in front of the record, and the peer's are read
-//! from there. In TLS 1.3 (RFC 8446, 5.2) the record's type is sealed with it.
+//! Every nonce that is sent is the key's IV with the record's number mixed in by XOR. In TLS 1.2
+//! with AES-GCM (RFC 5288) its last eight bytes also go in front of the record, and the peer's are
+//! read from there. In TLS 1.3 (RFC 8446, 5.2) the record's type is sealed with it.
 
 use ring::aead::{self, Aad, Algorithm, LessSafeKey, MAX_TAG_LEN as TAG_LEN, UnboundKey};
 use rustls::crypto::cipher::{

@@ -1,4 +1,5 @@
-//! Against real servers, which the tests start on loopback: `cargo test -p tidegate-postgres -- --include-ignored`.
+//! Against real servers, which the tests start on loopback:
+//! `cargo test -p tidegate-postgres -- --include-ignored`.
 
 #![cfg(unix)]
 

@@ -1,4 +1,5 @@
-//! A throwaway PostgreSQL server on loopback. The tests of the gateway and of the command use it too.
+//! A throwaway PostgreSQL server on loopback. The tests of the gateway and of the command use it
+//! too.
 
 #![allow(dead_code, reason = "no one test binary uses all of it")]
 
@@ -167,7 +168,8 @@ impl Server {
         }
     }
 
-    /// Copies a data folder that is made once for each version of the server, which is far quicker than making it.
+    /// Copies a data folder that is made once for each version of the server, which is far quicker
+    /// than making it.
     fn initialize(&self) {
         static TEMPLATE: OnceLock<PathBuf> = OnceLock::new();
         let data = self.path().join("db");

@@ -23,13 +23,13 @@ pub struct Reservation<'a> {
 }
 
 impl TaskPool {
-    /// Sets how many jobs [`TaskPool::admit_next`] may take ahead, to wait for a permit. The default
-    /// is as many as the permits that one tenant may hold, and the policy's queue bounds apply too.
-    /// Each worker after the first may add one.
+    /// Sets how many jobs [`TaskPool::admit_next`] may take ahead, to wait for a permit. The
+    /// default is as many as the permits that one tenant may hold, and the policy's queue bounds
+    /// apply too. Each worker after the first may add one.
     ///
-    /// Tenants take turns only among the jobs that have been taken, so more is fairer, and keeps more
-    /// permits busy under a small per-tenant limit. But a shutdown has to finish all of them within
-    /// its deadline.
+    /// Tenants take turns only among the jobs that have been taken, so more is fairer, and keeps
+    /// more permits busy under a small per-tenant limit. But a shutdown has to finish all of them
+    /// within its deadline.
     pub fn set_prefetch(&self, jobs: usize) {
         self.counts.set_prefetch(jobs);
     }
@@ -40,9 +40,9 @@ impl TaskPool {
     /// [guarded](Self::guarded_by) pool's lifecycle.
     ///
     /// The next job may be any tenant's, so there is room only if the busiest would not be refused.
-    /// With no queue or no [prefetch](Self::set_prefetch), the per-tenant limit thus bounds the pool.
-    /// Room is held while `next` is awaited, so the permits and places in the queue that one tenant
-    /// may hold must together outnumber the workers that may be idle.
+    /// With no queue or no [prefetch](Self::set_prefetch), the per-tenant limit thus bounds the
+    /// pool. Room is held while `next` is awaited, so the permits and places in the queue that one
+    /// tenant may hold must together outnumber the workers that may be idle.
     ///
     /// ```
     /// # use tidegate_core::admission::{Admission, Policy, TaskPool, Tenant};
@@ -116,9 +116,9 @@ impl Reservation<'_> {
     /// else the reason why it will get none.
     ///
     /// That reason is the end of the pool's scope, as when a shutdown abandons work, or a refusal.
-    /// There is no refusal unless the [`Admission`](crate::admission::Admission) has a `max_wait`, has other
-    /// users, or was closed or made smaller meanwhile. A task that is aborted, or that the runtime
-    /// drops, drops `work`. A panic is the task's outcome, and is logged.
+    /// There is no refusal unless the [`Admission`](crate::admission::Admission) has a `max_wait`,
+    /// has other users, or was closed or made smaller meanwhile. A task that is aborted, or that
+    /// the runtime drops, drops `work`. A panic is the task's outcome, and is logged.
     pub fn spawn<F>(
         self,
         tenant: Tenant,

@@ -1,4 +1,5 @@
-//! Who is served, in counts and order. Latencies and shares of time are in the `fairness` benchmark.
+//! Who is served, in counts and order. Latencies and shares of time are in the `fairness`
+//! benchmark.
 
 use gateway::{Load, until};
 

@@ -60,9 +60,10 @@ impl<T> Watcher<T> {
 
     /// Calls `callback` with the current version, and then with every later one, in order.
     ///
-    /// Every call, the first included, is made on the watcher's thread, inside the runtime that it was
-    /// started with, and nothing is loaded until it returns. [`current`](Self::current) already gives the version by then. A panic is
-    /// contained, and the callback stays for the life of the watcher.
+    /// Every call, the first included, is made on the watcher's thread, inside the runtime that it
+    /// was started with, and nothing is loaded until it returns. [`current`](Self::current) already
+    /// gives the version by then. A panic is contained, and the callback stays for the life of the
+    /// watcher.
     pub fn on_version(&self, callback: impl FnMut(&Version<T>) + Send + 'static) {
         self.register(Callback::Version(Box::new(callback)));
     }

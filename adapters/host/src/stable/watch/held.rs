@@ -1,7 +1,8 @@
 //! Loads files that are replaced so often that their paths never settle.
 //!
 //! The quiet period is then asked of one version, and not of the path: that version is held open,
-//! and read once it has stayed the same for a quiet period, though others have taken its name since.
+//! and read once it has stayed the same for a quiet period, though others have taken its name
+//! since.
 
 use std::path::Path;
 

@@ -144,8 +144,8 @@ impl Inbox {
         self.reread.notify(usize::MAX);
     }
 
-    /// Waits until `deadline`, an interruption, a stop or, if `resting`, an event. Returns whether to go
-    /// on.
+    /// Waits until `deadline`, an interruption, a stop or, if `resting`, an event. Returns whether
+    /// to go on.
     pub(super) fn wait(&self, deadline: Instant, resting: bool) -> bool {
         self.lock().resting = resting;
         let mut state = self.lock_when(&self.wakeup, deadline, |state| {

@@ -36,9 +36,9 @@ use super::{FileError, FileErrorKind, FileOptions};
 /// Loads a text file with `parse`, and again whenever it has changed and settled.
 ///
 /// The file is UTF-8, or UTF-16 with a byte-order mark. `parse` gets its text with CRLF turned into
-/// LF, never on the executor. It gets a file that it refused again from time to time, since what the
-/// file names may have come since. [`FileOptions::watch`] takes other limits and proofs of completeness, and
-/// its siblings take binary files and sets of files.
+/// LF, never on the executor. It gets a file that it refused again from time to time, since what
+/// the file names may have come since. [`FileOptions::watch`] takes other limits and proofs of
+/// completeness, and its siblings take binary files and sets of files.
 ///
 /// On Linux a file that a process has changed and still has open for writing is held back for up
 /// to 10 s, on the first load too. [`FileOptions::open_writer_limit`] changes that.

@@ -99,9 +99,11 @@ impl FairLayer {
     /// # use tidegate_core::admission::{Admission, Policy, Tenant};
     /// # use tidegate_http::{FairLayer, Problem};
     /// # let fair = Admission::new(Policy::builder(16).build().unwrap());
-    /// # async fn owner_of(_: Option<&http::HeaderValue>) -> std::io::Result<Option<Tenant>> { Ok(None) }
+    /// # async fn owner_of(_: Option<&http::HeaderValue>)
+    /// #     -> std::io::Result<Option<Tenant>> { Ok(None) }
     /// let by_key = FairLayer::by_async(fair, async |request: Parts| {
-    ///     let unknown = || Problem::new(StatusCode::UNAUTHORIZED, "bad_key", "the API key is not known");
+    ///     let why = "the API key is not known";
+    ///     let unknown = || Problem::new(StatusCode::UNAUTHORIZED, "bad_key", why);
     ///     Ok(owner_of(request.headers.get("x-api-key")).await?.ok_or_else(unknown)?)
     /// });
     /// ```

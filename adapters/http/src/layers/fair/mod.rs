@@ -1,5 +1,5 @@
-//! Fair admission: `layer` builds the `settings`, `tenant` finds whose request it is, `service` takes
-//! the request in, and `future` follows it from the queue to its response.
+//! Fair admission: `layer` builds the `settings`, `tenant` finds whose request it is, `service`
+//! takes the request in, and `future` follows it from the queue to its response.
 
 mod future;
 mod layer;

@@ -4,8 +4,8 @@
 //! and leaves a deposit of one typical job on each. It earns its weight times whatever the
 //! [`Accrual`] has paid out, whether it is in line or not, and may start a job while its balance
 //! exceeds its deposits. The payout is one running total, which an account catches up with when it
-//! is next touched, so neither a round nor the passing of time visits every tenant. All of this runs
-//! under `&mut Scheduler`, and needs no atomics.
+//! is next touched, so neither a round nor the passing of time visits every tenant. All of this
+//! runs under `&mut Scheduler`, and needs no atomics.
 //!
 //! ```text
 //! balance  += weight × Δpaid_out − held × Δtime              when an account is settled

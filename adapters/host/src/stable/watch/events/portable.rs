@@ -38,7 +38,8 @@ impl Events {
                 none.insert(watcher.map_err(to_io)?)
             }
         };
-        // Each is renewed, since notify drops a watch by itself when its folder is moved or removed.
+        // Each is renewed, since notify drops a watch by itself when its folder is moved or
+        // removed.
         for (path, _) in &self.watched {
             // It fails if the watch has gone already.
             let _ = watcher.unwatch(path);
