@@ -41,7 +41,8 @@ pub(super) async fn serve<S, B>(
     S::Error: Into<BoxError> + Send,
     B: Body<Error: Into<BoxError>> + Send + 'static,
 {
-    let place = Arc::new(place);
+    // In this order `server`, which holds the entrance, is dropped before the place is given up.
+    let (place, server) = (Arc::new(place), server);
     let owner = CutOnDrop(place.link.clone());
     let link = &owner.0;
     let mut watchdog = Watchdog::new(link, &server);
