@@ -14,10 +14,13 @@ mod with_std {
     pub use crate::__log as log;
     use crate::SettingError;
     use crate::admission::{AcquireOwned, Admission, Key};
+    use crate::fencing::Token;
+    use crate::journal::{Journal, Owner, ReconcileError, Reconciler};
     use crate::lifecycle::Lifecycle;
     pub use crate::runtime::block::block_on_timeout;
     pub use crate::runtime::panic::{CatchPanic, catch_panic};
     use crate::scope::Scope;
+    pub use crate::scope::shield::Shield;
     use crate::supervisor::{Running, StopReport};
     pub use crate::telemetry::metrics;
     use crate::time::{SharedTimer, Timer, TimerHandle};
@@ -45,6 +48,40 @@ mod with_std {
     /// The policy's `max_wait`, if it has chosen one.
     pub fn chosen_max_wait<K: Key>(pool: &Admission<K>) -> Option<Duration> {
         pool.policy().max_wait
+    }
+
+    /// Waits until none of the journal's owned dispatches is running.
+    pub async fn owned_dispatches_ended(journal: &Journal) {
+        journal.owned_dispatches_ended().await;
+    }
+
+    /// Whether a close that is held up has no outcome to write, and no lock to give up.
+    pub fn can_be_left(journal: &Journal) -> bool {
+        journal.can_be_left()
+    }
+
+    /// Gives the owner's reconcilers the means to raise a fence, as `Reconciler::fence` does.
+    pub fn set_fence<F>(owner: &Owner, raise: impl Fn(Token) -> F + Send + Sync + 'static)
+    where
+        F: Future<Output = Result<(), crate::BoxError>> + Send + 'static,
+    {
+        owner.set_fence(raise);
+    }
+
+    /// [`Owner::raise_fence`], for a caller that cannot know whether effects pass the fence.
+    pub async fn shut_out_older_tokens<F, E>(
+        owner: &Owner,
+        raise: impl FnOnce(Token) -> F,
+    ) -> Result<(), E>
+    where
+        F: Future<Output = Result<(), E>>,
+    {
+        owner.shut_out_older_tokens(raise).await
+    }
+
+    /// Logs an owner's unknowns, keeps their gauges and notices a takeover, with no reconciler.
+    pub async fn watch_unknowns(owner: &Owner, scope: &Scope) -> ReconcileError {
+        Reconciler::new(owner).watch(scope).await
     }
 
     /// Checks that a count is within `min..=max`.

@@ -200,3 +200,47 @@ fn no_old_write_lands_after_the_fence_is_raised() {
         assert_eq!(seen, i32::from(old.join().unwrap()));
     });
 }
+
+#[test]
+fn a_listing_never_takes_a_running_attempt_for_unknown() {
+    model(3, || {
+        let owner = block_on(Journal::memory().claim("env")).unwrap();
+        let listing = spawn({
+            let journal = owner.journal().clone();
+            move || block_on(journal.unknowns()).unwrap()
+        });
+        assert!(dispatch(&owner, &AtomicUsize::new(0)).unwrap().is_applied());
+        assert_eq!(listing.join().unwrap(), []);
+    });
+}
+
+#[test]
+fn a_repeat_racing_its_reconciler_is_sent_again_or_settled_and_ends_applied() {
+    model(2, || {
+        let owner = block_on(Journal::memory().claim("env")).unwrap();
+        owner
+            .declare(Lands::deduplicated_for(std::time::Duration::MAX))
+            .unwrap();
+        let (scope, runs) = (Scope::root(ManualClock::new()), AtomicUsize::new(0));
+        block_on(owner.dispatch(&scope, Action::new("a", ""), async |_| {
+            Err("no reply".into())
+        }))
+        .unwrap_err();
+        let reconciler = spawn({
+            let owner = owner.clone();
+            move || block_on(owner.reconcile(&scope, async |_| Ok(Finding::applied("")))).unwrap()
+        });
+        let repeat = dispatch(&owner, &runs);
+        assert!(
+            matches!(repeat, Ok(_) | Err(DispatchError::InProgress { .. })),
+            "{repeat:?}"
+        );
+        let settled = reconciler.join().unwrap().applied();
+        assert!(matches!(
+            dispatch(&owner, &runs),
+            Ok(Dispatched::AlreadyApplied(_))
+        ));
+        assert!(settled + runs.load(Ordering::Relaxed) >= 1);
+        assert_eq!(block_on(owner.journal().status()).unwrap().ran_twice(), []);
+    });
+}

@@ -1,103 +1,143 @@
-//! The commands that write: `resolve` and `compact`.
+//! The commands that write: `resolve`, `record` and `compact`.
 
 use clap::ArgGroup;
 use serde_json::json;
-use tidegate::fencing::{ActionId, EnvironmentId, RunId};
-use tidegate::journal::{Inspector, Journal, MAX_TEXT_LEN, Outcome, Unknown, Verdict};
+use tidegate::fencing::EffectKey;
+use tidegate::journal::{Inspector, Journal, Outcome, Verdict};
+use tidegate::runtime::block_on;
 
+use crate::choice::Choice;
 use crate::failure::Failure;
 use crate::output::{Output, name_or, put_key, size, warn};
 use crate::target::Target;
 
 #[derive(clap::Args)]
-#[command(group(ArgGroup::new("verdict").required(true)))]
+#[command(group(ArgGroup::new("verdict").required(true).args(["applied", "rejected", "not_applied"])))]
 pub(crate) struct Resolve {
     /// The journal's path, or a postgres:// URL
     target: Target,
-    /// The action's name or id
-    action: String,
-    /// The effect happened, and must never run again
-    #[arg(long, group = "verdict")]
-    applied: bool,
+    #[command(flatten)]
+    choice: Choice,
+    #[command(flatten)]
+    word: Word,
     /// The effect did not happen and cannot happen later, so it may run again
-    #[arg(long, group = "verdict")]
+    #[arg(long)]
     not_applied: bool,
+    /// Correct an earlier settlement, or clear the report that the action ran twice
+    #[arg(long)]
+    amend: bool,
     /// Settle as not applied even though the attempt's owner still holds its PostgreSQL lease
     #[arg(long)]
     force: bool,
-    /// What later dispatches of the action are given, at most 1 KiB
-    #[arg(long, value_name = "TEXT", value_parser = receipt)]
+}
+
+#[derive(clap::Args)]
+#[command(group(ArgGroup::new("verdict").required(true).args(["applied", "rejected"])))]
+pub(crate) struct Record {
+    /// The journal's path, or a postgres:// URL
+    target: Target,
+    #[command(flatten)]
+    choice: Choice,
+    #[command(flatten)]
+    word: Word,
+    /// The program names the action within its tenant
+    #[arg(long, requires = "tenant")]
+    per_tenant: bool,
+}
+
+/// What an operator says has happened.
+#[derive(clap::Args)]
+#[command(group(ArgGroup::new("proof").args(["receipt", "no_receipt"])))]
+struct Word {
+    /// The effect happened, and must never run again; needs --receipt or --no-receipt
+    #[arg(long, requires = "proof")]
+    applied: bool,
+    /// The effect was refused for good, and must never run again
+    #[arg(long)]
+    rejected: bool,
+    /// What later dispatches of the action are given
+    #[arg(long, value_name = "TEXT")]
     receipt: Option<String>,
-    /// Look only in this environment, by name or id
+    /// Give later dispatches an empty receipt
     #[arg(long)]
-    environment: Option<String>,
-    /// Look only in this run, by name or id
-    #[arg(long)]
-    run: Option<String>,
+    no_receipt: bool,
+}
+
+impl Word {
+    fn outcome(&self) -> (Verdict, Outcome) {
+        let receipt = self.receipt.clone().unwrap_or_default();
+        match (self.applied, self.rejected) {
+            (true, _) => (Verdict::Applied, Outcome::applied(receipt)),
+            (_, true) => (Verdict::Rejected, Outcome::rejected(receipt)),
+            _ => (Verdict::NotApplied, Outcome::not_applied(receipt)),
+        }
+    }
 }
 
 impl Resolve {
     pub(crate) fn run(self, out: &mut Output) -> Result<(), Failure> {
         // Opening for writing repairs a crashed journal, which a refusal must not do.
-        let summary = Inspector::new(self.target.watched()?).summarize()?;
-        let unknown = self.pick(summary.unknowns())?;
-        let key = unknown.key();
-        if self.not_applied && !self.force && self.target.is_lease_held(key.token())? {
+        let reader = Inspector::new(self.target.watched()?);
+        let (summary, found) = reader.look_up(|status| self.choice.keys(status))?;
+        let (name, key) = match self.amend {
+            true => self
+                .choice
+                .settled(&found)
+                .map(|status| (status.name(), status.key()))?,
+            false => self
+                .choice
+                .unknown(&summary, &found)
+                .map(|unknown| (unknown.name(), unknown.key()))?,
+        };
+        if self.not_applied
+            && !self.amend
+            && !self.force
+            && self.target.is_lease_held(key.token())?
+        {
             return Err(Failure::Refused(format!(
-                "{:?} may still be running, since its owner at epoch {} is alive, and could then run twice; stop that \
-                 owner, or pass --force if it has given the attempt up",
-                self.action,
+                "{} may still be running, since its owner at epoch {} is alive, and could then run \
+                 twice; stop that owner, or pass --force if it has given the attempt up",
+                self.choice,
                 key.token().epoch()
             )));
         }
-        let journal = open(&self.target)?;
-        let receipt = self.receipt.unwrap_or_default();
-        let (verdict, outcome) = match self.applied {
-            true => (Verdict::Applied, Outcome::applied(receipt)),
-            false => (Verdict::NotApplied, Outcome::not_applied(receipt)),
+        let (journal, (verdict, outcome)) = (open(&self.target)?, self.word.outcome());
+        match self.amend {
+            true => block_on(journal.amend(key.action(), outcome))?,
+            false => journal.resolve_blocking(key.attempt(), outcome)?,
         };
-        journal.resolve_blocking(key.attempt(), outcome)?;
         journal.close_blocking()?;
-        let mut json = json!({"name": unknown.name(), "verdict": verdict.label()});
-        put_key(&mut json, key);
-        let (name, number) = (
-            name_or(unknown.name(), key.action().id()),
-            key.attempt().number(),
-        );
-        Ok(out.either(
-            &json,
-            format_args!("{name}, attempt {number}: settled as {verdict}"),
-        )?)
+        report(out, name, key, verdict)
     }
+}
 
-    fn pick<'a>(&self, unknowns: &'a [Unknown]) -> Result<&'a Unknown, Failure> {
-        let is_meant = |unknown: &&Unknown| {
-            let key = unknown.key();
-            let (run, id, environment) = (key.action().run(), key.action().id(), key.environment());
-            (unknown.name() == self.action
-                || ActionId::from_name(&self.action) == id
-                || self.action.parse() == Ok(id))
-                && self
-                    .run
-                    .as_ref()
-                    .is_none_or(|text| RunId::from_name(text) == run || text.parse() == Ok(run))
-                && (self.environment.as_ref()).is_none_or(|text| {
-                    EnvironmentId::from_name(text) == environment || text.parse() == Ok(environment)
-                })
+impl Record {
+    pub(crate) fn run(self, out: &mut Output) -> Result<(), Failure> {
+        let summary = Inspector::new(self.target.watched()?).summarize()?;
+        let environment = self.choice.only_environment(summary.status())?;
+        let action = match self.per_tenant {
+            true => self.choice.action().per_tenant(),
+            false => self.choice.action(),
         };
-        let action = &self.action;
-        match unknowns.iter().filter(is_meant).collect::<Vec<_>>()[..] {
-            [unknown] => Ok(unknown),
-            [] => Err(Failure::Refused(format!(
-                "{action:?} has no unknown attempt; `log --unknown` lists what can be settled"
-            ))),
-            ref several => Err(Failure::Refused(format!(
-                "{action:?} matches {} unknown attempts; choose one with --environment or --run, which \
-                 `log --unknown --json` shows",
-                several.len()
-            ))),
-        }
+        let (journal, (verdict, outcome)) = (open(&self.target)?, self.word.outcome());
+        let key = action.key(environment);
+        block_on(journal.record(environment, action, outcome))?;
+        let recorded = block_on(journal.look_up(key))?;
+        journal.close_blocking()?;
+        recorded.map_or(Ok(()), |status| {
+            report(out, status.name(), status.key(), verdict)
+        })
     }
+}
+
+fn report(out: &mut Output, name: &str, key: &EffectKey, verdict: Verdict) -> Result<(), Failure> {
+    let mut json = json!({"name": name, "verdict": verdict.label()});
+    put_key(&mut json, key);
+    let (name, number) = (name_or(name, key.action().id()), key.attempt().number());
+    Ok(out.either(
+        &json,
+        format_args!("{name}, attempt {number}: settled as {verdict}"),
+    )?)
 }
 
 pub(crate) fn compact(target: &Target, out: &mut Output) -> Result<(), Failure> {
@@ -134,11 +174,4 @@ fn open(target: &Target) -> Result<Journal, Failure> {
         ));
     }
     Ok(journal)
-}
-
-fn receipt(text: &str) -> Result<String, String> {
-    match text.len() {
-        ..=MAX_TEXT_LEN => Ok(text.into()),
-        len => Err(format!("it is {len} bytes long (limit {MAX_TEXT_LEN})")),
-    }
 }

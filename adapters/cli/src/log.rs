@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::io::{self, IsTerminal};
 use std::ops::ControlFlow;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use tidegate::fencing::{ActionKey, AttemptKey, EnvironmentId, Token};
@@ -71,6 +72,8 @@ pub(crate) fn unknowns(target: &Target, out: &mut Output) -> Result<(), Failure>
             "EPOCH",
             "SINCE",
             "STATE",
+            "TENANT",
+            "IDEMPOTENCY KEY",
             "NOTE",
         ]
         .map(String::from),
@@ -86,6 +89,8 @@ pub(crate) fn unknowns(target: &Target, out: &mut Output) -> Result<(), Failure>
             (json["name"], json["environment_name"]) = (unknown.name().into(), environment.into());
             put_key(&mut json, key);
             put_bytes(&mut json, "note", unknown.note());
+            json["tenant"] = unknown.tenant().into();
+            json["idempotency_key"] = unknown.idempotency_key().to_string().into();
             out.item(&json)?;
         } else {
             rows.push([
@@ -100,6 +105,8 @@ pub(crate) fn unknowns(target: &Target, out: &mut Output) -> Result<(), Failure>
                     "unknown"
                 }
                 .into(),
+                unknown.tenant().map_or("-".into(), printable),
+                unknown.idempotency_key().to_string(),
                 printable(unknown.note()),
             ]);
         }
@@ -125,13 +132,17 @@ impl Names {
             Event::Claimed { token, name } => {
                 _ = self.environments.insert(token.environment(), name.into());
             }
-            Event::Admitted { key, name, .. } => _ = self.actions.insert(key.action(), name.into()),
+            Event::Admitted { key, name, .. } | Event::Settled { key, name, .. } => {
+                _ = self.actions.insert(key.action(), name.into());
+            }
             _ => {}
         }
     }
 
     fn forget(&mut self, event: &Event<'_>) {
-        if let Event::Observed { attempt, .. } | Event::Withdrawn { attempt } = event {
+        if let Event::Observed { .. } | Event::Withdrawn { .. } | Event::Settled { .. } = event
+            && let Some(attempt) = event.attempt()
+        {
             self.actions.remove(&attempt.action());
         }
     }
@@ -187,6 +198,12 @@ fn details(event: &Event<'_>, names: &Names) -> String {
             witness,
             receipt,
             ..
+        }
+        | Event::Settled {
+            verdict,
+            witness,
+            receipt,
+            ..
         } => {
             format!(
                 "{subject}: {verdict}, says the {}{}",
@@ -194,7 +211,24 @@ fn details(event: &Event<'_>, names: &Names) -> String {
                 text("receipt", receipt)
             )
         }
+        Event::Retention { actions } if actions.get() == u32::MAX => "no limit".into(),
         Event::Retention { actions } => format!("{actions} settled actions"),
+        Event::ForgetAfter {
+            environment, age, ..
+        } => {
+            let name = names
+                .environments
+                .get(&environment)
+                .map_or("", String::as_str);
+            let age = if age == Duration::MAX {
+                "never".into()
+            } else {
+                humantime::format_duration(age).to_string()
+            };
+            format!("{}: {age}", name_or(name, environment))
+        }
+        Event::Identified { id, .. } => id.to_string(),
+        Event::Sealed { seal, .. } => seal.label().into(),
         _ => subject,
     }
 }
@@ -202,6 +236,9 @@ fn details(event: &Event<'_>, names: &Names) -> String {
 fn to_json(record: &Record<'_>, names: &Names) -> Value {
     let event = record.event();
     let mut json = json!({"sequence": record.sequence(), "time": timestamp(record.unix_time()), "event": event.label()});
+    if let Some(tenant) = record.tenant() {
+        json["tenant"] = tenant.into();
+    }
     if let Some(attempt) = event.attempt() {
         json["name"] = names.action(attempt).into();
         put_attempt(&mut json, attempt);
@@ -224,7 +261,29 @@ fn to_json(record: &Record<'_>, names: &Names) -> Value {
             (json["verdict"], json["witness"]) = (verdict.label().into(), witness.label().into());
             put_bytes(&mut json, "receipt", receipt);
         }
+        Event::Settled {
+            key,
+            note,
+            verdict,
+            witness,
+            receipt,
+            ..
+        } => {
+            put_key(&mut json, &key);
+            put_bytes(&mut json, "note", note);
+            (json["verdict"], json["witness"]) = (verdict.label().into(), witness.label().into());
+            put_bytes(&mut json, "receipt", receipt);
+        }
         Event::Retention { actions } => json["actions"] = actions.get().into(),
+        Event::ForgetAfter {
+            environment, age, ..
+        } => {
+            json["environment"] = environment.to_string().into();
+            json["forget_after_seconds"] =
+                (age != Duration::MAX).then_some(age.as_secs_f64()).into();
+        }
+        Event::Identified { id, .. } => json["id"] = id.to_string().into(),
+        Event::Sealed { seal, .. } => json["seal"] = seal.label().into(),
         _ => {}
     }
     json

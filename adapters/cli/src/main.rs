@@ -1,10 +1,14 @@
 //! The `tidegate` command, for operators.
 
 mod change;
+mod check;
+mod choice;
+mod copy;
 mod failure;
 mod log;
 mod output;
 mod progress;
+mod show;
 mod status;
 mod target;
 
@@ -51,13 +55,23 @@ enum Command {
         #[arg(long)]
         unknown: bool,
     },
-    /// Check the whole chain, and exit 1 with the place if it is damaged
+    /// Check the whole chain and the index, and exit 1 with the place if it is damaged
     Verify {
         /// The journal's path, or a postgres:// URL
         target: Target,
     },
-    /// Settle an unknown attempt; a file's owner must not be running
+    /// Show one action's state, attempts and receipt, and exit 1 if there is no such action
+    Show(show::Show),
+    /// Exit 1 if an attempt has been unknown for long, or an action has run twice
+    Check(check::Check),
+    /// Settle an unknown attempt, or correct a settlement; a file's owner must not be running
     Resolve(change::Resolve),
+    /// Record an effect that the journal missed; a file's owner must not be running
+    Record(change::Record),
+    /// Make a backup while the owner runs, or move the journal
+    Copy(copy::Copy),
+    /// Make a live journal of what can be read of a damaged one or a backup
+    Salvage(copy::Salvage),
     /// Compact now; a file's owner must not be running
     Compact {
         /// The journal's path, or a postgres:// URL
@@ -83,6 +97,11 @@ fn main() -> ExitCode {
         } => log::unknowns(&target, &mut out),
         Command::Verify { target } => status::verify(&target, &mut out),
         Command::Resolve(resolve) => resolve.run(&mut out),
+        Command::Show(show) => show.run(&mut out),
+        Command::Check(check) => check.run(&mut out),
+        Command::Record(record) => record.run(&mut out),
+        Command::Copy(copy) => copy.run(&mut out),
+        Command::Salvage(salvage) => salvage.run(&mut out),
         Command::Compact { target } => change::compact(&target, &mut out),
     };
     match done.and(out.flush().map_err(Failure::from)) {

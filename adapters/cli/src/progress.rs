@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
 use tidegate::journal::{
-    Access, Batch, Durability, Position, Recovery, Store, StoreError, Visitor, WriteError,
+    Access, Batch, Durability, Index, Position, Recovery, Store, StoreError, Visitor, WriteError,
 };
 
 use crate::output::size;
@@ -81,12 +81,21 @@ impl Store for Watched {
         self.store.unlock_tail();
     }
 
+    fn recover(&mut self) -> Result<(), StoreError> {
+        self.store.recover()
+    }
+
+    fn index(&mut self) -> Option<&mut dyn Index> {
+        self.store.index()
+    }
+
     fn close(&mut self) -> Result<(), StoreError> {
         self.store.close()
     }
 }
 
-/// One line that is rewritten in place. A terminal that cannot be written to is no reason to stop the work.
+/// One line that is rewritten in place. A terminal that cannot be written to is no reason to stop
+/// the work.
 struct Line<W> {
     terminal: W,
     drawn_at: Instant,

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use tidegate::journal::{
-    AttemptStage, Inspector, JournalError, Position, Recovery, StoreErrorKind, Verified,
+    AttemptStage, Inspector, JournalError, Position, Recovery, Seal, StoreErrorKind, Verified,
 };
 
 use crate::failure::Failure;
@@ -10,12 +10,13 @@ use crate::output::{Output, printable, size, table};
 use crate::target::Target;
 
 /// To a reader, a prepared attempt with no outcome is unknown.
-const STATES: [(&str, AttemptStage); 6] = [
+const STATES: [(&str, AttemptStage); 7] = [
     ("admitted", AttemptStage::Admitted),
     ("unknown", AttemptStage::Prepared),
     ("parked", AttemptStage::Parked),
     ("applied", AttemptStage::Applied),
     ("not-applied", AttemptStage::NotApplied),
+    ("rejected", AttemptStage::Rejected),
     ("withdrawn", AttemptStage::Withdrawn),
 ];
 
@@ -25,7 +26,11 @@ pub(crate) fn status(target: &Target, out: &mut Output) -> Result<(), Failure> {
     let environments = status.environments().iter();
 
     let mut json = describe(target, recovery, status.tail());
-    json["retention"] = status.retention().into();
+    let retention = Some(status.retention()).filter(|actions| *actions != u32::MAX);
+    let id = status.id().map(|id| id.to_string());
+    (json["id"], json["retention"]) = (id.clone().into(), retention.into());
+    json["seal"] = status.seal().map(Seal::label).into();
+    json["ran_twice"] = status.ran_twice().len().into();
     json["stored_bytes"] = status.stored_bytes().into();
     json["attempts"] = STATES
         .iter()
@@ -33,7 +38,7 @@ pub(crate) fn status(target: &Target, out: &mut Output) -> Result<(), Failure> {
         .collect();
     json["environments"] = environments
         .clone()
-        .map(|env| json!({"name": env.name(), "id": env.id().to_string(), "epoch": env.epoch().get(), "open": env.is_open()}))
+        .map(|env| json!({"name": env.name(), "id": env.id().to_string(), "epoch": env.epoch().get(), "open": env.is_open(), "forget_after_seconds": env.forget_after().map(|age| age.as_secs_f64())}))
         .collect();
 
     let version = [
@@ -43,14 +48,23 @@ pub(crate) fn status(target: &Target, out: &mut Output) -> Result<(), Failure> {
     let facts = table(
         [version]
             .into_iter()
+            .chain(id.map(|id| ["id".into(), id]))
             .chain(condition(target, recovery))
+            .chain(
+                status
+                    .seal()
+                    .map(|seal| ["sealed".into(), format!("it {seal}")]),
+            )
             .chain([
                 ["tail".into(), status.tail().to_string()],
                 ["size".into(), size(status.stored_bytes())],
                 [
                     "retention".into(),
-                    format!("{} settled actions", status.retention()),
+                    retention.map_or("no limit by count".into(), |actions| {
+                        format!("{actions} settled actions")
+                    }),
                 ],
+                ["ran twice".into(), status.ran_twice().len().to_string()],
             ]),
     );
     let environments = environments.map(|env| {
@@ -60,10 +74,13 @@ pub(crate) fn status(target: &Target, out: &mut Output) -> Result<(), Failure> {
             env.epoch().to_string(),
             state.into(),
             env.id().to_string(),
+            env.forget_after().map_or("never".into(), |age| {
+                humantime::format_duration(age).to_string()
+            }),
         ]
     });
     let environments = table(
-        [["ENVIRONMENT", "EPOCH", "STATE", "ID"].map(String::from)]
+        [["ENVIRONMENT", "EPOCH", "STATE", "ID", "FORGETS AFTER"].map(String::from)]
             .into_iter()
             .chain(environments),
     );
@@ -99,10 +116,12 @@ pub(crate) fn verify(target: &Target, out: &mut Output) -> Result<(), Failure> {
     let (events, batches) = (verified.events(), verified.batches());
     let mut json = describe(target, verified.recovery(), verified.tail());
     (json["ok"], json["events"], json["batches"]) = (true.into(), events.into(), batches.into());
+    json["indexed"] = verified.indexed().into();
     let counts = [
         ["result".into(), "ok".into()],
         ["events".into(), events.to_string()],
         ["batches".into(), batches.to_string()],
+        ["indexed actions".into(), verified.indexed().to_string()],
     ];
     let tail = ["tail".into(), verified.tail().to_string()];
     let text = table(

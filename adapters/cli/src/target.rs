@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use tidegate::fencing::Token;
-use tidegate::journal::{FileStore, Store};
+use tidegate::journal::{FileStore, Inspector, Store};
 use tidegate::postgres::Database;
 use tidegate::runtime::block_on;
 
@@ -43,12 +43,35 @@ impl Target {
         Ok(Watched::wrap(self.store()?))
     }
 
+    /// The store, passing over damage if it can.
+    pub(crate) fn salvaging(&self) -> Result<Box<dyn Store>, Failure> {
+        match self {
+            Self::File(path) => Ok(Watched::wrap(Box::new(FileStore::new(path).salvaging()))),
+            Self::Url(_) => self.watched(),
+        }
+    }
+
     /// Whether the store knows if it was closed. One with many writers does not.
     pub(crate) fn records_closing(&self) -> bool {
         matches!(self, Self::File(_))
     }
 
-    /// Whether the owner with this token holds a lease. A file's owner has none: its lock keeps writers out.
+    /// Whether any owner in the journal holds a lease.
+    pub(crate) fn has_living_owner(&self) -> Result<bool, Failure> {
+        if matches!(self, Self::File(_)) {
+            return Ok(false);
+        }
+        let summary = Inspector::new(self.watched()?).summarize()?;
+        for environment in summary.status().environments() {
+            if self.is_lease_held(Token::new(environment.id(), environment.epoch()))? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Whether the owner with this token holds a lease. A file's owner has none: its lock keeps
+    /// writers out.
     pub(crate) fn is_lease_held(&self, token: Token) -> Result<bool, Failure> {
         match self {
             Self::File(_) => Ok(false),

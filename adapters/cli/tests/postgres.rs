@@ -7,7 +7,7 @@ mod server;
 
 use std::process::Command;
 
-use tidegate::journal::{Action, Dispatched, Journal, Outcome};
+use tidegate::journal::{Action, Dispatched, FileStore, Journal, Outcome};
 use tidegate::postgres::Database;
 use tidegate::runtime::{Threads, block_on};
 use tidegate::scope::Scope;
@@ -39,7 +39,7 @@ fn every_command_works_beside_a_running_owner() {
         "log",
         "verify",
         "compact",
-        "resolve lost --applied",
+        "resolve lost --applied --no-receipt",
     ] {
         expect(url, command, 1, "there is no journal");
     }
@@ -115,4 +115,41 @@ fn an_attempt_that_may_be_running_is_not_settled_as_not_applied() {
         "pid IN (SELECT pid FROM pg_locks WHERE locktype = 'advisory')",
     );
     expect(url, "resolve orphaned --not-applied", 0, "settled");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL installed"]
+fn a_file_is_moved_to_the_database_and_backed_up_from_it() {
+    let (server, folder) = (Server::start(), tempfile::tempdir().unwrap());
+    let [file, backup] =
+        ["journal", "backup"].map(|name| folder.path().join(name).display().to_string());
+    let (url, scope) = (&server.url(), Scope::root(Threads));
+    let journal = Journal::open_blocking(FileStore::new(&file)).unwrap();
+    let charge = |journal: &Journal| {
+        let owner = journal.claim_blocking("payments").unwrap();
+        let done = owner.dispatch_blocking(&scope, Action::new("paid", ""), |_| {
+            Ok(Outcome::applied("ch_1"))
+        });
+        (owner.epoch().get(), done.unwrap())
+    };
+    let (_, first) = charge(&journal);
+    journal
+        .compact_blocking()
+        .and(journal.close_blocking())
+        .unwrap();
+
+    expect(&file, &format!("copy {url}"), 1, "only --move");
+    expect(&file, &format!("copy {url} --move"), 0, "copied 1 actions");
+    expect(&file, "compact", 1, "has been moved");
+    let database = Database::new(url).unwrap();
+    let journal = Journal::open_blocking(database.store()).unwrap();
+    assert_eq!(
+        charge(&journal),
+        (2, Dispatched::AlreadyApplied(first.settlement().clone()))
+    );
+
+    let _lease = block_on(database.take_over(&journal, "payments")).unwrap();
+    expect(url, &format!("copy {backup} --move"), 1, "holds its lease");
+    expect(url, &format!("copy {backup}"), 0, "copied 1 actions");
+    expect(&backup, "show paid", 0, "ch_1");
 }

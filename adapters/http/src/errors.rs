@@ -16,8 +16,11 @@ use crate::request::ResponseBody;
 /// | A closed lifecycle | 503 | `closed` |
 /// | A step that was cancelled, timed out or may succeed later | 503 | `cancelled`, `timed_out`, `unavailable` |
 /// | A dispatch by a replaced owner | 503 | `fenced` |
-/// | A service that is lost or has halted, or a journal that is busy, closed or out of reach | 503 | `unavailable` |
-/// | An action that is running, unknown, or had another payload | 409 | `in_progress`, `unknown`, `conflict` |
+/// | A service that is lost or has halted, or a journal that is busy, closed, full or out of reach | 503 | `unavailable` |
+/// | An action that is running, unknown, or had another payload or tenant | 409 | `in_progress`, `unknown`, `conflict` |
+/// | An action whose name or note is too long | 400 | `too_long` |
+/// | An action that was rejected | 422 | `rejected` |
+/// | An action that was not applied | 503 | `not_applied` |
 /// | Anything else | 500 | `internal` |
 ///
 /// These are recognised inside other crates' wrappers, such as anyhow's. The error's own text may

@@ -14,7 +14,8 @@ use tidegate_core::admission::{PoolError, Refusal, Tenant};
 /// the limit that was reached.
 ///
 /// A response that tidegate writes for one has it in its extensions. Return one from a tenant
-/// lookup, or pass one to [`error_response`](crate::error_response), to answer with a status of your own.
+/// lookup, or pass one to [`error_response`](crate::error_response), to answer with a status of
+/// your own.
 ///
 /// ```
 /// # use http::{HeaderValue, StatusCode, header::WWW_AUTHENTICATE};
@@ -154,8 +155,8 @@ impl Problem {
         }
     }
 
-    /// Logs an error that it is too late to answer. One that holds the error type `OfClient`, or that
-    /// would have been a refusal, is no fault of the program's.
+    /// Logs an error that it is too late to answer. One that holds the error type `OfClient`, or
+    /// that would have been a refusal, is no fault of the program's.
     pub(crate) fn log<OfClient: Error + 'static>(what: &str, error: &(dyn Error + 'static)) {
         if sources(error).any(|error| error.is::<OfClient>()) || Self::recognise(error).is_some() {
             log!(DEBUG, error = Chain(error), "{what}");
@@ -207,7 +208,21 @@ impl Problem {
             Class::Unknown => conflict("unknown", "the action may or may not have been applied"),
             Class::Conflict => conflict(
                 "conflict",
-                "the action was dispatched before with a different payload",
+                "the action was dispatched before with a different payload or tenant",
+            ),
+            Class::TooLong => Self::new(
+                StatusCode::BAD_REQUEST,
+                "too_long",
+                "the action's name or note is too long",
+            ),
+            Class::Rejected => Self::new(
+                StatusCode::UNPROCESSABLE_ENTITY,
+                "rejected",
+                "the action was refused for good",
+            ),
+            Class::NotApplied => Self::unavailable(
+                "not_applied",
+                "the action did not happen, and can be sent again",
             ),
             Class::Failed | Class::SignalRefused => return None,
         })

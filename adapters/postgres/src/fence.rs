@@ -41,26 +41,27 @@ impl Database {
     ///
     /// Dropping the future may leave the fence raised, and it can be raised again.
     pub async fn raise_fence(&self, owner: &Owner) -> Result<(), Error> {
+        owner.raise_fence(|token| self.raise_to(token)).await
+    }
+
+    pub(crate) async fn raise_to(&self, token: Token) -> Result<(), Error> {
         let endpoint = &*self.endpoint;
-        let raise = async |token| {
-            let mut repeated = false;
-            loop {
-                // Not from the pool, which the transactions to be waited out may have emptied.
-                let connection = Connection::open(endpoint, Purpose::Write).await;
-                let connection = connection.map_err(|fault| endpoint.report(fault))?;
-                schema::check(endpoint, &connection, true).await?;
-                let (sql, args) = call("raise_fence", endpoint, token);
-                match connection.query(&sql, &Text::bind(&args)).await {
-                    Ok(_) => return Ok(()),
-                    Err(fault) if fault.is_disconnection() && !repeated => repeated = true,
-                    Err(fault) => {
-                        return Err(superseded(&fault, token)
-                            .map_or_else(|| endpoint.report(fault).into(), Error::Fenced));
-                    }
+        let mut repeated = false;
+        loop {
+            // Not from the pool, which the transactions to be waited out may have emptied.
+            let connection = Connection::open(endpoint, Purpose::Write).await;
+            let connection = connection.map_err(|fault| endpoint.report(fault))?;
+            schema::check(endpoint, &connection, true).await?;
+            let (sql, args) = call("raise_fence", endpoint, token);
+            match connection.query(&sql, &Text::bind(&args)).await {
+                Ok(_) => return Ok(()),
+                Err(fault) if fault.is_disconnection() && !repeated => repeated = true,
+                Err(fault) => {
+                    return Err(superseded(&fault, token)
+                        .map_or_else(|| endpoint.report(fault).into(), Error::Fenced));
                 }
             }
-        };
-        owner.raise_fence(raise).await
+        }
     }
 
     /// Begins a transaction behind the fence. No later owner's takeover completes until it has

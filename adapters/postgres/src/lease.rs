@@ -6,12 +6,13 @@
 //! which rests on the journal's epochs and the fence.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use futures_lite::future::or;
-use tidegate_core::__private::{Chain, log};
+use tidegate_core::__private::{Chain, log, set_fence, shut_out_older_tokens};
+use tidegate_core::BoxError;
 use tidegate_core::fencing::{EnvironmentId, Epoch, Token};
-use tidegate_core::journal::{Environment, Journal, Owner, StoreErrorKind};
+use tidegate_core::journal::{Environment, Journal, Owner, StoreErrorKind, TakeOver};
 use tidegate_core::runtime::Threads;
 use tidegate_core::scope::Scope;
 use tidegate_core::time::{Clock, Timer};
@@ -32,13 +33,43 @@ use crate::schema;
 #[must_use = "dropping a lease lets a standby take over"]
 pub struct Lease {
     owner: Owner,
-    _heartbeat: Task<()>,
+    heartbeat: Arc<Heartbeat>,
 }
+
+/// The task that holds the lease of the owner's present epoch.
+type Heartbeat = Mutex<Task<()>>;
 
 impl Lease {
     /// The owner, through which to reconcile and then dispatch.
     pub fn owner(&self) -> &Owner {
         &self.owner
+    }
+}
+
+/// The lease then lasts as long as the owner or a clone of it.
+impl TakeOver for &Database {
+    async fn into_owner(self, environment: Environment) -> Result<Owner, BoxError> {
+        let journal = Journal::open(self.store()).await?;
+        let Lease { owner, heartbeat } = self.take_over(&journal, environment).await?;
+        let database = self.clone();
+        set_fence(&owner, move |token| {
+            database.clone().follow(Arc::downgrade(&heartbeat), token)
+        });
+        Ok(owner)
+    }
+}
+
+/// For a standby, or a journal with options of its own. The lease must be that of `environment`,
+/// and the program keeps it.
+impl TakeOver for &Lease {
+    async fn into_owner(self, environment: Environment) -> Result<Owner, BoxError> {
+        let held = self.owner.environment();
+        match held.id() == environment.id() {
+            true => Ok(self.owner.clone()),
+            false => {
+                Err(format!("the lease is that of environment {held}, not {environment}").into())
+            }
+        }
     }
 }
 
@@ -52,6 +83,9 @@ impl Database {
     /// Claims `environment` in `journal` and [raises the fence](Self::raise_fence), whether or not
     /// its owner is alive.
     ///
+    /// It declares nothing about effects. If they all go through this database's fence, say so with
+    /// [`Lands::behind_fence`](tidegate_core::journal::Lands::behind_fence).
+    ///
     /// Of rivals that do this at once each gets an epoch of its own, and all but the highest are
     /// fenced from the start.
     ///
@@ -59,12 +93,13 @@ impl Database {
     /// as it is.
     ///
     /// ```no_run
-    /// use tidegate_core::journal::{Finding, Journal};
+    /// use tidegate_core::journal::{Finding, Journal, Lands};
     /// # async fn run(database: tidegate_postgres::Database, scope: &tidegate_core::scope::Scope)
     /// # -> Result<(), tidegate_core::BoxError> {
     ///
     /// let journal = Journal::open(database.store()).await?;
     /// let lease = database.take_over(&journal, "payments").await?;
+    /// lease.owner().declare(Lands::behind_fence())?;
     /// let token = lease.owner().token();
     /// let settled = lease.owner().reconcile(scope, async |unknown| {
     ///     let select = "SELECT FROM charges WHERE id = $1";
@@ -207,7 +242,8 @@ impl Database {
             .endpoint
             .driver
             .spawn(session.keep(self.key(owner.token())));
-        match self.raise_fence(&owner).await {
+        // Only the program can say that its effects pass this fence, so nothing is declared.
+        match shut_out_older_tokens(&owner, |token| self.raise_to(token)).await {
             Ok(()) => {}
             // Reading the journal shows this owner the claim that has overtaken it.
             Err(Error::Fenced(fenced)) => {
@@ -219,10 +255,25 @@ impl Database {
             }
             Err(error) => return Err(error),
         }
-        Ok(Lease {
-            owner,
-            _heartbeat: heartbeat,
-        })
+        let heartbeat = Arc::new(Mutex::new(heartbeat));
+        let (database, weak) = (self.clone(), Arc::downgrade(&heartbeat));
+        set_fence(&owner, move |token| {
+            database.clone().follow(weak.clone(), token)
+        });
+        Ok(Lease { owner, heartbeat })
+    }
+
+    /// Moves the lease and the fence to the epoch that a reconciler has moved its owner to.
+    async fn follow(self, heartbeat: Weak<Heartbeat>, token: Token) -> Result<(), BoxError> {
+        let report = |fault| self.endpoint.report(fault);
+        if let Some(heartbeat) = heartbeat.upgrade() {
+            let mut session = LeaseSession::open(&self.endpoint).await.map_err(report)?;
+            // Taken before the last one is let go, so that a standby never finds neither held.
+            session.try_take(self.key(token)).await.map_err(report)?;
+            let next = self.endpoint.driver.spawn(session.keep(self.key(token)));
+            *heartbeat.lock().unwrap_or_else(PoisonError::into_inner) = next;
+        }
+        Ok(self.raise_to(token).await?)
     }
 
     /// Refuses a journal that is behind the fence. Claiming first would bring it one epoch closer

@@ -197,6 +197,17 @@ impl Store for PostgresStore {
         }
     }
 
+    fn recover(&mut self) -> Result<(), StoreError> {
+        // The read refuses a server that has lost what it acknowledged. The write shows that it
+        // takes writes again, and changes nothing.
+        self.read(self.seen.sequence(), &mut |_| Ok(ControlFlow::Break(())))?;
+        let (id, touch) = (
+            self.id,
+            "UPDATE {schema}.journals SET name = name WHERE id = $1 RETURNING id",
+        );
+        self.number(touch, &[(&id, Type::INT8)]).map(drop)
+    }
+
     fn lock_tail(&mut self) -> Result<(), StoreError> {
         let id = self.id;
         let lock = "SELECT FROM {schema}.journals WHERE id = $1 FOR NO KEY UPDATE";

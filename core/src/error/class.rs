@@ -41,6 +41,12 @@ pub enum Class {
     Unknown,
     /// The action was dispatched before with another payload.
     Conflict,
+    /// The action was refused for good.
+    Rejected,
+    /// The action did not happen, and may be tried again.
+    NotApplied,
+    /// An action's name or note is over its limit.
+    TooLong,
 }
 
 impl Class {
@@ -78,12 +84,14 @@ impl fmt::Display for Mark {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self.class {
             Class::Closed | Class::PoolClosed => "it will not open again",
-            Class::TenantAtCapacity | Class::Refused(_) | Class::Transient => {
+            Class::TenantAtCapacity | Class::Refused(_) | Class::Transient | Class::NotApplied => {
                 "a later attempt may succeed"
             }
             Class::Cancelled => "the work was told to stop",
             Class::TimedOut => "a time limit was reached",
-            Class::Failed | Class::SignalRefused => "repeating it will not help",
+            Class::Failed | Class::SignalRefused | Class::Rejected | Class::TooLong => {
+                "repeating it will not help"
+            }
             Class::Down => "something that is needed is down",
             Class::Fenced => "only the current owner may act",
             Class::InProgress | Class::Unknown | Class::Conflict => "an action runs at most once",

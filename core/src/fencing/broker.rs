@@ -2,13 +2,13 @@
 
 use core::fmt;
 
-use super::{ClaimError, EnvironmentId, Epoch, Fenced, Map, Token};
-use crate::storage::Storage;
+use super::{ClaimError, EnvironmentId, Epoch, Fenced, Token};
+use crate::storage::{Map, Storage};
 
 /// Proof that a token was current when a [`Broker`] checked it.
 ///
-/// It cannot be cloned or built by a caller. It ages: [`Broker::revalidate`] it at the handoff, and send its
-/// [`token`](Self::token) along so that the resource can check again.
+/// It cannot be cloned or built by a caller. It ages: [`Broker::revalidate`] it at the handoff, and
+/// send its [`token`](Self::token) along so that the resource can check again.
 ///
 /// ```compile_fail,E0599
 /// fn twice(authority: tidegate_core::fencing::Authority) -> impl Sized {
@@ -54,6 +54,45 @@ pub(crate) enum Claim {
     Replace(Epoch),
 }
 
+impl Claim {
+    /// The token that a claim would get, given what this process `held`.
+    pub(crate) fn plan(
+        self,
+        environment: EnvironmentId,
+        held: Option<Tenure>,
+        history: History,
+    ) -> Result<Token, ClaimError> {
+        let recorded = if let History::Claimed(epoch) = history {
+            Some(epoch)
+        } else {
+            None
+        };
+        let highest = held.map(|held| held.epoch).max(recorded);
+        match (self, highest, history) {
+            (Self::Replace(epoch), ..) => {
+                Tenure::check(held, Token::new(environment, epoch))?;
+            }
+            (Self::Register, Some(epoch), _) => {
+                return Err(ClaimError::AlreadyRegistered { environment, epoch });
+            }
+            (_, Some(epoch), _) if held.is_some_and(|held| held.open) => {
+                return Err(ClaimError::AlreadyRegistered { environment, epoch });
+            }
+            (_, _, History::Unreadable) => return Err(ClaimError::Unreadable),
+            (Self::Adopt, _, History::Empty) => return Err(ClaimError::NothingToAdopt),
+            (Self::Adopt, _, History::OtherEnvironments) => {
+                return Err(ClaimError::OtherEnvironments { environment });
+            }
+            _ => {}
+        }
+        let epoch = highest.map_or(Some(Epoch::FIRST), Epoch::next);
+        Ok(Token::new(
+            environment,
+            epoch.ok_or(ClaimError::Exhausted { environment })?,
+        ))
+    }
+}
+
 /// The latest epoch of an environment, and whether it may still act.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Tenure {
@@ -90,8 +129,9 @@ impl Tenure {
 
 /// Issues epochs, and authority to act under them.
 ///
-/// This is a pure machine: it remembers nothing across a restart and does no I/O. A journal drives one, and makes
-/// each claim durable before it is used. Without a journal, that is the caller's job.
+/// This is a pure machine: it remembers nothing across a restart and does no I/O. A journal drives
+/// one, and makes each claim durable before it is used. Without a journal, that is the caller's
+/// job.
 ///
 /// ```
 /// use tidegate_core::fencing::{Broker, EnvironmentId, Fenced};
@@ -165,7 +205,8 @@ impl<S: Storage> Broker<S> {
         self.take(Claim::Replace(epoch), environment, History::Empty)
     }
 
-    /// Gives an environment up. It stays known as closed, and can be adopted. Closing twice is harmless.
+    /// Gives an environment up. It stays known as closed, and can be adopted. Closing twice is
+    /// harmless.
     ///
     /// # Errors
     ///
@@ -180,7 +221,7 @@ impl<S: Storage> Broker<S> {
     /// Learns of a claim made elsewhere. If it is later than the one held here, that hold is over.
     pub fn observe(&mut self, token: Token) {
         if let Some(slot) = self.tenures.find(&token.environment()) {
-            let tenure = &mut self.tenures.table[slot].1;
+            let tenure = self.tenures.value_mut(slot);
             if tenure.epoch < token.epoch() {
                 *tenure = Tenure {
                     epoch: token.epoch(),
@@ -210,43 +251,6 @@ impl<S: Storage> Broker<S> {
         self.tenure(environment).is_some_and(|tenure| tenure.open)
     }
 
-    /// The token that a claim would get, with nothing changed yet.
-    pub(crate) fn plan(
-        &self,
-        claim: Claim,
-        environment: EnvironmentId,
-        history: History,
-    ) -> Result<Token, ClaimError> {
-        let recorded = if let History::Claimed(epoch) = history {
-            Some(epoch)
-        } else {
-            None
-        };
-        let highest = self.epoch(environment).max(recorded);
-        match (claim, highest, history) {
-            (Claim::Replace(epoch), ..) => {
-                Tenure::check(self.tenure(environment), Token::new(environment, epoch))?;
-            }
-            (Claim::Register, Some(epoch), _) => {
-                return Err(ClaimError::AlreadyRegistered { environment, epoch });
-            }
-            (_, Some(epoch), _) if self.is_open(environment) => {
-                return Err(ClaimError::AlreadyRegistered { environment, epoch });
-            }
-            (_, _, History::Unreadable) => return Err(ClaimError::Unreadable),
-            (Claim::Adopt, _, History::Empty) => return Err(ClaimError::NothingToAdopt),
-            (Claim::Adopt, _, History::OtherEnvironments) => {
-                return Err(ClaimError::OtherEnvironments { environment });
-            }
-            _ => {}
-        }
-        let epoch = highest.map_or(Some(Epoch::FIRST), Epoch::next);
-        Ok(Token::new(
-            environment,
-            epoch.ok_or(ClaimError::Exhausted { environment })?,
-        ))
-    }
-
     pub(crate) fn set(
         &mut self,
         environment: EnvironmentId,
@@ -254,12 +258,13 @@ impl<S: Storage> Broker<S> {
     ) -> Result<(), ClaimError> {
         self.tenures
             .set(environment, tenure)
+            .map(drop)
             .map_err(|full| ClaimError::TableFull {
                 capacity: full.capacity,
             })
     }
 
-    fn tenure(&self, environment: EnvironmentId) -> Option<Tenure> {
+    pub(crate) fn tenure(&self, environment: EnvironmentId) -> Option<Tenure> {
         self.tenures.get(&environment).copied()
     }
 
@@ -269,7 +274,7 @@ impl<S: Storage> Broker<S> {
         environment: EnvironmentId,
         history: History,
     ) -> Result<Token, ClaimError> {
-        let token = self.plan(claim, environment, history)?;
+        let token = claim.plan(environment, self.tenure(environment), history)?;
         self.set(
             environment,
             Tenure {
@@ -289,8 +294,6 @@ impl<S: Storage> Default for Broker<S> {
 
 impl<S: Storage> fmt::Debug for Broker<S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_map()
-            .entries(self.tenures.iter().map(|(id, tenure)| (id, tenure)))
-            .finish()
+        f.debug_map().entries(self.tenures.iter()).finish()
     }
 }

@@ -39,6 +39,11 @@ pub enum Fenced {
         /// The latest epoch issued.
         current: Epoch,
     },
+    /// The owner's journal has closed, or has stopped after a failure.
+    JournalStopped {
+        /// The token's environment.
+        environment: EnvironmentId,
+    },
 }
 
 impl fmt::Display for Fenced {
@@ -48,6 +53,9 @@ impl fmt::Display for Fenced {
                 write!(f, "environment {environment} is not known here")
             }
             Self::Closed { environment } => write!(f, "environment {environment} is closed"),
+            Self::JournalStopped { environment } => {
+                write!(f, "the journal of environment {environment} has stopped")
+            }
             Self::Superseded {
                 environment,
                 presented,
@@ -70,7 +78,10 @@ impl fmt::Display for Fenced {
 
 impl Error for Fenced {
     fn source(&self) -> Option<&(dyn Error + 'static)> {
-        mark!(Fenced)
+        match self {
+            Self::JournalStopped { .. } => mark!(Down),
+            _ => mark!(Fenced),
+        }
     }
 }
 

@@ -9,11 +9,13 @@ use crate::telemetry::log;
 
 /// A resource that only its latest owner can write to. Clones are the same fence.
 ///
-/// A check in the sender cannot stop a sender that pauses right after it. Here the check and the write happen under
-/// one lock, so once [`raise`](Self::raise) has returned, no older write is running and none can start.
+/// A check in the sender cannot stop a sender that pauses right after it. Here the check and the
+/// write happen under one lock, so once [`raise`](Self::raise) has returned, no older write is
+/// running and none can start.
 ///
-/// Writes run one at a time and block the others, so keep them short or call from a blocking pool. A write must not
-/// use its own fence. For a write that awaits, keep a [`Watermark`] inside an async mutex instead.
+/// Writes run one at a time and block the others, so keep them short or call from a blocking pool.
+/// A write must not use its own fence. For a write that awaits, keep a [`Watermark`] inside an
+/// async mutex instead.
 ///
 /// ```
 /// use tidegate_core::fencing::{Broker, EnvironmentId, Fence};

@@ -6,7 +6,8 @@ use super::{Authority, ClaimError, EnvironmentId, Epoch, Fenced, History, Token,
 use crate::storage::Fixed;
 use crate::sync::{CriticalSection, Lock};
 
-/// A [broker](crate::fencing::Broker) for `N` environments that can be a `static` and be called from an interrupt.
+/// A [broker](crate::fencing::Broker) for `N` environments that can be a `static` and be called
+/// from an interrupt.
 ///
 /// ```
 /// use tidegate_core::fencing::EnvironmentId;
@@ -30,7 +31,8 @@ impl<const N: usize> Broker<N> {
         Self(CriticalSection::new(super::Broker::new()))
     }
 
-    /// Takes a new environment, at epoch 1. The one after the `N`th is refused with [`ClaimError::TableFull`].
+    /// Takes a new environment, at epoch 1. The one after the `N`th is refused with
+    /// [`ClaimError::TableFull`].
     pub fn register(&self, environment: EnvironmentId) -> Result<Token, ClaimError> {
         self.0.with(|broker| broker.register(environment))
     }
@@ -93,7 +95,8 @@ impl<const N: usize> fmt::Debug for Broker<N> {
     }
 }
 
-/// A resource that only its latest owner can write to, fit for a `static`. See [`Broker`] for an example.
+/// A resource that only its latest owner can write to, fit for a `static`. See [`Broker`] for an
+/// example.
 ///
 /// Closures run inside a critical section, so keep them short. They must not use their own fence.
 pub struct Fence<T>(CriticalSection<(Watermark, T)>);

@@ -111,10 +111,25 @@ id!(
     b"tidegate environment\0"
 );
 
+id!(
+    /// Tells one journal from every other. A copy has the id of its source.
+    JournalId,
+    b"tidegate journal\0"
+);
+
 impl From<EnvironmentId> for RunId {
     /// The run of actions that name none: each environment has its own.
     fn from(environment: EnvironmentId) -> Self {
         Self(environment.0)
+    }
+}
+
+#[cfg(feature = "std")]
+impl RunId {
+    /// The part of this run in which `tenant` has names of its own.
+    pub(crate) fn of_tenant(self, tenant: &crate::tenant::Tenant) -> Self {
+        let domain = [&b"tidegate tenant run\0"[..], &self.0].concat();
+        Self(derive(&domain, tenant.as_str()))
     }
 }
 

@@ -46,7 +46,7 @@ impl ActionKey {
 
 impl fmt::Display for ActionKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "action {}", self.id)
+        write!(f, "action {} of run {}", self.id, self.run)
     }
 }
 

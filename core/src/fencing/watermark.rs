@@ -4,9 +4,9 @@ use super::{EnvironmentId, Epoch, Fenced, Token};
 
 /// The highest epoch that a resource has seen for its environment.
 ///
-/// Keep it under the same lock, or in the same transaction, as the resource, so that the check and the write are
-/// one step. A resource that outlives its process must store [`token`](Self::token) with its data and come back
-/// through [`restore`](Self::restore).
+/// Keep it under the same lock, or in the same transaction, as the resource, so that the check and
+/// the write are one step. A resource that outlives its process must store [`token`](Self::token)
+/// with its data and come back through [`restore`](Self::restore).
 ///
 /// ```
 /// use tidegate_core::fencing::{EnvironmentId, Epoch, Token, Watermark};

@@ -1,7 +1,8 @@
 //! The effect journal: never act twice.
 //!
-//! A journal records that an effect is about to happen before it runs, and what came of it afterwards. So a repeat is
-//! recognised, and an attempt cut off in between is known to be *unknown* and is never retried blindly.
+//! A journal records that an effect is about to happen before it runs, and what came of it
+//! afterwards. So a repeat is recognised, and an attempt cut off in between is known to be
+//! *unknown* and is never retried blindly.
 //!
 //! ```
 //! use tidegate_core::journal::{Action, Dispatched, Journal, Outcome};
@@ -24,81 +25,46 @@
 //!
 //! [`Ladder`] is the state machine underneath, and works without an allocator.
 
-mod batch;
-mod codec;
-mod event;
-mod ladder;
-mod rules;
+// Inside, each folder uses only those after it:
+//
+// | Folder | Job |
+// |---|---|
+// | `transfer` | Backups, moves and salvage |
+// | `handles` | What a program holds and calls |
+// | `flights` | The attempts that this process has in hand |
+// | `requests`, `queue` | A journal on a log: its requests, and group commit |
+// | `engine` | The state that a log adds up to, and compaction |
+// | `backend` | The seam under an owner, and the rules above it |
+// | `values`, `store` | Plain values, and where bytes are kept |
+// | `format`, `model` | Bytes and events, with no need of `std` |
 
-pub use batch::{Batch, Damage, Position};
-pub use event::{Event, MAX_TEXT_LEN, Record, Verdict, Witness};
-pub use ladder::{DEFAULT_RETENTION, Ladder};
-pub use rules::{AttemptStage, TextField, Violation};
+mod format;
+mod model;
+
+pub use format::{Batch, Damage, Position};
+pub use model::{
+    AttemptStage, Event, Ladder, Lands, MAX_RECEIPT_LEN, MAX_TEXT_LEN, Record, Seal, TextField,
+    Verdict, Violation, Witness,
+};
 
 #[cfg(feature = "std")]
-mod action;
-#[cfg(feature = "std")]
-mod append;
-#[cfg(feature = "std")]
-mod begin;
-#[cfg(feature = "std")]
-mod compaction;
-#[cfg(feature = "std")]
-mod dispatch;
-#[cfg(feature = "std")]
-mod draft;
+mod backend;
 #[cfg(feature = "std")]
 mod engine;
 #[cfg(feature = "std")]
-mod error;
+mod flights;
 #[cfg(feature = "std")]
-mod examine;
-#[cfg(feature = "std")]
-mod finish;
-#[cfg(feature = "std")]
-mod fold;
-#[cfg(feature = "std")]
-mod handle;
-#[cfg(feature = "std")]
-mod inspect;
-#[cfg(feature = "std")]
-mod memory;
-#[cfg(feature = "std")]
-mod oneshot;
-#[cfg(feature = "std")]
-mod operator;
-#[cfg(feature = "std")]
-mod options;
-#[cfg(feature = "std")]
-mod owner;
+mod handles;
 #[cfg(feature = "std")]
 mod queue;
 #[cfg(feature = "std")]
-mod reconcile;
-#[cfg(feature = "std")]
-mod request;
-#[cfg(feature = "std")]
-mod status;
+mod requests;
 #[cfg(feature = "std")]
 mod store;
-#[cfg(feature = "test-util")]
-mod suite;
-
-#[cfg(feature = "test-util")]
-pub use suite::StoreSuite;
 #[cfg(feature = "std")]
-pub use {
-    action::{Action, Dispatched, Handoff, Outcome, Settlement, Unknown},
-    error::{DispatchError, JournalError, ReconcileError},
-    handle::Journal,
-    inspect::{Inspector, Summary, Verified},
-    memory::MemoryStore,
-    options::JournalOptions,
-    owner::{Environment, Owner},
-    reconcile::{Finding, Reconciled, Unresolved},
-    status::{Ack, EnvironmentStatus, Status},
-    store::{
-        Access, Durability, Recovery, Store, StoreError, StoreErrorKind, TornTail, Visitor,
-        WriteError,
-    },
-};
+mod transfer;
+#[cfg(feature = "std")]
+mod values;
+
+#[cfg(feature = "std")]
+pub use {handles::*, store::*, transfer::*, values::*};

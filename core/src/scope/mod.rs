@@ -17,6 +17,7 @@ mod dependencies;
 mod error;
 mod node;
 mod retry;
+pub(crate) mod shield;
 mod step;
 
 pub use crate::tenant::{InvalidTenant, Tenant};
@@ -26,3 +27,4 @@ pub use error::{StepError, StepErrorKind, StepPath, TooDeep};
 pub(crate) use node::WeakScope;
 pub use node::{Cancelled, Scope};
 pub use retry::{Backoff, Retry};
+pub(crate) use shield::Mark;

@@ -1,11 +1,13 @@
 //! Running work under a scope's deadline and cancellation.
 
 use alloc::borrow::Cow;
+use alloc::boxed::Box;
 use core::future::poll_fn;
 use core::pin::{Pin, pin};
 use core::task::Poll;
 use core::time::Duration;
 
+use super::shield::Shield;
 use super::{Cause, Scope, StepError, StepErrorKind};
 use crate::runtime::block_on;
 use crate::time::{Clock, Instant, Timer};
@@ -15,7 +17,8 @@ impl Scope {
     ///
     /// On a tie the result wins, then the timeout, then the cancellation. A step whose scope is
     /// already cancelled is not started. One that times out is dropped, and its scope is cancelled
-    /// so that any work it handed out stops too.
+    /// so that any work it handed out stops too. But while a
+    /// [dispatched effect](crate::journal::Owner::dispatch) is running in it, it is waited for.
     ///
     /// # Cancel safety
     ///
@@ -104,8 +107,9 @@ impl Scope {
         let mut future = pin!(future);
         // Made only if the future has to wait.
         let mut stops = None;
-        let ended = poll_fn(|cx| {
-            if let Poll::Ready(output) = future.as_mut().poll(cx) {
+        let mut shield = Shield::default();
+        let stopped = poll_fn(|cx| {
+            if let Poll::Ready(output) = shield.watch(|| future.as_mut().poll(cx)) {
                 return Poll::Ready(Ok(output));
             }
             let (sleep, cancelled) =
@@ -122,6 +126,13 @@ impl Scope {
                 })
             })
         });
-        ended.await.map_err(|error| error.at(self))
+        match stopped.await {
+            Ok(output) => Ok(output),
+            // Boxed, so that the common path does not carry room for it.
+            Err(error) if shield.is_up() => Box::pin(shield.outlast(self, future))
+                .await
+                .ok_or_else(|| error.at(self)),
+            Err(error) => Err(error.at(self)),
+        }
     }
 }

@@ -20,7 +20,8 @@ pub(crate) trait Keyed {
     type Key: Hash + Eq;
 
     fn key(&self) -> &Self::Key;
-    fn chain(&mut self) -> &mut Chain;
+    fn chain(&self) -> Chain;
+    fn chain_mut(&mut self) -> &mut Chain;
 }
 
 /// A [`Table`] with a chained hash index, so that both storages find a key in O(1).
@@ -53,23 +54,33 @@ impl<T: Keyed, S: Storage> KeyedTable<T, S> {
     #[inline]
     pub(crate) fn find(&mut self, key: &T::Key) -> Result<Slot, Vacant> {
         if Self::SCANNED {
-            let found = self.table.iter().find(|(_, entry)| entry.key() == key);
-            return found.map(|(slot, _)| slot).ok_or(Vacant { hash: 0 });
+            return self.get(key).ok_or(Vacant { hash: 0 });
         }
-        let hash = self
-            .hasher
-            .get_or_insert_with(Default::default)
-            .hash_one(key) as u32;
+        let hasher = self.hasher.get_or_insert_with(Default::default);
+        let hash = hasher.hash_one(key) as u32;
+        self.follow(hash, key).ok_or(Vacant { hash })
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, key: &T::Key) -> Option<Slot> {
+        if Self::SCANNED {
+            let found = self.table.iter().find(|(_, entry)| entry.key() == key);
+            return found.map(|(slot, _)| slot);
+        }
+        self.follow(self.hasher.as_ref()?.hash_one(key) as u32, key)
+    }
+
+    #[inline]
+    fn follow(&self, hash: u32, key: &T::Key) -> Option<Slot> {
         let mut next = self.buckets.get(self.bucket(hash)).copied().flatten();
         while let Some(slot) = next {
-            let entry = &mut self.table[slot];
-            let chain = *entry.chain();
-            if chain.hash == hash && entry.key() == key {
-                return Ok(slot);
+            let entry = &self.table[slot];
+            if entry.chain().hash == hash && entry.key() == key {
+                return Some(slot);
             }
-            next = chain.next;
+            next = entry.chain().next;
         }
-        Err(Vacant { hash })
+        None
     }
 
     #[inline]
@@ -104,11 +115,11 @@ impl<T: Keyed, S: Storage> KeyedTable<T, S> {
         if Self::SCANNED {
             return self.table.discard(slot);
         }
-        let Chain { hash, next } = *self.table[slot].chain();
+        let Chain { hash, next } = self.table[slot].chain();
         let bucket = self.bucket(hash);
         let mut link = &mut self.buckets[bucket];
         while let Some(earlier) = link.filter(|&found| found != slot) {
-            link = &mut self.table[earlier].chain().next;
+            link = &mut self.table[earlier].chain_mut().next;
         }
         *link = next;
         if self.table.len() == 1 && self.buckets.len() > 2 * Self::SPARSENESS * super::WARM {
@@ -125,7 +136,7 @@ impl<T: Keyed, S: Storage> KeyedTable<T, S> {
     fn link(&mut self, slot: Slot) {
         let hash = self.table[slot].chain().hash;
         let bucket = self.bucket(hash);
-        self.table[slot].chain().next = self.buckets[bucket].replace(slot);
+        self.table[slot].chain_mut().next = self.buckets[bucket].replace(slot);
     }
 
     #[cold]

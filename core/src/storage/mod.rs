@@ -2,10 +2,12 @@
 
 mod keyed;
 mod list;
+mod map;
 mod table;
 
 pub(crate) use keyed::{Chain, Keyed, KeyedTable, Vacant};
 pub(crate) use list::{Linked, Links, List};
+pub(crate) use map::Map;
 pub(crate) use table::{Slot, Table, Tagged};
 
 use core::ops::DerefMut;

@@ -5,6 +5,8 @@
 mod first;
 #[cfg(feature = "std")]
 mod latch;
+#[cfg(feature = "std")]
+pub(crate) mod oneshot;
 mod waiters;
 #[cfg(feature = "std")]
 mod watched;

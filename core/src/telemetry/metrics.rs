@@ -41,11 +41,14 @@ metrics! {
     COMMITS: Counter "tidegate_journal_commits_total" "Batches written to the journal.",
     DISPATCHES: Counter "tidegate_journal_dispatches_total" "Dispatches, by their result.",
     IN_FLIGHT: Gauge "tidegate_admission_in_flight" "Permits held.",
+    OLDEST_UNKNOWN: Gauge "tidegate_journal_oldest_unknown_seconds" "The age of the oldest unknown attempt.",
     PHASE: Gauge "tidegate_lifecycle_phase" "The phase: 0 serving, 1 draining, 2 closing.",
     QUEUED: Gauge "tidegate_admission_queued" "Requests waiting for a permit.",
+    RAN_TWICE: Counter "tidegate_journal_ran_twice_total" "Actions found to have run twice.",
     REFUSALS: Counter "tidegate_admission_refusals_total" "Requests refused a permit, by cause.",
     RESTARTS: Counter "tidegate_service_restarts_total" "Restarts of a supervised service.",
     UNFLUSHED: Counter "tidegate_unflushed_records_total" "Records that flush hooks could not write.",
+    UNKNOWNS: Gauge "tidegate_journal_unknowns" "Attempts that may or may not have been applied.",
     WAIT: Histogram "tidegate_admission_wait_seconds" "The time from arrival to permit.",
 }
 

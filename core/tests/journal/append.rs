@@ -19,7 +19,7 @@ fn an_append_is_all_or_nothing() {
     let ack = journal.append_blocking(&twice[..2]).unwrap();
     assert_eq!(
         (ack.position().sequence(), ack.durability()),
-        (4, Durability::Memory)
+        (before.sequence() + 2, Durability::Memory)
     );
 }
 
@@ -122,7 +122,7 @@ fn of_two_appends_at_one_tail_only_the_first_lands() {
     let _first = start(journal.append_at(tail, &[Event::Barrier]));
     let second = start(journal.append_at(tail, &[Event::Barrier]));
     held.release();
-    assert_is!(block_on(second), Err(JournalError::TailMoved { actual, .. }) if actual.sequence() == 3);
+    assert_is!(block_on(second), Err(JournalError::TailMoved { actual, .. }) if actual.sequence() == tail.sequence() + 1);
 }
 
 #[test]
@@ -219,7 +219,7 @@ fn settings_out_of_range_are_refused_by_name() {
     }
     let owner = owner();
     let huge = owner.journal().append_blocking(&[Event::Retention {
-        actions: std::num::NonZeroU32::MAX,
+        actions: std::num::NonZeroU32::new(u32::MAX - 1).unwrap(),
     }]);
     assert_is!(
         huge,

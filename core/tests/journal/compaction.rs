@@ -18,10 +18,7 @@ fn the_highest_epoch_and_applied_actions_are_not_forgotten() {
     last.close_blocking().unwrap();
     last.journal().compact_blocking().unwrap();
     last.journal().compact_blocking().unwrap();
-    assert_eq!(
-        rig.log(),
-        ["admitted", "prepared", "observed", "claimed", "closed"]
-    );
+    assert_eq!(rig.log(), ["settled", "claimed", "closed"]);
 
     let next = rig.owner();
     assert_eq!(next.epoch().get(), 4);
@@ -137,7 +134,8 @@ fn a_failed_compaction_is_reported_and_appends_go_on() {
     assert_eq!(status(&rig.owner()).count(AttemptStage::Applied), 2);
 }
 
-/// Large notes make each compaction span many commits, which retry, settle and forget the very actions it is copying.
+/// Large notes make each compaction span many commits, which retry, settle and forget the very
+/// actions it is copying.
 #[test]
 fn a_compacted_journal_answers_like_one_that_never_was() {
     for seed in 0..4 {
@@ -187,9 +185,4 @@ fn a_compacted_journal_answers_like_one_that_never_was() {
         }
         assert!(rigs[0].log().len() < rigs[1].log().len() / 2);
     }
-}
-
-#[test]
-fn a_million_settled_actions_are_kept_by_default() {
-    assert_eq!(status(&Rig::default().owner()).retention(), 1_000_000);
 }

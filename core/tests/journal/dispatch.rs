@@ -1,7 +1,10 @@
 //! One call from authority to outcome.
 
-use std::future::pending;
+use std::cell::Cell;
+use std::collections::HashSet;
+use std::future::{pending, poll_fn};
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use tidegate_core::Digest;
@@ -255,44 +258,140 @@ fn abandoned_and_replaced_work_still_records_its_outcome() {
 }
 
 #[test]
-fn an_outcome_that_contradicts_a_settlement_is_refused_and_reported() {
+fn a_receipt_of_a_mebibyte_is_kept_and_repeats_are_told_of_a_longer_one() {
     let rig = Rig::default();
     let owner = rig.owner();
-    let late = owner.dispatch_blocking(&scope(), action("a"), |_| {
-        let successor = rig.owner();
-        successor
-            .journal()
-            .resolve_blocking(attempt("a", 1), Outcome::not_applied(""))
-            .unwrap();
-        lose(&successor, "a");
-        Ok(Outcome::applied(""))
-    });
-    assert_is!(
-        late,
-        Err(DispatchError::Unrecorded { cause, .. }) if matches!(*cause, JournalError::Refused(Violation::Contradiction { .. }))
-    );
-    assert_eq!(status(&owner).contradictions(), 1);
-    assert_eq!(
-        owner.journal().unknowns_blocking().unwrap()[0]
-            .key()
-            .attempt(),
-        attempt("a", 2)
-    );
+    let with = |name, len| {
+        owner.dispatch_blocking(&scope(), action(name), |_| {
+            Ok(Outcome::applied(vec![7; len]))
+        })
+    };
+    let is_too_long = |result| {
+        assert_is!(result, Err(DispatchError::ReceiptTooLong { len, verdict: Verdict::Applied, .. }) if len == (1 << 20) + 1);
+    };
+    assert_eq!(with("longest", 1 << 20).unwrap().receipt().len(), 1 << 20);
+    is_too_long(with("longer", (1 << 20) + 1));
+    for _ in 0..2 {
+        let next = rig.owner();
+        assert_eq!(probe(&next, "longest").unwrap().receipt(), vec![7; 1 << 20]);
+        is_too_long(probe(&next, "longer"));
+        next.journal().compact_blocking().unwrap();
+    }
 }
 
 #[test]
-fn a_receipt_that_is_too_long_does_not_lose_the_outcome() {
+fn many_long_receipts_at_once_are_all_recorded() {
+    let rig = Rig::default().threaded();
+    let (owner, scope, ended) = (rig.owner(), scope(), Cell::new(Poll::Pending));
+    let effect = async |_| {
+        Ok(Outcome::applied(vec![
+            poll_fn(|_| ended.get()).await;
+            1 << 20
+        ]))
+    };
+    let running: Vec<_> = (0..9)
+        .map(|n| start(owner.dispatch(&scope, action(&n.to_string()), effect)))
+        .collect();
+    status(&owner);
+    let held = rig.hold();
+    ended.set(Poll::Ready(7));
+    let recording: Vec<_> = running.into_iter().map(start).collect();
+    held.release();
+    for dispatch in recording {
+        assert_is!(block_on(dispatch), Ok(Dispatched::Applied(_)));
+    }
+}
+
+#[test]
+fn a_rejection_is_final_and_repeats_are_told_why() {
+    let rig = Rig::default();
+    let declined = rig.owner().dispatch_blocking(&scope(), action("a"), |_| {
+        Ok(Outcome::rejected("stolen card"))
+    });
+    let next = rig.owner();
+    next.journal().compact_blocking().unwrap();
+    for result in [declined, probe(&next, "a")] {
+        assert_is!(result, Err(DispatchError::Rejected { settlement, .. }) if settlement.receipt() == b"stolen card");
+    }
+}
+
+#[test]
+fn only_what_was_applied_gives_a_settlement_to_answer_with() {
     let owner = owner();
-    let long = owner.dispatch_blocking(&scope(), action("a"), |_| Ok(Outcome::applied([7; 1025])));
+    let declined = owner.dispatch_blocking(&scope(), action("a"), |_| Ok(Outcome::not_applied("")));
     assert_is!(
-        long,
-        Err(DispatchError::ReceiptTooLong {
-            len: 1025,
-            verdict: Verdict::Applied,
-            ..
-        })
+        declined.unwrap().applied(),
+        Err(DispatchError::NotApplied { .. })
     );
-    assert_is!(probe(&owner, "a"), Ok(Dispatched::AlreadyApplied(settlement)) if settlement.receipt().is_empty());
+    for _ in 0..2 {
+        assert_eq!(
+            apply(&owner, "a").unwrap().applied().unwrap().receipt(),
+            b"a"
+        );
+    }
+}
+
+#[test]
+fn a_storm_of_duplicates_takes_no_place_in_the_queue() {
+    let rig = Rig::default().threaded();
+    let owner = claim(
+        Journal::options()
+            .queue_limit(2)
+            .open_blocking(rig.clone())
+            .unwrap(),
+    );
+    let (scope, effect) = (scope(), async |_| Ok(Outcome::applied("")));
+    _ = apply(&owner, "hot").unwrap();
+    let held = rig.hold();
+    let _first = start(owner.journal().append(&[Event::Barrier]));
+    held.reached();
+    let storm: Vec<_> = (0..1000)
+        .map(|_| start(owner.dispatch(&scope, action("hot"), effect)))
+        .collect();
+    let other = start(owner.dispatch(&scope, action("other"), effect));
+    held.release();
+    assert_is!(block_on(other), Ok(Dispatched::Applied(_)));
+    for repeat in storm {
+        assert_eq!(block_on(repeat).unwrap().receipt(), b"hot");
+    }
+}
+
+#[test]
+fn the_idempotency_key_follows_the_whole_action_and_nothing_else() {
+    let key_of = |owner: &Owner, scope: Scope, action: Action| {
+        let mut key = String::new();
+        let declined = owner.dispatch_blocking(&scope, action, |handoff| {
+            key = handoff.idempotency_key().to_string();
+            Ok(Outcome::not_applied(""))
+        });
+        declined.map(|_| key).unwrap()
+    };
+    let (first, in_run) = (owner(), |run| {
+        action("charge").in_run(RunId::from_name(run))
+    });
+    let key = key_of(&first, scope(), in_run("order-1"));
+    let ids = [
+        RunId::from_name("order-1").get(),
+        ActionId::from_name("charge").get(),
+    ];
+    let documented = [
+        &b"tidegate idempotency key\0"[..],
+        &ids[0].to_be_bytes(),
+        &ids[1].to_be_bytes(),
+        &[0; 8],
+    ];
+    assert_eq!(key, Digest::of(&documented.concat()).to_string()[..32]);
+
+    let next = first.replace_blocking().unwrap();
+    assert_eq!(key_of(&next, scope(), in_run("order-1")), key);
+    let others = [
+        key_of(&next, scope(), in_run("order-2")),
+        key_of(&next, scope(), action("charge")),
+        key_of(&next, scope_of("a"), in_run("order-1").per_tenant()),
+        key_of(&next, scope_of("b"), in_run("order-1").per_tenant()),
+        key,
+    ];
+    assert_eq!(others.iter().collect::<HashSet<_>>().len(), others.len());
 }
 
 #[test]
@@ -316,7 +415,7 @@ fn an_exclusive_lock_outlives_the_close_while_an_effect_runs() {
         assert_eq!(
             Arc::strong_count(&lock),
             2,
-            "a successor would take this owner for dead"
+            "a successor would find the attempt unknown"
         );
         Ok(Outcome::applied(""))
     });
@@ -338,11 +437,11 @@ fn settling_a_running_attempt_from_outside_does_not_make_its_owner_run_it_again(
             assert_is!(probe(&owner, "a"), Err(DispatchError::InProgress { .. }));
             Ok(match verdict {
                 Verdict::Applied => Outcome::applied("late"),
-                Verdict::NotApplied => Outcome::not_applied(""),
+                _ => Outcome::not_applied(""),
             })
         });
         if verdict == Verdict::Applied {
-            assert_is!(first, Err(DispatchError::Unrecorded { .. }));
+            assert_is!(first, Ok(Dispatched::Applied(_)));
             assert_is!(probe(&owner, "a"), Ok(Dispatched::AlreadyApplied(settlement)) if settlement.receipt() == b"late");
         } else {
             assert_is!(first, Ok(Dispatched::NotApplied(_)));

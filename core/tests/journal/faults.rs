@@ -65,7 +65,8 @@ fn a_lost_reply_or_request_is_resolved_and_written_once() {
 
 #[test]
 fn a_rivals_identical_claim_is_not_mistaken_for_ours() {
-    // Repeated, because the two batches differ anyway unless they are written in the same millisecond.
+    // Repeated, because the two batches differ anyway unless they are written in the same
+    // millisecond.
     for _ in 0..20 {
         let rig = Rig::default();
         let (ours, rival) = (
@@ -97,22 +98,76 @@ fn an_attempt_whose_prepare_stayed_in_doubt_is_later_settled_as_never_started() 
 }
 
 #[test]
-fn a_retry_that_repeats_a_batch_in_doubt_keeps_its_outcome() {
-    // Batches are the same only if they are made within one millisecond.
-    let repeated = (0..100_000).any(|_| {
+fn a_retry_is_never_mistaken_for_a_batch_in_doubt() {
+    // The clock stands still, so nothing but what is written in between tells the two batches
+    // apart.
+    let rig = Rig::default();
+    let owner = claim(Calendar::default().open(rig.clone()));
+    let first = rig.appends();
+    rig.script([
+        Step::LoseRequest(Unavailable),
+        Step::Refuse(Unavailable),
+        Step::LoseReply(Unavailable),
+    ]);
+    assert!(probe(&owner, "a").is_err());
+    assert_is!(apply(&owner, "a"), Ok(Dispatched::Applied(_)));
+    assert_is!(probe(&rig.owner(), "a"), Ok(Dispatched::AlreadyApplied(_)));
+    assert!(!rig.offers()[first + 2..].contains(&rig.offers()[first]));
+}
+
+#[test]
+fn a_stopped_journal_goes_on_once_its_store_has_recovered() {
+    for (steps, ran) in [
+        (vec![Step::Refuse(Full)], false),
+        (vec![Step::LoseReply(Other)], false),
+        (vec![Step::LoseRequest(Other)], false),
+        (vec![Step::Pass, Step::Refuse(Full)], true),
+        (vec![Step::Pass, Step::LoseReply(Other)], true),
+    ] {
         let rig = Rig::default();
-        let (owner, first) = (rig.owner(), rig.appends());
-        rig.script([
-            Step::LoseRequest(Unavailable),
-            Step::Refuse(Unavailable),
-            Step::LoseReply(Unavailable),
-        ]);
-        assert!(probe(&owner, "a").is_err());
-        assert_is!(apply(&owner, "a"), Ok(Dispatched::Applied(_)));
-        assert_is!(probe(&rig.owner(), "a"), Ok(Dispatched::AlreadyApplied(_)));
-        rig.offers()[first] == rig.offers()[first + 2]
-    });
-    assert!(repeated);
+        let owner = rig.owner();
+        rig.script(steps);
+        assert!(apply(&owner, "a").is_err());
+        assert_is!(
+            probe(&owner, "b"),
+            Err(DispatchError::Journal(JournalError::Poisoned(_)))
+        );
+        assert!(owner.journal().trouble().is_some() && owner.authorize().is_err());
+
+        rig.let_recover();
+        let again = apply(&owner, "a").unwrap();
+        assert_eq!(
+            matches!(again, Dispatched::AlreadyApplied(_)),
+            ran,
+            "{again:?}"
+        );
+        assert!(owner.journal().trouble().is_none() && owner.authorize().is_ok());
+        assert!(unknowns(&rig.owner()).is_empty());
+    }
+}
+
+#[test]
+fn the_commit_thread_recovers_and_writes_what_is_owed_with_no_caller() {
+    let rig = Rig::default().threaded();
+    let owner = rig.owner();
+    rig.script([Step::Pass, Step::Refuse(Full)]);
+    assert_is!(apply(&owner, "a"), Err(DispatchError::Unrecorded { .. }));
+    let outcome = rig.hold();
+    rig.let_recover();
+    outcome.reached();
+    outcome.release();
+    status(&owner);
+    assert_eq!(rig.log()[2..], ["admitted", "prepared", "observed"]);
+}
+
+#[test]
+fn a_closed_journal_authorizes_nothing() {
+    let owner = owner();
+    owner.journal().close_blocking().unwrap();
+    assert_is!(
+        owner.authorize(),
+        Err(tidegate_core::fencing::Fenced::JournalStopped { .. })
+    );
 }
 
 #[test]

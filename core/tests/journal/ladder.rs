@@ -280,12 +280,13 @@ fn a_receipt_has_a_limit<S: Storage>() {
         witness: Witness::Effect,
         receipt,
     };
-    let (field, len) = (TextField::Receipt, 1025);
+    let (field, len) = (TextField::Receipt, MAX_RECEIPT_LEN + 1);
+    let receipt = vec![7; len];
     assert_eq!(
-        ladder.apply(&outcome(&[7; 1025])),
+        ladder.apply(&outcome(&receipt)),
         Err(Violation::TooLong { field, len })
     );
-    assert_eq!(ladder.apply(&outcome(&[7; 1024])), Ok(()));
+    assert_eq!(ladder.apply(&outcome(&receipt[1..])), Ok(()));
 }
 
 fn the_oldest_settled_action_is_forgotten_first<S: Storage>() {
@@ -328,7 +329,10 @@ fn history_tells_empty_from_other<S: Storage>() {
 
 #[test]
 fn a_full_ladder_refuses_and_keeps_what_it_has() {
-    let mut ladder = ladder::<Fixed<1>>(&[]);
+    let keep_one = Event::Retention {
+        actions: NonZeroU32::MIN,
+    };
+    let mut ladder = ladder::<Fixed<1>>(&[keep_one]);
     settle(&mut ladder, "a", 1, NotApplied);
     ladder.apply(&admitted("b", 1, 1)).unwrap();
     assert_eq!(
@@ -341,10 +345,19 @@ fn a_full_ladder_refuses_and_keeps_what_it_has() {
     );
     assert_eq!(
         ladder.apply(&Event::Retention {
-            actions: NonZeroU32::MAX
+            actions: NonZeroU32::new(2).unwrap()
         }),
         Err(Violation::TableFull { capacity: 1 })
     );
+}
+
+#[test]
+fn a_ladder_that_cannot_grow_refuses_a_new_action_and_forgets_none() {
+    let mut ladder = ladder::<Fixed<1>>(&[]);
+    settle(&mut ladder, "a", 1, Applied);
+    let full = Err(Violation::TableFull { capacity: 1 });
+    assert_eq!(ladder.apply(&admitted("b", 1, 1)), full);
+    assert_eq!(ladder.count(AttemptStage::Applied), 1);
 }
 
 #[test]

@@ -7,8 +7,14 @@ mod compaction;
 mod dispatch;
 mod faults;
 mod ladder;
+mod landing;
+mod late;
 mod reconcile;
+mod retention;
 mod rig;
+mod shield;
+mod standing;
+mod tenants;
 
 use std::collections::HashMap;
 
@@ -37,5 +43,7 @@ fn futures_cross_threads() {
     sent(owner.dispatch(&scope, Action::new("x", ""), async |_| {
         Ok(Outcome::applied(""))
     }));
+    sent(Reconciler::new(&owner).run(&scope, async |_| Ok(Finding::NotFound)));
+    sent(owner.look_up(&scope, "x"));
     sent(owner.reconcile(&scope, async |_| Ok(Finding::NotFound)));
 }

@@ -8,6 +8,11 @@ use tidegate_core::journal::*;
 
 use crate::rig::*;
 
+/// An owner whose effects all pass a fence.
+fn fenced(rig: &Rig) -> Owner {
+    declaring(rig.owner(), Lands::behind_fence())
+}
+
 fn not_found(owner: &Owner) -> Reconciled {
     owner
         .reconcile_blocking(&scope(), |_| Ok(Finding::NotFound))
@@ -67,7 +72,7 @@ fn a_reconciler_sees_what_was_attempted_and_settles_it() {
 #[test]
 fn not_found_settles_nothing_while_the_old_owner_may_be_alive() {
     let rig = Rig::default();
-    lose(&rig.owner(), "a");
+    lose(&fenced(&rig), "a");
     let new = rig.owner();
     assert_eq!(
         new.raise_fence_blocking(|_| Err("unreachable")),
@@ -91,14 +96,17 @@ fn a_raised_fence_says_nothing_about_this_owners_attempts() {
 }
 
 #[test]
-fn an_exclusive_lock_proves_only_earlier_processes_dead() {
+fn an_exclusive_lock_says_nothing_of_what_is_on_its_way() {
     let rig = Rig::default().exclusive(&Arc::new(()));
-    lose(&rig.owner(), "before");
-    let owner = rig.owner();
-    lose(&owner, "since");
-    let round = not_found(&owner.replace_blocking().unwrap());
-    assert_eq!(round.not_applied(), 1);
-    assert_is!(round.unresolved(), [(unknown, Unresolved::OwnerMayBeAlive)] if unknown.name() == "since");
+    lose(&rig.owner(), "undeclared");
+    lose(&fenced(&rig), "fenced");
+    assert_is!(
+        not_found(&rig.owner()).unresolved(),
+        [
+            (_, Unresolved::Undeclared),
+            (_, Unresolved::OwnerMayBeAlive)
+        ]
+    );
 }
 
 #[test]
@@ -111,19 +119,17 @@ fn a_sender_paused_after_its_check_is_stopped_by_the_fence() {
         Ok(()) => Ok(Outcome::applied("")),
         Err(_) => Ok(Outcome::not_applied("fenced")),
     };
-    let paused = rig
-        .owner()
-        .dispatch_blocking(&scope(), action("a"), |handoff| {
-            let new = rig.owner();
-            new.raise_fence_blocking(|token| ledger.raise(token))
-                .unwrap();
-            assert_eq!(not_found(&new).not_applied(), 1);
-            assert_is!(
-                new.dispatch_blocking(&scope(), action("a"), write),
-                Ok(Dispatched::Applied(_))
-            );
-            write(handoff)
-        });
+    let paused = fenced(&rig).dispatch_blocking(&scope(), action("a"), |handoff| {
+        let new = rig.owner();
+        new.raise_fence_blocking(|token| ledger.raise(token))
+            .unwrap();
+        assert_eq!(not_found(&new).not_applied(), 1);
+        assert_is!(
+            new.dispatch_blocking(&scope(), action("a"), write),
+            Ok(Dispatched::Applied(_))
+        );
+        write(handoff)
+    });
     assert_is!(
         paused,
         Err(DispatchError::Fenced(Fenced::Superseded { .. }))
@@ -180,7 +186,7 @@ fn a_reconciler_that_takes_the_process_down_is_counted_too() {
 #[test]
 fn a_close_before_the_reconciler_starts_is_not_a_crash() {
     let (rig, scope) = (Rig::default().threaded(), scope());
-    lose(&rig.owner(), "a");
+    lose(&fenced(&rig), "a");
     for _ in 0..4 {
         let (owner, held) = (rig.owner(), rig.hold());
         std::thread::scope(|threads| {
@@ -222,7 +228,7 @@ fn a_close_in_the_middle_of_a_group_records_what_it_had_found() {
 #[test]
 fn giving_up_or_being_dropped_is_not_a_crash() {
     let rig = Rig::default();
-    let (owner, scope) = (rig.owner(), scope());
+    let (owner, scope) = (fenced(&rig), scope());
     lose(&owner, "a");
     for _ in 0..5 {
         assert_is!(

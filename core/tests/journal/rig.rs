@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex, mpsc};
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use tidegate_core::Digest;
 use tidegate_core::fencing::*;
@@ -44,6 +44,7 @@ struct State {
     longest_read: usize,
     snapshot_fault: Option<StoreErrorKind>,
     read_fault: Option<StoreErrorKind>,
+    can_recover: bool,
 }
 
 /// An append that is being held up.
@@ -99,6 +100,10 @@ impl Rig {
         self.state.lock().unwrap().read_fault = kind;
     }
 
+    pub(crate) fn let_recover(&self) {
+        self.state.lock().unwrap().can_recover = true;
+    }
+
     pub(crate) fn appends(&self) -> usize {
         self.offers().len()
     }
@@ -115,7 +120,7 @@ impl Rig {
         self.state.lock().unwrap().tail_locks
     }
 
-    /// The labels of the stored events.
+    /// The labels of the stored events, but for the one that gives the journal its id.
     pub(crate) fn log(&self) -> Vec<&'static str> {
         let mut labels = Vec::new();
         let read = Inspector::new(self.memory.clone()).for_each(|record| {
@@ -123,6 +128,7 @@ impl Rig {
             ControlFlow::Continue(())
         });
         read.unwrap();
+        labels.retain(|label| *label != "identified");
         labels
     }
 }
@@ -192,6 +198,13 @@ impl Store for Rig {
         Ok(())
     }
 
+    fn recover(&mut self) -> Result<(), StoreError> {
+        match self.state.lock().unwrap().can_recover {
+            true => Ok(()),
+            false => Err(StoreError::new(StoreErrorKind::Other, "not yet")),
+        }
+    }
+
     fn is_blocking(&self) -> bool {
         self.threaded
     }
@@ -199,6 +212,37 @@ impl Store for Rig {
 
 pub(crate) fn scope() -> Scope {
     Scope::root(Threads)
+}
+
+pub(crate) fn scope_of(tenant: &str) -> Scope {
+    scope()
+        .child_for("request", tenant.parse().unwrap())
+        .unwrap()
+}
+
+/// The time of day, moved by hand.
+#[derive(Clone, Default)]
+pub(crate) struct Calendar(Arc<Mutex<Duration>>);
+
+impl Calendar {
+    pub(crate) fn advance(&self, by: Duration) {
+        *self.0.lock().unwrap() += by;
+    }
+
+    pub(crate) fn open(&self, store: impl Store) -> Journal {
+        let (elapsed, start) = (
+            self.0.clone(),
+            UNIX_EPOCH + Duration::from_secs(1_800_000_000),
+        );
+        let options = Journal::options().wall_clock(move || start + *elapsed.lock().unwrap());
+        options.open_blocking(store).unwrap()
+    }
+}
+
+/// An owner that has declared `lands`.
+pub(crate) fn declaring(owner: Owner, lands: Lands) -> Owner {
+    owner.declare(lands).unwrap();
+    owner
 }
 
 pub(crate) fn claim(journal: Journal) -> Owner {

@@ -28,6 +28,7 @@ compile! {
     http: "docs/http.md",
     http_admission: "docs/http-admission.md",
     journal: "docs/journal.md",
+    journal_storage: "docs/journal-storage.md",
     lifecycle: "docs/lifecycle.md",
     migrating: "docs/migrating.md",
     postgres: "docs/postgres.md",

@@ -83,15 +83,12 @@ pub(crate) async fn run(
             config,
             watcher,
             backend: backend.clone(),
-            charges: charges.clone(),
+            charges,
             metrics,
         },
         fair,
     );
-    service
-        .serve(Http::new(listener, app))
-        .needs(&backend)
-        .probe(charges.ownership());
+    service.serve(Http::new(listener, app)).needs(&backend);
     service.on_ready(move || say(format_args!("listening on {address}")));
     service.on_exit(|report| say(serde_json::json!(report)));
     service.run_and_exit().await

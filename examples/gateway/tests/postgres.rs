@@ -163,7 +163,7 @@ fn a_replaced_gateway_stops_being_ready_unasked_and_stays_alive() {
 
     let (b, _state) = start("tokio", &server.url());
     a.until_readyz(503).unwrap();
-    a.until_logged("replaced by another gateway").unwrap();
+    a.until_logged("this process no longer owns").unwrap();
     assert_eq!((probes(&a), probes(&b)), ((200, 503), (200, 200)));
     assert_eq!(charge(&a, "late"), "503 fenced 1");
     assert_eq!(a.call_as("acme", "GET /work").unwrap().status, 200);
@@ -172,15 +172,20 @@ fn a_replaced_gateway_stops_being_ready_unasked_and_stays_alive() {
 
 #[test]
 #[ignore = "needs PostgreSQL installed"]
-fn an_outage_leaves_an_idle_gateway_ready_and_able_to_stop() {
+fn an_outage_fails_readiness_while_it_lasts_and_an_idle_gateway_can_stop_in_one() {
     let mut server = Server::start();
     let (a, _state) = start("async-std", &server.url());
     // The crash finds it in the middle of looking for a successor.
-    let _lock = Lock::on(&server, "tidegate.fences");
+    let _lock = Lock::on(&server, "tidegate.journals");
     server.await_sessions(1, "wait_event = 'relation'");
     server.crash();
-    a.until_logged("retrying the connection").unwrap();
-    assert_eq!(probes(&a), (200, 200));
+    a.until_readyz(503).unwrap();
+    assert_eq!(probes(&a), (200, 503));
+    server.restart();
+    a.until_readyz(200).unwrap();
+    assert_eq!(charge(&a, "after"), "200 applied 1");
+    server.crash();
+    a.until_readyz(503).unwrap();
     assert_eq!(a.terminate().unwrap().code, Some(0));
 }
 
@@ -267,8 +272,10 @@ fn crashes_and_lost_replies_under_load_lose_nothing_and_repeat_nothing() {
     );
     for id in 0..ids {
         let again = charge(&b, &format!("id-{id}"));
-        let fresh = again == "200 applied 2" && !acknowledged.contains(&id);
-        assert!(fresh || again == "200 already-applied 2", "{id}: {again}");
+        // The first gateway may have moved on some epochs, to settle its own unknowns.
+        let (answer, _epoch) = again.rsplit_once(' ').unwrap();
+        let fresh = answer == "200 applied" && !acknowledged.contains(&id);
+        assert!(fresh || answer == "200 already-applied", "{id}: {again}");
     }
     assert_eq!(
         server.sql("SELECT count(*), count(DISTINCT id) FROM ledger"),

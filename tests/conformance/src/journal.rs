@@ -70,6 +70,7 @@ async fn an_aborted_dispatch_is_reconciled_after_a_restart(runtime: RuntimeHandl
         journal.claim("payments").await.unwrap(),
         scope.child("started").unwrap(),
     );
+    owner.declare(Lands::behind_fence()).unwrap();
     let task = runtime.spawn({
         let (scope, started) = (scope.clone(), started.clone());
         async move {
@@ -88,6 +89,7 @@ async fn an_aborted_dispatch_is_reconciled_after_a_restart(runtime: RuntimeHandl
     journal.close().await.unwrap();
 
     let owner = open().await.unwrap().claim("payments").await.unwrap();
+    owner.raise_fence(async |_| Ok::<_, ()>(())).await.unwrap();
     let charge = || {
         owner.dispatch(&scope, Action::new("order", ""), async |_| {
             Ok(Outcome::applied(""))

@@ -3,14 +3,17 @@
 use tidegate::journal::*;
 use tidegate::scope::Scope;
 use tidegate::time::ManualClock;
-use tidegate_sim::journal::{Fault, SimDisk, Tally, check};
+use tidegate_sim::journal::{Fault, SimDisk, Tally, check_rivals, check_sample};
 
 fn store(disk: &SimDisk) -> FileStore {
     FileStore::on_disk(disk.clone(), "/journal")
 }
 
 fn owner(disk: &SimDisk) -> Owner {
-    Journal::open_blocking(store(disk))
+    // With a retention by count there is no index, which the stories cover at far greater cost.
+    Journal::options()
+        .retention(1000)
+        .open_blocking(store(disk))
         .unwrap()
         .claim_blocking("env")
         .unwrap()
@@ -41,7 +44,8 @@ fn remembers(disk: &SimDisk, names: &[&str]) {
     }
 }
 
-/// Runs `test` on a journal that has applied `before`, with an error planned for each step of `act` in turn.
+/// Runs `test` on a journal that has applied `before`, with an error planned for each step of `act`
+/// in turn.
 fn with_an_error_at_each_step(act: impl Fn(&Owner) -> bool, test: impl Fn(&SimDisk, Owner)) {
     for seed in 0..10 {
         for step in 0.. {
@@ -50,11 +54,12 @@ fn with_an_error_at_each_step(act: impl Fn(&Owner) -> bool, test: impl Fn(&SimDi
             _ = apply(&owner, "before").unwrap();
             disk.plan(disk.steps() + step, Fault::Error);
             if act(&owner) {
-                assert!(
-                    step > 3 && disk.errors() == 0,
-                    "a failure at step {step} went unreported"
-                );
-                break;
+                assert!(step > 3, "a failure at step {step} went unreported");
+                match disk.errors() {
+                    0 => break,
+                    // The journal recovered within the call.
+                    _ => continue,
+                }
             }
             test(&disk, owner);
         }
@@ -64,27 +69,48 @@ fn with_an_error_at_each_step(act: impl Fn(&Owner) -> bool, test: impl Fn(&SimDi
 #[test]
 fn no_fault_at_any_step_breaks_a_promise() {
     let mut tally = Tally::default();
-    for seed in 0..3 {
-        tally += check(seed).unwrap_or_else(|violation| panic!("{violation}"));
+    // Seeds 1 and 2 reach the index.
+    for (seed, stride) in [(0, 1), (1, 97), (2, 97), (3, 1), (6, 1)] {
+        tally += check_sample(seed, stride).unwrap_or_else(|violation| panic!("{violation}"));
     }
     assert!(
-        tally.torn_tails > 0 && tally.reconciled > 0 && tally.failed_compactions > 0,
+        [
+            tally.torn_tails,
+            tally.reconciled,
+            tally.late_landings,
+            tally.failed_compactions,
+            tally.indexed,
+            tally.migrations,
+            tally.recoveries
+        ]
+        .iter()
+        .all(|count| *count > 0),
         "{tally:?}"
     );
 }
 
 #[test]
-fn nothing_is_acknowledged_after_a_failed_write_or_sync() {
+fn no_takeover_with_effects_in_flight_doubles_one_unreported() {
+    let mut tally = Tally::default();
+    for seed in 0..16 {
+        tally += check_rivals(seed).unwrap_or_else(|violation| panic!("{violation}"));
+    }
+    assert!(
+        tally.late_outcomes > 0 && tally.reconciled > 0 && tally.ran_twice > 0,
+        "{tally:?}"
+    );
+}
+
+#[test]
+fn after_a_failed_write_or_sync_it_recovers_and_builds_only_on_what_is_on_disk() {
     with_an_error_at_each_step(
         |owner| apply(owner, "failed").is_ok(),
         |disk, owner| {
-            let steps = disk.steps();
-            assert!(matches!(
-                apply(&owner, "after"),
-                Err(DispatchError::Journal(JournalError::Poisoned(_)))
-            ));
-            assert!(owner.journal().close_blocking().is_err());
-            assert_eq!(disk.steps(), steps, "the file was touched again");
+            assert!(owner.journal().trouble().is_some());
+            assert!(matches!(apply(&owner, "after"), Ok(Dispatched::Applied(_))));
+            _ = apply(&owner, "failed").unwrap();
+            restart(disk, owner, Fault::PowerLoss);
+            remembers(disk, &["before", "failed", "after"]);
         },
     );
 }
@@ -130,7 +156,7 @@ fn appends_after_an_interrupted_compaction_are_kept() {
             assert!(rival.to_string().contains("is locked"), "{rival}");
             restart(disk, owner, Fault::PowerLoss);
             remembers(disk, &["before", "after"][..1 + usize::from(went_on)]);
-            assert_eq!(disk.files().len(), 1);
+            assert_eq!(disk.files().len(), 2);
         },
     );
 }
@@ -169,4 +195,56 @@ fn a_full_disk_is_a_clear_error_and_leaves_the_journal_readable() {
             .count(AttemptStage::Applied),
         applied.len()
     );
+}
+
+#[test]
+fn it_goes_on_once_a_full_disk_has_room() {
+    let disk = SimDisk::new(1);
+    let owner = owner(&disk);
+    disk.plan(disk.steps(), Fault::Full);
+    let refused = (0..)
+        .map(|index: u32| index.to_string())
+        .find(|name| apply(&owner, name).is_err())
+        .unwrap();
+    assert!(apply(&owner, "next").is_err() && owner.journal().trouble().is_some());
+    disk.heal();
+    assert!(apply(&owner, &refused).is_ok() && owner.journal().trouble().is_none());
+}
+
+#[test]
+fn a_move_that_is_cut_off_at_any_step_leaves_at_most_one_live_journal_and_can_be_finished() {
+    let copy = |disk: &SimDisk| FileStore::on_disk(disk.clone(), "/copy");
+    let is_live = |store| {
+        Inspector::new(store)
+            .summarize()
+            .is_ok_and(|it| it.status().seal().is_none() && it.status().id().is_some())
+    };
+    for step in 0.. {
+        let disk = SimDisk::new(step as u64);
+        _ = apply(&owner(&disk), "before").unwrap();
+        disk.plan(disk.steps() + step, Fault::PowerLoss);
+        let was_moved = Transfer::new(store(&disk), copy(&disk))
+            .move_for_good()
+            .is_ok();
+        disk.stop(Fault::PowerLoss);
+        disk.restart();
+        disk.heal();
+        if !is_live(copy(&disk)) {
+            Transfer::new(store(&disk), copy(&disk))
+                .move_for_good()
+                .unwrap();
+        }
+        assert!(!is_live(store(&disk)), "step {step}");
+        let owner = Journal::open_blocking(copy(&disk))
+            .unwrap()
+            .adopt_blocking("env")
+            .unwrap();
+        assert!(matches!(
+            apply(&owner, "before"),
+            Ok(Dispatched::AlreadyApplied(_))
+        ));
+        if was_moved && disk.errors() == 0 {
+            return assert!(step > 50);
+        }
+    }
 }

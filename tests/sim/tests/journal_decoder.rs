@@ -11,7 +11,8 @@ use tidegate::fencing::*;
 use tidegate::journal::*;
 use tidegate_sim::journal::{SimDisk, examine, rehash};
 
-const FIXTURE: &[u8] = include_bytes!("../../../adapters/host/tests/journal/version-1.journal");
+const FIXTURE: &[u8] =
+    include_bytes!("../../../adapters/host/tests/journal/version-1/history.journal");
 
 fn config(cases: u32) -> Config {
     Config {
@@ -22,7 +23,8 @@ fn config(cases: u32) -> Config {
     }
 }
 
-/// One action's whole life. Small ids repeat, so that fields are often carried over from the record before.
+/// One action's whole life. Small ids repeat, so that fields are often carried over from the record
+/// before.
 #[derive(Clone, Debug)]
 struct Life {
     key: EffectKey,

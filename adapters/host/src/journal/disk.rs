@@ -18,7 +18,8 @@ pub enum OpenMode {
 
 /// A filesystem under a [`FileStore`](super::FileStore), for tests that inject faults.
 pub trait Disk: Send + 'static {
-    /// The absolute path that `path` leads to through any links, with its directories durably made if `create`.
+    /// The absolute path that `path` leads to through any links, with its directories durably made
+    /// if `create`.
     fn resolve(&self, path: &Path, create: bool) -> io::Result<PathBuf>;
 
     /// Opens a regular file. Anything else is [`InvalidData`](io::ErrorKind::InvalidData).
@@ -33,6 +34,9 @@ pub trait Disk: Send + 'static {
     /// Makes the changes to a directory's entries durable.
     fn sync_dir(&self, dir: &Path) -> io::Result<()>;
 
+    /// A number that no other journal has.
+    fn random(&self) -> u64;
+
     /// Whether calls can block. A simulation says no, and is then run by its caller alone.
     fn is_blocking(&self) -> bool {
         true
@@ -40,7 +44,7 @@ pub trait Disk: Send + 'static {
 }
 
 /// An open file of a [`Disk`].
-pub trait DiskFile: Send {
+pub trait DiskFile: Send + Sync {
     /// Its length in bytes.
     fn size(&self) -> io::Result<u64>;
 
@@ -50,13 +54,14 @@ pub trait DiskFile: Send {
     /// Writes some of `bytes`. A write within one 512-byte sector happens whole or not at all.
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<usize>;
 
-    /// Cuts it to `size` bytes.
+    /// Cuts it to `size` bytes, or extends it with zeros.
     fn truncate(&self, size: u64) -> io::Result<()>;
 
     /// Makes its contents and length durable.
     fn sync(&self) -> io::Result<()>;
 
-    /// Takes an exclusive lock until the file is dropped, or fails with [`WouldBlock`](io::ErrorKind::WouldBlock).
+    /// Takes an exclusive lock until the file is dropped, or fails with
+    /// [`WouldBlock`](io::ErrorKind::WouldBlock).
     fn lock(&mut self) -> io::Result<()>;
 
     /// Whether `path` still leads to this file.

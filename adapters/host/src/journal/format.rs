@@ -7,7 +7,7 @@ use tidegate_core::journal::{Batch, Damage, StoreError, StoreErrorKind};
 use super::disk::DiskFile;
 use super::place::Place;
 
-pub(super) const VERSION: u32 = 1;
+pub(super) const VERSION: u32 = 2;
 const MAGIC: &[u8; 16] = b"tidegate journal";
 const OPEN: u32 = 1;
 const CLOSED: u32 = 2;
@@ -17,13 +17,20 @@ const PREFIX_LEN: usize = 12;
 /// Starts every frame of one journal. It is random, so that a note cannot pass for a frame.
 pub(super) type Marker = [u8; 8];
 
-/// The first bytes of the file. They lie in one sector, so rewriting them happens whole or not at all.
+/// The first bytes of the file. They lie in one sector, so rewriting them happens whole or not at
+/// all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Header {
     pub(super) closed: bool,
     pub(super) marker: Marker,
     /// The file is known to be whole up to here. A closed one also ends here.
     pub(super) whole: u64,
+    /// The file is known to be at least this long, with the zeros after its frames.
+    pub(super) size: u64,
+    /// The least generation of the index that holds what the snapshot leaves out, or 0 for none.
+    pub(super) index_generation: u64,
+    /// As it was read. It is always written as the present one.
+    pub(super) version: u32,
 }
 
 impl Header {
@@ -36,7 +43,9 @@ impl Header {
         bytes.extend(if self.closed { CLOSED } else { OPEN }.to_le_bytes());
         bytes.extend(self.marker);
         bytes.extend(self.whole.to_le_bytes());
-        bytes.extend(*blake3::hash(&bytes).as_bytes());
+        bytes.extend(self.size.to_le_bytes());
+        bytes.extend(self.index_generation.to_le_bytes());
+        bytes.extend(field::<16>(blake3::hash(&bytes).as_bytes(), 0));
         file.write_fully(&bytes, &mut 0)
     }
 
@@ -50,6 +59,14 @@ impl Header {
             u32::from_le_bytes(field(&bytes, 20)),
             u64::from_le_bytes(field(&bytes, 32)),
         );
+        // Version 1 has no size and no generation, and a longer hash in their place.
+        let (hashed, hash) = bytes.split_at(if version == 1 { 40 } else { 56 });
+        let number = |at| {
+            hashed
+                .get(at..)
+                .and_then(<[u8]>::first_chunk)
+                .map_or(0, |bytes| u64::from_le_bytes(*bytes))
+        };
         if len == 0 {
             Err(place.not_a_journal("it is empty"))
         } else if !MAGIC.starts_with(&bytes[..len.min(MAGIC.len())]) {
@@ -67,21 +84,24 @@ impl Header {
             ))
         } else if len < bytes.len() {
             Err(place.damaged(len as u64, Damage::CutShort))
-        } else if blake3::hash(&bytes[..40]) != field::<32>(&bytes, 40) {
+        } else if !blake3::hash(hashed).as_bytes().starts_with(hash) {
             Err(place.damaged(0, Damage::Checksum))
-        } else if version != VERSION || ![OPEN, CLOSED].contains(&state) || whole < Self::LEN {
+        } else if version == 0 || ![OPEN, CLOSED].contains(&state) || whole < Self::LEN {
             Err(place.damaged(0, Damage::Malformed))
         } else {
             Ok(Self {
                 closed: state == CLOSED,
                 marker: field(&bytes, 24),
                 whole,
+                size: number(40),
+                index_generation: number(48),
+                version,
             })
         }
     }
 }
 
-fn field<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
+pub(super) fn field<const N: usize>(bytes: &[u8], at: usize) -> [u8; N] {
     std::array::from_fn(|index| bytes[at + index])
 }
 
@@ -113,8 +133,9 @@ impl Stub {
     /// The prefix, and the batch's version, kind, record count and sequence.
     const LEN: usize = PREFIX_LEN + 14;
 
-    /// The length lies between the marker and the batch's version, so a torn write that kept both has kept it too.
-    /// The kind of a log batch can stand in for the version, as the rest of the marker can for one of its bytes.
+    /// The length lies between the marker and the batch's version, so a torn write that kept both
+    /// has kept it too. The kind of a log batch can stand in for the version, as the rest of the
+    /// marker can for one of its bytes.
     pub(super) fn read(
         file: &(dyn DiskFile + 'static),
         marker: Marker,
@@ -127,10 +148,12 @@ impl Stub {
         let sequence = u64::from_le_bytes(field(&bytes, PREFIX_LEN + 6));
         let (version, kind) = (bytes[PREFIX_LEN], bytes[PREFIX_LEN + 1]);
         Ok(
-            (resembles(&bytes, marker) && (version == 1 || kind == 1)).then_some(Self {
-                len: (PREFIX_LEN + len) as u64,
-                after: sequence.checked_sub(count.into()),
-            }),
+            (resembles(&bytes, marker) && (matches!(version, 1 | 2) || kind == 1)).then_some(
+                Self {
+                    len: (PREFIX_LEN + len) as u64,
+                    after: sequence.checked_sub(count.into()),
+                },
+            ),
         )
     }
 }

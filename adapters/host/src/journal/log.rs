@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use tidegate_core::journal::{Batch, Damage, Event, Position, StoreError};
 
 use super::disk::DiskFile;
-use super::format::{self, Frames, Header, Marker};
+use super::format::{self, Frames, Header, Marker, VERSION};
 use super::place::Place;
 
 /// The bytes between index entries.
@@ -16,8 +16,13 @@ pub(super) struct Log {
     pub(super) file: Box<dyn DiskFile>,
     pub(super) marker: Marker,
     pub(super) extent: Extent,
-    /// The file is zero-filled up to here.
+    pub(super) index_generation: u64,
+    /// The file is durably zero-filled up to here.
     reserved: u64,
+    /// The header does not say so yet.
+    has_grown: bool,
+    /// Where the last frame ends that was to be written, whether or not it was.
+    wanted: u64,
     frame: Vec<u8>,
 }
 
@@ -26,6 +31,8 @@ pub(super) struct Extent {
     /// Where the next frame goes.
     pub(super) end: u64,
     pub(super) tail: Position,
+    /// The last bytes of the last frame.
+    last_hash: Option<[u8; 32]>,
     /// The offsets of some frames, each with the sequence number that comes before it.
     index: Vec<(u64, u64)>,
 }
@@ -35,6 +42,7 @@ impl Extent {
         Self {
             end: Header::LEN,
             tail: Position::ORIGIN,
+            last_hash: None,
             index: vec![(0, Header::LEN)],
         }
     }
@@ -49,6 +57,7 @@ impl Extent {
         }
         self.end += format::frame_len(batch);
         self.tail = batch.position();
+        self.last_hash = batch.as_bytes().last_chunk().copied();
     }
 
     /// An offset at or before the first frame past `sequence`.
@@ -65,7 +74,10 @@ impl Log {
         Self {
             file,
             marker,
+            index_generation: 0,
             reserved: extent.end,
+            has_grown: false,
+            wanted: 0,
             extent,
             frame: Vec::new(),
         }
@@ -97,27 +109,70 @@ impl Log {
         Ok(())
     }
 
-    /// Writes zeros ahead of the frames. A sync then has no new length to record, which makes it quicker, and a full
-    /// disk is found before any of a batch is written.
+    /// Writes zeros ahead of the frames. A sync then has no new length to record, which makes it
+    /// quicker, and a full disk is found before any of a batch is written. The header gets the new
+    /// length, so a file that is later cut anywhere is known to be.
     pub(super) fn reserve(&mut self, batch: &Batch<'_>) -> io::Result<()> {
-        static ZEROS: [u8; 16 << 10] = [0; 16 << 10];
-        let needed = self.extent.end + format::frame_len(batch);
-        if needed <= self.reserved {
+        self.wanted = self.extent.end + format::frame_len(batch);
+        self.reserve_wanted()
+    }
+
+    fn reserve_wanted(&mut self) -> io::Result<()> {
+        if self.wanted <= self.reserved {
             return Ok(());
         }
-        let target = needed + needed.min(1 << 20);
-        while self.reserved < target {
-            match self.file.write_fully(&ZEROS, &mut self.reserved) {
-                Ok(()) => {}
-                Err(error)
-                    if error.kind() == io::ErrorKind::StorageFull && needed <= self.reserved =>
-                {
-                    break;
-                }
-                Err(error) => return Err(error),
+        let (mut end, target) = (
+            self.reserved,
+            self.wanted + self.wanted.clamp(16 << 10, 1 << 20),
+        );
+        match self.write_zeros(&mut end, target) {
+            Err(error) if error.kind() != io::ErrorKind::StorageFull || end < self.wanted => {
+                return Err(error);
             }
+            _ => self.file.sync()?,
+        }
+        (self.reserved, self.has_grown) = (end, true);
+        Ok(())
+    }
+
+    fn write_zeros(&self, offset: &mut u64, until: u64) -> io::Result<()> {
+        static ZEROS: [u8; 16 << 10] = [0; 16 << 10];
+        while *offset < until {
+            let len = (until - *offset).min(ZEROS.len() as u64) as usize;
+            self.file.write_fully(&ZEROS[..len], offset)?;
         }
         Ok(())
+    }
+
+    /// Wipes what a failed append may have left, and finds room for a batch of its size.
+    ///
+    /// A failed sync can leave pages that read back well, count as clean, and never reached the
+    /// disk. Writing them again is what makes the next sync mean something.
+    pub(super) fn wipe_failed_append(&mut self) -> io::Result<()> {
+        self.write_zeros(&mut { self.extent.end }, self.wanted.min(self.reserved))?;
+        self.reserve_wanted()?;
+        self.stamp(false)
+    }
+
+    /// Whether the file still holds what was written to it, as far as a glance can tell.
+    pub(super) fn is_intact(&self) -> io::Result<bool> {
+        let mut hash = [0; 32];
+        let ends_well = match self.extent.last_hash {
+            Some(last) => self
+                .file
+                .read_fully(&mut hash, self.extent.end - 32)
+                .map(|_| hash == last)?,
+            None => true,
+        };
+        Ok(ends_well && self.file.size()? >= self.reserved)
+    }
+
+    /// Cuts off what follows the last frame, which must be durable. The header lets go of it first.
+    pub(super) fn trim(&mut self) -> io::Result<()> {
+        self.reserved = self.extent.end;
+        self.stamp(false)?;
+        self.file.truncate(self.extent.end)?;
+        self.file.sync()
     }
 
     /// Writes a frame after the last. It does not count until it is pushed onto the extent.
@@ -128,11 +183,12 @@ impl Log {
 
     /// Writes a frame and syncs it.
     ///
-    /// A barrier follows each claim before that is used. The same sync declares the frames before it whole, so a file
-    /// that later loses its end cannot pass for one in which the epoch was never issued.
+    /// A barrier follows each claim before that is used. The same sync declares the frames before
+    /// it whole, so a file that later loses its end cannot pass for one in which the epoch was
+    /// never issued.
     pub(super) fn commit(&mut self, batch: &Batch<'_>) -> io::Result<()> {
         self.write(batch)?;
-        if is_barrier(batch) {
+        if std::mem::take(&mut self.has_grown) || is_barrier(batch) {
             self.stamp(false)
         } else {
             self.file.sync()
@@ -141,7 +197,12 @@ impl Log {
 
     /// Copies the frames of `other` from the offset `from`.
     pub(super) fn copy_rest(&mut self, other: &Self, from: u64) -> io::Result<()> {
-        let Extent { end, tail, index } = &mut self.extent;
+        let Extent {
+            end,
+            tail,
+            last_hash,
+            index,
+        } = &mut self.extent;
         index.push((tail.sequence(), *end));
         let later = other
             .extent
@@ -149,7 +210,9 @@ impl Log {
             .iter()
             .filter(|(_, offset)| *offset > from);
         index.extend(later.map(|(after, offset)| (*after, offset - from + *end)));
-        *tail = other.extent.tail;
+        if from < other.extent.end {
+            (*tail, *last_hash) = (other.extent.tail, other.extent.last_hash);
+        }
         other.file.stream(from..other.extent.end, |bytes| {
             self.file.write_fully(bytes, end)
         })?;
@@ -157,12 +220,16 @@ impl Log {
         Ok(())
     }
 
-    /// Durably declares the file whole up to its last frame. The frames must be durable, or the file not yet in use.
+    /// Durably declares the file whole up to its last frame. The frames must be durable, or the
+    /// file not yet in use.
     pub(super) fn stamp(&self, closed: bool) -> io::Result<()> {
         Header {
             closed,
             marker: self.marker,
             whole: self.extent.end,
+            size: self.reserved,
+            index_generation: self.index_generation,
+            version: VERSION,
         }
         .write(&*self.file)?;
         self.file.sync()

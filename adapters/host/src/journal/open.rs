@@ -1,14 +1,17 @@
 //! Opening: take the lock, tell a torn tail from damage, and only then repair.
 
-use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::ops::Range;
 use std::path::PathBuf;
 
-use tidegate_core::journal::{Access, Damage, Recovery, StoreError, TornTail, Visitor};
+use tidegate_core::__private::log;
+use tidegate_core::journal::{
+    Access, Damage, Recovery, StoreError, StoreErrorKind, TornTail, Visitor,
+};
 
 use super::disk::{DiskFile, OpenMode};
 use super::format::{Frames, Header, Marker, Stub, VERSION, frame_len, resembles};
+use super::index::FileIndex;
 use super::log::{Extent, Log};
 use super::place::Place;
 
@@ -21,40 +24,77 @@ pub(super) fn open(
     place: &Place,
     access: Access,
     visit: &mut Visitor<'_>,
-) -> Result<(Log, Recovery), StoreError> {
+) -> Result<(Log, FileIndex, Recovery), StoreError> {
+    // Read first, since a running owner only ever moves it on.
+    let acknowledged = FileIndex::acknowledged(place);
     let file = match access {
         Access::Read => place.disk.open(&place.path, OpenMode::Read),
-        Access::Write | Access::Create => lock(place, access),
+        // An index is made after its journal, so there was a journal if there is one.
+        Access::Create if acknowledged.is_none() => lock(place, Access::Create),
+        Access::Write | Access::Create => lock(place, Access::Write),
     };
-    let file = file.map_err(place.cannot("open"))?;
+    let file = file.map_err(|error| match error.kind() {
+        io::ErrorKind::NotFound if acknowledged.is_some() => deleted(place),
+        _ => place.cannot("open")(error),
+    })?;
     // Beside an owner, a first look may catch the header being rewritten.
     let header = Header::read(&*file, place).or_else(|_| Header::read(&*file, place))?;
     let scan = Scan::run(place, &*file, header, access, visit)?;
-    let log = Log::new(file, header.marker, scan.extent);
-    let (mut recovery, mut saved_to) = (Recovery::new(VERSION), None);
+    let mut index = FileIndex::open(place, access, header)?;
+    if let (Some(acknowledged), false) = (acknowledged, scan.was_cut_short)
+        && scan.extent.tail.sequence() < acknowledged
+    {
+        let tail = scan.extent.tail.sequence();
+        return Err(place.lost(format_args!(
+            "ends at event {tail}, but had reached event {acknowledged}"
+        )));
+    }
+    let mut log = Log::new(file, header.marker, scan.extent);
+    log.index_generation = header.index_generation;
+    let (mut recovery, mut saved_to) = (Recovery::new(header.version), None);
     if access != Access::Read {
-        recovery = recovery.with_exclusive_lock();
+        recovery = Recovery::new(VERSION).with_exclusive_lock();
         if !scan.torn.is_empty() {
             saved_to = Some(
                 set_aside(place, &*log.file, scan.torn.clone())
                     .map_err(place.cannot("set aside the torn tail of"))?,
             );
         }
-        if !header.closed {
-            repair(&log, scan.last_frame).map_err(place.cannot("repair"))?;
-        }
+        // Either way the header is rewritten, which is all that a file of version 1 needs.
+        let stamped = match header.closed {
+            true => log.stamp(false),
+            false => repair(&mut log, scan.last_frame),
+        };
         // The last owner may have died between renaming the file and syncing its directory.
-        log.stamp(false)
+        stamped
             .and_then(|()| place.sync_dir())
             .map_err(place.cannot("open"))?;
+        index
+            .create_if_missing(place)
+            .map_err(place.cannot("create the index of"))?;
         let _usually_absent = place.disk.remove(&place.snapshot_path());
+        if header.version < VERSION {
+            log!(
+                INFO,
+                "the journal at {:?} is now in format version {VERSION}",
+                place.name
+            );
+        }
     }
     if !header.closed {
         let Range { start, end } = scan.torn;
         recovery = recovery
             .with_unclean_close((start < end).then(|| TornTail::new(start, end - start, saved_to)));
     }
-    Ok((log, recovery))
+    Ok((log, index, recovery))
+}
+
+pub(super) fn deleted(place: &Place) -> StoreError {
+    let index = place.index_path();
+    let problem = format!(
+        "is gone, though {index:?} shows that it existed: put it back, or delete that too to start afresh"
+    );
+    place.error(StoreErrorKind::Lost, problem)
 }
 
 /// The lock is on the file itself, so it only counts if the path still leads there once it is held.
@@ -90,14 +130,16 @@ fn create(place: &Place) -> io::Result<()> {
         existing => return existing.and(place.disk.remove(&draft)),
     }
     file.truncate(0)?;
-    // The standard hasher is keyed by the operating system's randomness.
-    let marker = RandomState::new()
-        .hash_one(())
-        .to_le_bytes()
-        .map(|byte| byte.max(1));
+    let marker = place.disk.random().to_le_bytes().map(|byte| byte.max(1));
     let log = Log::new(file, marker, Extent::new());
     log.stamp(true)?;
-    place.disk.rename(&draft, &place.path)
+    place.disk.rename(&draft, &place.path)?;
+    log!(
+        INFO,
+        "there was no journal at {:?}, so a new one is created",
+        place.name
+    );
+    Ok(())
 }
 
 struct Scan {
@@ -105,6 +147,8 @@ struct Scan {
     last_frame: Range<u64>,
     /// The bytes after the last frame, without the zeros that end the file.
     torn: Range<u64>,
+    /// The visitor wanted no more.
+    was_cut_short: bool,
 }
 
 impl Scan {
@@ -130,6 +174,7 @@ impl Scan {
             extent: Extent::new(),
             last_frame: 0..0,
             torn: 0..0,
+            was_cut_short: false,
         };
         let mut wanted = true;
         let damage = loop {
@@ -146,6 +191,7 @@ impl Scan {
             scan.last_frame = offset..offset + frame_len(&batch);
             scan.extent.push(&batch);
             if !wanted && access == Access::Read {
+                scan.was_cut_short = true;
                 return Ok(scan);
             }
         };
@@ -153,8 +199,13 @@ impl Scan {
         if end < header.whole {
             return Err(place.damaged(end, damage));
         }
+        // An owner that trims the file changes the header first.
+        if size < header.size && Header::read(file, place)? == header {
+            return Err(place.damaged(size, Damage::CutShort));
+        }
         if header.closed {
-            // A reader may have been overtaken by an owner, whose first act is to change the header.
+            // A reader may have been overtaken by an owner, whose first act is to change the
+            // header.
             let grown = size > end
                 && Header::read(file, place)? == header
                 && file.size().map_err(&cannot_read)? > end;
@@ -179,9 +230,11 @@ impl Scan {
 
 /// What lies after the last frame that could be read.
 enum Beyond {
-    /// No later batch, and only zeros from `until` on. At most one batch is ever unsynced, so this is that one.
+    /// No later batch, and only zeros from `until` on. At most one batch is ever unsynced, so this
+    /// is that one.
     Torn { until: u64 },
-    /// A later batch, whole or not, which was written only after the unreadable one had been synced.
+    /// A later batch, whole or not, which was written only after the unreadable one had been
+    /// synced.
     Batch,
 }
 
@@ -226,8 +279,9 @@ fn last_nonzero(bytes: &[u8]) -> Option<usize> {
         .rposition(|byte| *byte != 0)
 }
 
-/// A marker alone proves nothing, since a note may hold a copy of this very file. But no such copy holds a batch that
-/// follows events beyond the tail, and no more of them than fit in the bytes between.
+/// A marker alone proves nothing, since a note may hold a copy of this very file. But no such copy
+/// holds a batch that follows events beyond the tail, and no more of them than fit in the bytes
+/// between.
 fn starts_later_batch(
     file: &File,
     marker: Marker,
@@ -251,7 +305,8 @@ fn is_batch_after(
         .is_ok_and(|batch| batch.sequence() > extent.tail.sequence()))
 }
 
-/// The name comes from the contents, so a repeated repair writes the same file and never replaces another.
+/// The name comes from the contents, so a repeated repair writes the same file and never replaces
+/// another.
 fn set_aside(place: &Place, file: &File, torn: Range<u64>) -> io::Result<PathBuf> {
     let mut hasher = blake3::Hasher::new();
     file.stream(torn.clone(), |bytes| {
@@ -272,12 +327,12 @@ fn set_aside(place: &Place, file: &File, torn: Range<u64>) -> io::Result<PathBuf
 
 /// Cuts the file after its last frame, and makes that frame durable.
 ///
-/// A failed sync can leave pages that read back well, count as clean, and never reached the disk. Another sync would
-/// skip them, so the one frame that may be affected is written again.
-fn repair(log: &Log, last_frame: Range<u64>) -> io::Result<()> {
+/// A failed sync can leave pages that read back well, count as clean, and never reached the disk.
+/// Another sync would skip them, so the one frame that may be affected is written again.
+fn repair(log: &mut Log, last_frame: Range<u64>) -> io::Result<()> {
     let mut offset = last_frame.start;
     log.file
         .stream(last_frame, |bytes| log.file.write_fully(bytes, &mut offset))?;
-    log.file.truncate(log.extent.end)?;
-    log.file.sync()
+    log.file.sync()?;
+    log.trim()
 }

@@ -1,6 +1,7 @@
 //! The real filesystem, as a [`Disk`].
 
 use std::fs::{self, File, OpenOptions};
+use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -54,12 +55,18 @@ impl Disk for Os {
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
         sys::sync_dir(dir)
     }
+
+    fn random(&self) -> u64 {
+        // The standard hasher is keyed by the operating system's randomness.
+        RandomState::new().hash_one(())
+    }
 }
 
 impl Os {
     fn create_dirs(&self, dir: &Path) -> io::Result<()> {
         fs::create_dir_all(dir)?;
-        // Somebody else may have just made any of them, without a sync. One that cannot be opened is not new.
+        // Somebody else may have just made any of them, without a sync. One that cannot be opened
+        // is not new.
         for parent in dir.ancestors().skip(1) {
             if self.sync_dir(parent).is_err() {
                 break;
@@ -124,7 +131,8 @@ impl DiskFile for OsFile {
 
 impl Drop for OsFile {
     fn drop(&mut self) {
-        // Closing is not enough: a child process that is being started shares the lock until its `exec`.
+        // Closing is not enough: a child process that is being started shares the lock until its
+        // `exec`.
         if self.locked {
             sys::unlock(&self.file);
         }

@@ -28,8 +28,12 @@ impl Place {
         self.beside("compacting")
     }
 
-    /// A new file with the journal's owner and permissions. Whatever had its name is unlinked and never written to:
-    /// it could be a link, left for an administrator to follow.
+    pub(super) fn index_path(&self) -> PathBuf {
+        self.beside("index")
+    }
+
+    /// A new file with the journal's owner and permissions. Whatever had its name is unlinked and
+    /// never written to: it could be a link, left for an administrator to follow.
     pub(super) fn create_afresh(&self, path: &Path) -> io::Result<Box<dyn DiskFile>> {
         match self.disk.remove(path) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
@@ -57,6 +61,12 @@ impl Place {
         )
     }
 
+    /// An error for a journal of which something is missing, with what to do about it.
+    pub(super) fn lost(&self, problem: impl Display) -> StoreError {
+        let remedy = "put the right files back, or see `tidegate journal salvage`";
+        self.error(StoreErrorKind::Lost, format_args!("{problem}: {remedy}"))
+    }
+
     pub(super) fn damaged(&self, offset: u64, damage: Damage) -> StoreError {
         StoreError::damaged(
             format_args!("the journal at {:?}", self.name),
@@ -67,25 +77,26 @@ impl Place {
 
     /// Words the failure to `verb` the journal.
     pub(super) fn cannot(&self, verb: &'static str) -> impl Fn(io::Error) -> StoreError {
-        move |error| {
-            use io::ErrorKind::*;
-            let kind = match error.kind() {
-                WouldBlock => {
-                    return self.error(
-                        StoreErrorKind::Locked,
-                        "is locked: another owner has it open",
-                    );
-                }
-                InvalidData => return self.not_a_journal(error),
-                NotFound => StoreErrorKind::NotFound,
-                PermissionDenied | ReadOnlyFilesystem => StoreErrorKind::Denied,
-                StorageFull | QuotaExceeded | FileTooLarge => StoreErrorKind::Full,
-                _ => StoreErrorKind::Other,
-            };
-            StoreError::new(
-                kind,
+        move |error| match error.kind() {
+            io::ErrorKind::WouldBlock => self.error(
+                StoreErrorKind::Locked,
+                "is locked: another owner has it open",
+            ),
+            io::ErrorKind::InvalidData => self.not_a_journal(error),
+            _ => StoreError::new(
+                kind_of(&error),
                 format!("cannot {verb} the journal at {:?}: {error}", self.name),
-            )
+            ),
         }
+    }
+}
+
+pub(super) fn kind_of(error: &io::Error) -> StoreErrorKind {
+    use io::ErrorKind::*;
+    match error.kind() {
+        NotFound => StoreErrorKind::NotFound,
+        PermissionDenied | ReadOnlyFilesystem => StoreErrorKind::Denied,
+        StorageFull | QuotaExceeded | FileTooLarge => StoreErrorKind::Full,
+        _ => StoreErrorKind::Other,
     }
 }

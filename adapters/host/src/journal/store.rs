@@ -1,29 +1,34 @@
-//! The store in one local file.
+//! The store on a local disk.
 
 use std::fmt;
 use std::io;
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 
+use tidegate_core::BoxError;
 use tidegate_core::journal::{
-    Access, Batch, Durability, Position, Recovery, Store, StoreError, StoreErrorKind, Visitor,
-    WriteError,
+    Access, Batch, Durability, Environment, Index, Journal, Owner, Position, Recovery, Store,
+    StoreError, StoreErrorKind, TakeOver, Visitor, WriteError,
 };
 
 use super::disk::Disk;
 use super::format::Marker;
+use super::index::FileIndex;
 use super::log::{Extent, Log};
-use super::open::open;
+use super::open::{deleted, open};
 use super::os::Os;
 use super::place::Place;
+use super::salvage::salvage;
 
-/// A snapshot is synced each time it has grown this much, so that no one sync holds commits up for long.
+/// A snapshot is synced each time it has grown this much, so that no one sync holds commits up for
+/// long.
 const SNAPSHOT_SYNC_BYTES: u64 = 4 << 20;
 
-/// A journal in one file, which survives the loss of power.
+/// A journal on disk, which survives the loss of power.
 ///
-/// One owner at a time holds a lock on the file, so a new owner knows that the last is dead. Readers need no lock.
-/// The file must be on a local filesystem, in a directory where files can be created and renamed.
+/// It is two files: the log at its path, and the index of settled actions at that path with
+/// `.index` added. One owner at a time holds a lock on the log, and readers need none. They must be
+/// on a local filesystem, in a directory where files can be created and renamed.
 ///
 /// ```
 /// use tidegate_core::journal::{Action, Journal, Outcome};
@@ -43,21 +48,37 @@ const SNAPSHOT_SYNC_BYTES: u64 = 4 << 20;
 /// ```
 pub struct FileStore {
     place: Place,
+    /// Before the log, so that it is dropped while the lock is still held.
+    index: Option<FileIndex>,
     log: Option<Log>,
     /// Why it cannot be written to, if it cannot.
     refusal: Option<StoreError>,
+    /// The refusal is for a failure, and may pass.
+    has_failed: bool,
+    is_salvaging: bool,
     snapshot: Option<Log>,
+    /// A snapshot whose rename reported failure. It may still have happened, so both files stay
+    /// locked.
+    maybe_renamed: Option<Log>,
 }
 
 impl FileStore {
-    /// The journal at `path`. Nothing is touched until it is opened, which creates missing directories too.
+    /// The journal at `path`. Nothing is touched until it is opened, which creates missing
+    /// directories too.
     pub fn new(path: impl Into<PathBuf>) -> Self {
         Self::at(Box::new(Os), path.into())
     }
 
+    /// Makes it a source for [`Transfer::salvage`](tidegate_core::journal::Transfer::salvage),
+    /// which passes over whatever is damaged or missing. It cannot be written to.
+    #[must_use]
+    pub fn salvaging(mut self) -> Self {
+        self.is_salvaging = true;
+        self
+    }
+
     /// The journal at `path` on a simulated disk.
     #[cfg(feature = "test-util")]
-    #[doc(hidden)]
     pub fn on_disk(disk: impl Disk, path: impl Into<PathBuf>) -> Self {
         Self::at(Box::new(disk), path.into())
     }
@@ -69,9 +90,13 @@ impl FileStore {
                 name: path.clone(),
                 path,
             },
+            index: None,
             log: None,
             refusal: None,
+            has_failed: false,
+            is_salvaging: false,
             snapshot: None,
+            maybe_renamed: None,
         }
     }
 
@@ -83,9 +108,42 @@ impl FileStore {
         }
     }
 
-    /// After a failed write or sync, nothing says what the disk holds, and a later sync may succeed regardless.
+    /// After a failed write or sync, nothing says what the disk holds, and a later sync may succeed
+    /// regardless.
     fn stop(&mut self, verb: &'static str, error: io::Error) -> StoreError {
-        self.refusal.insert(self.place.cannot(verb)(error)).clone()
+        let error = self.place.cannot(verb)(error);
+        self.stop_for(error)
+    }
+
+    fn stop_for(&mut self, error: StoreError) -> StoreError {
+        self.has_failed = true;
+        self.refusal.insert(error).clone()
+    }
+
+    /// Checks that a restart would find what has been written. An open file goes on taking writes
+    /// after it has been deleted, replaced or cut.
+    fn check_in_place(&self) -> Result<(), StoreError> {
+        let (place, cannot) = (&self.place, self.place.cannot("check"));
+        let (log, index) = self
+            .log
+            .as_ref()
+            .zip(self.index.as_ref())
+            .ok_or_else(|| not_open(place))?;
+        if !log.file.is_at(&place.path).map_err(&cannot)? {
+            Err(place.lost("has been deleted or replaced"))
+        } else if !log.is_intact().map_err(&cannot)? {
+            Err(place.lost("has been cut or overwritten"))
+        } else if !index.is_in_place().map_err(&cannot)? {
+            Err(place.lost("has had its index deleted, replaced or cut"))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn acknowledge(&mut self, sequence: u64) -> io::Result<()> {
+        self.index
+            .as_mut()
+            .map_or(Ok(()), |index| index.acknowledge(sequence))
     }
 
     fn stage(&mut self, marker: Marker, batch: &Batch<'_>) -> io::Result<()> {
@@ -93,7 +151,8 @@ impl FileStore {
             Some(snapshot) => snapshot,
             None => {
                 let mut file = self.place.create_afresh(&self.place.snapshot_path())?;
-                // Locked before it is renamed, so that the journal is never free for another owner to take.
+                // Locked before it is renamed, so that the journal is never free for another owner
+                // to take.
                 file.lock()?;
                 self.snapshot.insert(Log::new(file, marker, Extent::new()))
             }
@@ -115,9 +174,26 @@ impl Store for FileStore {
         place.path = place
             .disk
             .resolve(&place.name, access == Access::Create)
-            .map_err(place.cannot("open"))?;
-        let (log, recovery) = open(place, access, visit)?;
-        self.log = Some(log);
+            .or_else(|error| {
+                let is_gone = error.kind() == io::ErrorKind::NotFound
+                    && FileIndex::acknowledged(place).is_some();
+                match is_gone {
+                    true if self.is_salvaging => Ok(place.name.clone()),
+                    true => Err(deleted(place)),
+                    false => Err(place.cannot("open")(error)),
+                }
+            })?;
+        let (log, index, recovery) = match (self.is_salvaging, access) {
+            (false, _) => open(place, access, visit)
+                .map(|(log, index, recovery)| (Some(log), Some(index), recovery))?,
+            (true, Access::Read) => {
+                salvage(place, visit).map(|(index, recovery)| (None, index, recovery))?
+            }
+            (true, _) => {
+                return Err(place.error(StoreErrorKind::Denied, "is open only for salvage"));
+            }
+        };
+        (self.log, self.index) = (log, index);
         self.refusal = (access == Access::Read)
             .then(|| place.error(StoreErrorKind::Denied, "is open only for reading"));
         Ok(recovery)
@@ -139,7 +215,16 @@ impl Store for FileStore {
         if let Err(error) = log.commit(&batch) {
             return Err(WriteError::InDoubt(self.stop("write to", error)));
         }
-        log.extent.push(&batch);
+        if let Err(error) = self.check_in_place() {
+            return Err(WriteError::InDoubt(self.stop_for(error)));
+        }
+        // One batch behind, since damage to the last one alone is taken for a torn write.
+        if let Err(error) = self.acknowledge(batch.parent().sequence()) {
+            return Err(WriteError::InDoubt(
+                self.stop("write to the index of", error),
+            ));
+        }
+        self.log.iter_mut().for_each(|log| log.extent.push(&batch));
         Ok(Durability::PowerLoss)
     }
 
@@ -152,7 +237,17 @@ impl Store for FileStore {
     }
 
     fn install_snapshot(&mut self, through: Position) -> Result<(), WriteError> {
+        self.writable().map_err(WriteError::Refused)?;
         let snapshot = self.snapshot.take();
+        // The rename would otherwise put this journal in the place of whatever is there now.
+        self.check_in_place().map_err(WriteError::Refused)?;
+        let generation = self
+            .index
+            .as_mut()
+            .map_or(Ok(0), FileIndex::durable_generation);
+        let generation = generation
+            .map_err(self.place.cannot("compact"))
+            .map_err(WriteError::Refused)?;
         let (place, log) = self.writable().map_err(WriteError::Refused)?;
         let mut cut = None;
         let found = log.read(place, through.sequence().saturating_sub(1), |batch, end| {
@@ -166,6 +261,7 @@ impl Store for FileStore {
                 place.error(StoreErrorKind::Other, "has no whole snapshot to install"),
             ));
         };
+        snapshot.index_generation = generation;
         let written = snapshot
             .copy_rest(log, cut)
             .and_then(|()| snapshot.stamp(false));
@@ -179,34 +275,79 @@ impl Store for FileStore {
         } else {
             Some(snapshot)
         };
-        // Until the directory is synced, a crash could bring the old file back, without anything appended to the new.
+        // Until the directory is synced, a crash could bring the old file back, without anything
+        // appended to the new.
         let durable = renamed.and_then(|()| place.sync_dir());
-        // A rename that reports failure may still have happened, so both files stay locked.
-        self.snapshot = spare;
+        self.maybe_renamed = spare;
         durable.map_err(|error| WriteError::InDoubt(self.stop("compact", error)))
     }
 
     fn discard_snapshot(&mut self) {
+        self.snapshot = None;
         if self.writable().is_ok() {
-            self.snapshot = None;
             let _removed_at_the_next_open_otherwise =
                 self.place.disk.remove(&self.place.snapshot_path());
         }
     }
 
+    fn recover(&mut self) -> Result<(), StoreError> {
+        let Self {
+            place,
+            log: Some(log),
+            index: Some(index),
+            maybe_renamed,
+            has_failed: true,
+            ..
+        } = self
+        else {
+            return self.writable().map(drop);
+        };
+        let cannot = place.cannot("recover");
+        if let Some(renamed) = maybe_renamed
+            && renamed.file.is_at(&place.path).map_err(&cannot)?
+        {
+            std::mem::swap(log, renamed);
+        }
+        if log.file.is_at(&place.path).map_err(&cannot)? {
+            index.create_if_missing(place).map_err(&cannot)?;
+        }
+        drop(cannot);
+        self.check_in_place()?;
+        let wiped = self.log.iter_mut().try_for_each(Log::wipe_failed_append);
+        wiped
+            .and_then(|()| self.place.sync_dir())
+            .map_err(self.place.cannot("recover"))?;
+        (self.refusal, self.has_failed, self.maybe_renamed) = (None, false, None);
+        Ok(())
+    }
+
+    fn index(&mut self) -> Option<&mut dyn Index> {
+        self.index.as_mut().map(|index| index as _)
+    }
+
     fn close(&mut self) -> Result<(), StoreError> {
-        let (place, log) = self.writable()?;
-        let closed = log
-            .file
-            .truncate(log.extent.end)
-            .and_then(|()| log.file.sync())
-            .and_then(|()| log.stamp(true));
-        self.refusal = Some(place.error(StoreErrorKind::Other, "is closed"));
-        closed.map_err(self.place.cannot("close"))
+        let (_, log) = self.writable()?;
+        let tail = log.extent.tail.sequence();
+        self.refusal = Some(self.place.error(StoreErrorKind::Other, "is closed"));
+        // Marking a file that has been overwritten as closed would vouch for it.
+        self.check_in_place()?;
+        let closed = self
+            .log
+            .iter_mut()
+            .try_for_each(|log| log.trim().and_then(|()| log.stamp(true)));
+        closed
+            .and_then(|()| self.acknowledge(tail))
+            .map_err(self.place.cannot("close"))
     }
 
     fn is_blocking(&self) -> bool {
         self.place.disk.is_blocking()
+    }
+}
+
+impl TakeOver for FileStore {
+    async fn into_owner(self, environment: Environment) -> Result<Owner, BoxError> {
+        Journal::open(self).await?.into_owner(environment).await
     }
 }
 

@@ -1,8 +1,10 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
+use futures_lite::future::Boxed;
 use tidegate_core::__private::log;
 use tidegate_core::BoxError;
+use tidegate_core::journal::Journal;
 use tidegate_core::lifecycle::{Lifecycle, Plan};
 use tidegate_core::runtime::{Runtime, RuntimeHandle};
 use tidegate_core::scope::Scope;
@@ -10,7 +12,7 @@ use tidegate_core::supervisor::{Events, Instance, SuperviseOptions, Supervised, 
 
 use super::reload::ReloadHook;
 use super::signals::{self, Listener};
-use super::{Flush, FlushStage, Health, Hook, Report, Server, ServerContext, Serving, lock};
+use super::{Flush, FlushStage, Health, Hook, Probe, Report, Server, ServerContext, Serving, lock};
 
 /// A long-running process: what it runs, and how it stops.
 ///
@@ -42,6 +44,11 @@ pub struct Service {
     pub(super) supervisor: Supervisor,
     pub(super) servers: Vec<Serving>,
     pub(super) hooks: Vec<Hook>,
+    /// What every server's readiness covers.
+    pub(super) probes: Vec<Arc<dyn Probe>>,
+    pub(super) journals: Vec<Journal>,
+    /// Tasks that start with the servers, and end by themselves at the close.
+    pub(super) background: Vec<Boxed<()>>,
     pub(super) plan: Box<dyn Fn() -> Plan + Send>,
     /// The plan, once the shutdown has read it.
     pub(super) chosen_plan: Arc<OnceLock<Plan>>,
@@ -63,6 +70,9 @@ impl Service {
             context,
             servers: Vec::new(),
             hooks: Vec::new(),
+            probes: Vec::new(),
+            journals: Vec::new(),
+            background: Vec::new(),
             plan: Box::new(Plan::default),
             chosen_plan: Arc::default(),
             owns_process: true,
@@ -77,8 +87,8 @@ impl Service {
         self
     }
 
-    /// Leaves signals, systemd and stderr alone, for a test or a program that handles them itself. The
-    /// shutdown then begins with a call on [`Service::lifecycle`].
+    /// Leaves signals, systemd and stderr alone, for a test or a program that handles them itself.
+    /// The shutdown then begins with a call on [`Service::lifecycle`].
     pub fn embedded(self) -> Self {
         signals::leave_to_program();
         Self {

@@ -8,7 +8,10 @@ use std::time::Duration;
 
 use futures_lite::FutureExt;
 use futures_lite::future::Boxed;
-use tidegate_core::__private::{begin_stop_except, log, metrics, shut_entrances, stop_except};
+use tidegate_core::__private::{
+    begin_stop_except, log, metrics, owned_dispatches_ended, shut_entrances, stop_except,
+};
+use tidegate_core::journal::Journal;
 use tidegate_core::lifecycle::{Lifecycle, Phase, Plan};
 use tidegate_core::runtime::{Panic, Runtime, RuntimeHandle, Task};
 use tidegate_core::supervisor::{Halt, Running, StopReport};
@@ -32,6 +35,9 @@ pub(super) async fn run(service: Service, runtime: RuntimeHandle) -> Report {
         supervisor,
         mut servers,
         hooks,
+        probes,
+        journals,
+        background,
         plan,
         chosen_plan,
         signals,
@@ -79,7 +85,11 @@ pub(super) async fn run(service: Service, runtime: RuntimeHandle) -> Report {
         .iter_mut()
         .flat_map(|server| mem::take(&mut server.ready))
         .collect();
-    let servers = Servers::start(servers, &context);
+    let servers = Servers::start(servers, &probes, &context);
+    let background = background
+        .into_iter()
+        .map(|task| Aborts(context.runtime().spawn(task)));
+    let _background: Vec<_> = background.collect();
     let announcing = announce(
         services.clone(),
         needs,
@@ -98,6 +108,7 @@ pub(super) async fn run(service: Service, runtime: RuntimeHandle) -> Report {
         lifecycle,
         services,
         servers,
+        journals,
         report,
         news: context.news.clone(),
     };
@@ -128,6 +139,7 @@ struct Run {
     lifecycle: Lifecycle,
     services: Arc<Running>,
     servers: Servers,
+    journals: Vec<Journal>,
     report: Report,
     news: Arc<News>,
     /// When the current phase began.
@@ -249,11 +261,14 @@ impl Run {
         metrics::ABANDONED_WORK.update(&[], abandoned.work as f64);
     }
 
-    /// Waits for every server to end and every guard to be dropped.
+    /// Waits for every server to end, every guard to be dropped and every owned dispatch to end.
     async fn work_ends_within(&mut self, limit: Duration) {
         let ended = async {
             self.servers.all_ended().await;
             self.lifecycle.idle(&self.runtime, Duration::MAX).await;
+            for journal in &self.journals {
+                owned_dispatches_ended(journal).await;
+            }
         };
         let _the_caller_looks = self.runtime.timeout(limit, ended).await;
     }

@@ -54,9 +54,12 @@ impl Health {
     /// Ready only while `probe` is too.
     #[must_use]
     pub fn probe(self, probe: impl Probe) -> Self {
-        let probe: Arc<dyn Probe> = Arc::new(probe);
+        self.with_probes(&[Arc::new(probe)])
+    }
+
+    pub(super) fn with_probes(self, probes: &[Arc<dyn Probe>]) -> Self {
         Self {
-            needs: self.needs.iter().cloned().chain([probe]).collect(),
+            needs: self.needs.iter().chain(probes).cloned().collect(),
             ..self
         }
     }

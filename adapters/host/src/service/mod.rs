@@ -5,6 +5,7 @@ mod awake;
 mod blocking;
 mod builder;
 mod drive;
+mod effects;
 mod exit;
 mod flush;
 mod health;

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::future::poll_fn;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::Poll;
 
 use futures_lite::future::Boxed;
@@ -79,9 +80,15 @@ pub(super) struct Servers {
 }
 
 impl Servers {
-    pub(super) fn start(servers: Vec<Serving>, context: &ServerContext) -> Self {
+    pub(super) fn start(
+        servers: Vec<Serving>,
+        probes: &[Arc<dyn Probe>],
+        context: &ServerContext,
+    ) -> Self {
         let start = |server: Serving| {
-            let mut context = context.clone().with_health(server.health);
+            let mut context = context
+                .clone()
+                .with_health(server.health.with_probes(probes));
             context.name = server.name.as_str().into();
             (
                 server.name,

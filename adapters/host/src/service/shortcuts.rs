@@ -1,12 +1,11 @@
 //! The other systems, opened on a [`Service`]'s runtime and tied to its shutdown.
 
+#[cfg(feature = "watch")]
 use std::path::Path;
 
 use tidegate_core::admission::{Admission, TaskPool};
-use tidegate_core::journal::{Journal, JournalError};
 
-use super::{FlushStage, Service};
-use crate::journal::FileStore;
+use super::Service;
 
 impl Service {
     /// [`watch`](crate::stable::watch) on this service's runtime: the last good value of a file,
@@ -38,25 +37,5 @@ impl Service {
         TaskPool::new(self.runtime().clone(), self.scope(), admission)
             .expect("a root scope has room for a child")
             .guarded_by(self.lifecycle())
-    }
-
-    /// Opens the file journal at `path`, creating it if need be, and [closes it last](Self::close_last).
-    ///
-    /// # Cancel safety
-    ///
-    /// Dropping the future lets the opening finish, and then closes the journal.
-    pub async fn journal(&mut self, path: impl AsRef<Path>) -> Result<Journal, JournalError> {
-        self.begin_boot();
-        let journal = Journal::open(FileStore::new(path.as_ref())).await?;
-        self.close_last(&journal);
-        Ok(journal)
-    }
-
-    /// Closes `journal` after everything else, so that it takes the outcomes of abandoned work and
-    /// the effects of flush hooks.
-    pub fn close_last(&mut self, journal: &Journal) {
-        let journal = journal.clone();
-        self.on_flush("journal", async move |_| Ok(journal.close().await?))
-            .stage(FlushStage::Close);
     }
 }

@@ -15,7 +15,11 @@ struct Sample {
 
 fn sample() -> Sample {
     let site = Site::new();
-    let owner = site.owner();
+    // With a retention by count, nothing goes into the index.
+    let journal = Journal::options()
+        .retention(1000)
+        .open_blocking(FileStore::new(&site.path));
+    let owner = journal.unwrap().claim_blocking("env").unwrap();
     _ = apply(&owner, "a");
     owner.journal().compact_blocking().unwrap();
     _ = apply(&owner, "b");
@@ -23,6 +27,7 @@ fn sample() -> Sample {
     drop(owner);
     let closed = site.bytes();
     crashed.truncate(closed.len() + 20);
+    forget_length(&mut crashed);
     let next = |&at: &usize| {
         closed
             .get(at + 8..at + 12)
@@ -36,6 +41,13 @@ fn sample() -> Sample {
         closed,
         frames,
     }
+}
+
+/// Takes the file's length out of its header, as in version 1, so that only its frames are judged.
+fn forget_length(bytes: &mut [u8]) {
+    bytes[40..48].fill(0);
+    let hash = tidegate_core::Digest::of(&bytes[..56]);
+    bytes[56..HEADER].copy_from_slice(&hash.as_bytes()[..16]);
 }
 
 fn cuts_and_flips(bytes: &[u8]) -> impl Iterator<Item = (usize, Vec<u8>)> {
@@ -191,7 +203,7 @@ fn half_a_batch_is_not_buried_by_the_next() {
         apply(&site.owner(), "b"),
         Dispatched::AlreadyApplied(_)
     ));
-    assert_eq!(site.files().len(), 2);
+    assert_eq!(site.files().len(), 3);
 }
 
 #[test]
@@ -205,7 +217,8 @@ fn a_frame_inside_a_note_does_not_turn_a_torn_tail_into_damage() {
         Ok(Outcome::applied(""))
     });
     assert!(done.is_ok());
-    crashed.truncate(crashed.iter().rposition(|byte| *byte != 0).unwrap());
+    let last = crashed.iter().rposition(|byte| *byte != 0).unwrap();
+    crashed[last] = 0;
     assert!(
         Site::holding(&crashed)
             .open()
@@ -313,6 +326,7 @@ fn the_journals_own_bytes_in_a_note_do_not_turn_a_torn_tail_into_damage() {
     assert!(done.is_ok());
     let last = *frames_of(&crashed).last().unwrap();
     crashed.truncate(last);
+    forget_length(&mut crashed);
     for boundary in end + 1..last {
         for (lost, filler) in [
             (end..boundary, 0),
@@ -341,7 +355,8 @@ fn links_beside_the_journal_are_not_written_through() {
     let (site, other) = (Site::holding(torn), Site::holding(b"precious"));
     let beside = |name: &str| site.dir.path().join(name);
 
-    symlink(&other.path, beside(&rehearsal.files()[1])).unwrap();
+    symlink(&other.path, beside(&rehearsal.files()[2])).unwrap();
+    symlink(&other.path, site.index_path()).unwrap();
     let journal = site.open().unwrap();
     assert_eq!(other.bytes(), b"precious");
 

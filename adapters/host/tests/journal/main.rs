@@ -2,12 +2,15 @@
 
 mod damage;
 mod fixture;
+mod index;
 #[path = "../stable/log.rs"]
 mod log;
 mod logging;
+mod loss;
 mod processes;
 #[path = "../stable/support.rs"]
 mod support;
+mod transfer;
 
 use std::fs;
 use std::ops::ControlFlow;
@@ -38,9 +41,14 @@ impl Site {
         }
     }
 
-    /// In memory where that is possible, since there are thousands of these and each is synced many times.
+    /// In memory where that is possible, since there are thousands of these and each is synced many
+    /// times.
+    fn holding_nothing() -> Self {
+        tempfile::tempdir_in("/dev/shm").map_or_else(|_| Self::new(), Self::within)
+    }
+
     fn holding(bytes: &[u8]) -> Self {
-        let site = tempfile::tempdir_in("/dev/shm").map_or_else(|_| Self::new(), Self::within);
+        let site = Self::holding_nothing();
         fs::write(&site.path, bytes).unwrap();
         site
     }
@@ -55,6 +63,17 @@ impl Site {
 
     fn bytes(&self) -> Vec<u8> {
         fs::read(&self.path).unwrap()
+    }
+
+    fn index_path(&self) -> PathBuf {
+        self.path.with_extension("index")
+    }
+
+    /// Both files as they are now, which is as a kill would leave them.
+    fn copy(&self) -> Self {
+        let copy = Self::holding(&self.bytes());
+        fs::copy(self.index_path(), copy.index_path()).unwrap();
+        copy
     }
 
     fn files(&self) -> Vec<String> {
@@ -93,6 +112,23 @@ fn apply(owner: &Owner, name: &str) -> Dispatched {
         .unwrap()
 }
 
+fn tenant(name: &str) -> Scope {
+    Scope::root(Threads)
+        .child_for("request", name.parse().unwrap())
+        .unwrap()
+}
+
+/// Dispatches an effect that must not run.
+fn probe(owner: &Owner, name: &str) -> Result<Dispatched, DispatchError> {
+    let mut ran = false;
+    let result = owner.dispatch_blocking(&Scope::root(Threads), Action::new(name, ""), |_| {
+        ran = true;
+        Ok(Outcome::applied(""))
+    });
+    assert!(!ran, "{name} was run");
+    result
+}
+
 fn history(path: &Path) -> Result<Vec<String>, JournalError> {
     let mut records = Vec::new();
     Inspector::new(FileStore::new(path)).for_each(|record| {
@@ -128,7 +164,7 @@ fn dropping_the_last_handle_closes_cleanly_and_frees_the_lock() {
             (epoch, false)
         );
     }
-    assert_eq!(site.files(), ["journal"]);
+    assert_eq!(site.files(), ["journal", "journal.index"]);
 }
 
 #[test]
@@ -177,18 +213,18 @@ fn what_is_no_journal_is_refused_and_left_alone() {
 
 #[test]
 fn a_newer_format_is_refused_by_name() {
-    let error = Site::holding(b"tidegate journal\x02\0\0\0anything may follow").refusal();
+    let error = Site::holding(b"tidegate journal\x03\0\0\0anything may follow").refusal();
     assert_eq!(
         error.kind(),
         StoreErrorKind::NewerFormat {
-            found: 2,
-            supported: 1
+            found: 3,
+            supported: 2
         }
     );
     assert!(
         error
             .to_string()
-            .ends_with("has format version 2, and this release reads up to version 1"),
+            .ends_with("has format version 3, and this release reads up to version 2"),
         "{error}"
     );
 }
@@ -271,7 +307,7 @@ fn compaction_keeps_a_link_and_the_permissions() {
     );
     assert_eq!(
         (target.files(), history(&target.path).unwrap().len()),
-        (vec!["journal".into()], 1)
+        (vec!["journal".into(), "journal.index".into()], 2)
     );
 }
 

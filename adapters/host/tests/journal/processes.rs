@@ -9,7 +9,8 @@ use super::*;
 
 const PATH_VARIABLE: &str = "TIDEGATE_TEST_JOURNAL";
 
-/// The child that the tests below start: it takes over, and then charges every id from 0, four at a time.
+/// The child that the tests below start: it takes over, and then charges one id after another, four
+/// at a time.
 #[test]
 #[ignore = "only run as a child process"]
 fn child() {
@@ -29,7 +30,8 @@ fn child() {
         .open(path.with_extension("ledger"))
         .unwrap();
     println!("\nepoch {}", owner.epoch());
-    let next = AtomicUsize::new(0);
+    // The last few hundred are repeated, some from the log and some from the index.
+    let next = AtomicUsize::new(self::ledger(&path).len().saturating_sub(200));
     let charge = || {
         loop {
             let id = next.fetch_add(1, Ordering::Relaxed).to_string();
@@ -54,6 +56,8 @@ fn ledger(path: &Path) -> Vec<String> {
 }
 
 fn reconcile(owner: &Owner, path: &Path) {
+    // Only the journal's owner writes to the ledger, so the journal's lock is its fence.
+    owner.raise_fence_blocking(|_| Ok::<_, ()>(())).unwrap();
     let ledger = ledger(path);
     let round = owner.reconcile_blocking(&Scope::root(Threads), |unknown| {
         Ok(if ledger.iter().any(|id| id == unknown.name()) {
@@ -115,10 +119,13 @@ fn a_second_process_is_refused_until_the_first_is_dead() {
 #[test]
 fn killed_under_load_it_applies_every_action_once() {
     let (site, mut acknowledged) = (Site::new(), Vec::new());
-    for epoch in 1..=25 {
+    let kills = std::env::var("TIDEGATE_TEST_KILLS").map_or(25, |kills| kills.parse().unwrap());
+    for epoch in 1..=kills {
         let (process, mut lines) = Process::start(&site);
         assert_eq!(lines.next().unwrap(), format!("epoch {epoch}"));
         acknowledged.extend(lines.by_ref().take(1 + epoch % 11));
+        // Only to move the kill about, within a commit or a compaction.
+        thread::sleep(std::time::Duration::from_micros(fastrand::u64(..3000)));
         drop(process);
     }
     let owner = site.owner();

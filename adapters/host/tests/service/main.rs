@@ -1,6 +1,7 @@
 //! A service, from its boot to its report.
 
 mod boot;
+mod effects;
 mod failures;
 mod hooks;
 #[cfg(unix)]

@@ -18,17 +18,20 @@ use tower_service::Service;
 use super::call::Call;
 use crate::answer::Asked;
 use crate::problem::Problem;
-use crate::request::{Cut, Origin, Owner, RequestBody, ResponseBody, Upload};
+use crate::request::{Cut, Origin, Owner, RequestBody, ResponseBody, Shielded, Upload};
 
 /// Puts each request under a [`Lifecycle`]. [`Http`](crate::Http) adds it by itself; under another
 /// server, put it outside every layer but the probes.
 ///
 /// - A request holds a guard until its response body ends or is dropped.
-/// - Its extensions gain an [`InFlight`](crate::InFlight) and a [`Scope`]. The scope is cancelled if the request is
-///   abandoned, or ends without a whole response.
+/// - Its extensions gain an [`InFlight`](crate::InFlight) and a [`Scope`]. The scope is cancelled
+///   if the request is abandoned, or ends without a whole response.
 /// - From the start of the drain, HTTP/1 responses carry `Connection: close`.
 /// - After the close, new requests are answered 503.
-/// - An abandoned request is answered 503, or its body ends in [`ResponseAbandoned`](crate::ResponseAbandoned).
+/// - An abandoned request is answered 503, or its body ends in
+///   [`ResponseAbandoned`](crate::ResponseAbandoned).
+/// - A request whose [effect](tidegate_core::journal::Owner::dispatch) has begun runs on when its
+///   client goes away, until the outcome is recorded.
 /// - A handler that panics is answered 500.
 /// - The inner service gets the body as a [`RequestBody`], which a fair layer can follow.
 ///
@@ -58,7 +61,8 @@ impl DrainLayer {
         Self(Arc::new(Origin::new(lifecycle, runtime, scope, stop)))
     }
 
-    /// Writes refusals in the program's own format, as [`Http::refusals`](crate::Http::refusals) does.
+    /// Writes refusals in the program's own format, as [`Http::refusals`](crate::Http::refusals)
+    /// does.
     #[must_use]
     pub fn refusals(
         self,
@@ -96,7 +100,10 @@ pub struct Drain<S> {
 
 impl<S, In, Out> Service<Request<In>> for Drain<S>
 where
-    S: Service<Request<RequestBody>, Response = Response<Out>> + Clone,
+    S: Service<Request<RequestBody>, Response = Response<Out>, Future: Send, Error: Send>
+        + Clone
+        + Send
+        + 'static,
     In: Body<Error: Into<BoxError>> + Send + 'static,
     Out: Body,
 {
@@ -117,23 +124,22 @@ where
     }
 }
 
-pin_project_lite::pin_project! {
-    /// The response from a [`Drain`].
-    ///
-    /// # Cancel safety
-    ///
-    /// Dropping it drops the handler, cancels the request's scope and releases its guard.
-    #[must_use = "futures do nothing unless awaited"]
-    pub struct DrainFuture<S: Service<Request<RequestBody>>> {
-        // Before `owner`, so that the guard outlasts whatever the handler does when dropped.
-        #[pin]
-        call: Option<Call<S, Request<RequestBody>>>,
-        owner: Option<Owner>,
-        refusal: Option<Box<Response<Bytes>>>,
-    }
+/// The response from a [`Drain`].
+///
+/// # Cancel safety
+///
+/// Dropping it drops the handler, cancels the request's scope and releases its guard. If a
+/// dispatched effect is running in the handler, all that waits until its outcome is recorded.
+#[must_use = "futures do nothing unless awaited"]
+pub struct DrainFuture<S: Service<Request<RequestBody>>> {
+    call: Option<Shielded<Call<S, Request<RequestBody>>>>,
+    refusal: Option<Box<Response<Bytes>>>,
 }
 
-impl<S: Service<Request<RequestBody>> + Clone> DrainFuture<S> {
+impl<S> DrainFuture<S>
+where
+    S: Service<Request<RequestBody>, Future: Send, Error: Send> + Clone + Send + 'static,
+{
     pub(crate) fn new(
         origin: &Arc<Origin>,
         guard: Result<OwnedGuard, Closed>,
@@ -151,9 +157,9 @@ impl<S: Service<Request<RequestBody>> + Clone> DrainFuture<S> {
             return Self::answered(refusal);
         };
         let request = Request::from_parts(head, RequestBody::of(&owner.state));
+        let (call, state) = (Call::new(service.clone(), request), owner.state.clone());
         Self {
-            call: Some(Call::new(service.clone(), request)),
-            owner: Some(owner),
+            call: Some(Shielded::new(call, state, Some(owner))),
             refusal: None,
         }
     }
@@ -162,7 +168,6 @@ impl<S: Service<Request<RequestBody>> + Clone> DrainFuture<S> {
     pub(crate) fn answered(response: Response<Bytes>) -> Self {
         Self {
             call: None,
-            owner: None,
             refusal: Some(Box::new(response)),
         }
     }
@@ -176,16 +181,15 @@ where
     type Output = Result<Response<ResponseBody<Out>>, S::Error>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let mut this = self.project();
-        let (Some(call), Some(owner)) = (this.call.as_mut().as_pin_mut(), &mut *this.owner) else {
+        let this = self.get_mut();
+        let Some(call) = &mut this.call else {
             let refusal = this.refusal.take();
             return refusal.map_or(Poll::Pending, |it| {
                 Poll::Ready(Ok(it.map(ResponseBody::own)))
             });
         };
-        let ended = ready!(owner.poll(cx, |cx| call.poll(cx)));
-        this.call.set(None);
-        let Some(owner) = this.owner.take() else {
+        let ended = ready!(call.poll(cx));
+        let Some(owner) = call.owner.take() else {
             return Poll::Pending;
         };
         let ended = ended.map(|result| result.map(|response| response.map(ResponseBody::passing)));

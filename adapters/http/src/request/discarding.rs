@@ -1,8 +1,9 @@
 //! An HTTP/2 upload that nobody wants.
 //!
 //! The protocol lets a server reply and then reset the stream, but some clients, such as curl 7,
-//! then throw the reply away. They stop sending by themselves at an error status, so that reply goes
-//! out at once and the stream is left open. They hang on an early success, so that one is held back.
+//! then throw the reply away. They stop sending by themselves at an error status, so that reply
+//! goes out at once and the stream is left open. They hang on an early success, so that one is held
+//! back.
 
 use std::future::poll_fn;
 use std::pin::Pin;

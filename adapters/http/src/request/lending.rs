@@ -1,7 +1,8 @@
 //! The task that lends a request's permits while it waits on its client, and takes them back.
 //!
 //! It cannot be left to the request's own task: a server whose client has stopped reading does not
-//! poll the response at all. The task starts at the request's first wait, and ends with the request.
+//! poll the response at all. The task starts at the request's first wait, and ends with the
+//! request.
 
 use std::future::{pending, poll_fn};
 use std::pin::pin;
@@ -93,7 +94,8 @@ impl Lender {
     async fn lend(&self) {
         let timer = &self.permits.timer;
         loop {
-            // It sleeps through whatever waits end and begin meanwhile, so quick ones cost no wake-up.
+            // It sleeps through whatever waits end and begin meanwhile, so quick ones cost no
+            // wake-up.
             let soonest = self.until(|state| {
                 let soonest = state.waits.due();
                 state.lender_awaits_wait = soonest.is_none();

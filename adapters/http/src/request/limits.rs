@@ -64,8 +64,8 @@ impl FairLimitsBuilder {
         self
     }
 
-    /// The endless event streams and upgraded connections of one tenant. The default is 4,096, or half
-    /// of the process's limit on file descriptors if that is less.
+    /// The endless event streams and upgraded connections of one tenant. The default is 4,096, or
+    /// half of the process's limit on file descriptors if that is less.
     pub fn streams_per_tenant(mut self, most: usize) -> Self {
         self.0.streams_per_tenant = most;
         self

@@ -55,7 +55,8 @@ impl Owner {
         Ok(Self::new(state, head))
     }
 
-    /// Begins a request under no lifecycle. Its scope descends from the one it came with, or `root`.
+    /// Begins a request under no lifecycle. Its scope descends from the one it came with, or
+    /// `root`.
     pub(crate) fn alone(
         root: &Scope,
         head: &mut Parts,
@@ -159,8 +160,8 @@ impl Turn {
         })
     }
 
-    /// Takes note of the service's response. One that will stay open with nothing to do gives up its
-    /// permit, and is refused if the tenant or the pool has too many such.
+    /// Takes note of the service's response. One that will stay open with nothing to do gives up
+    /// its permit, and is refused if the tenant or the pool has too many such.
     pub(super) fn respond(&self, mut status: StatusCode) -> Result<(), Problem> {
         let upgraded = self.state.asked.is_upgraded_by(status);
         let mut result = Ok(());

@@ -1,8 +1,8 @@
 //! The permits of one request: one for each fair layer that it passed, and usually just one.
 //!
 //! They are held, or lent while the request waits on its client, or being taken back. The request's
-//! bodies and its lending task all change that, under one lock. Permits are dropped and wakers woken
-//! only after it is released.
+//! bodies and its lending task all change that, under one lock. Permits are dropped and wakers
+//! woken only after it is released.
 
 use std::mem;
 use std::sync::{Arc, Mutex};
@@ -212,7 +212,8 @@ impl Permits {
                 Stage::Failed(problem) => Poll::Ready(Err(problem.clone())),
                 Stage::Lent | Stage::Resuming => {
                     state.gate(side, cx);
-                    // It reads ahead, and a reader that has stopped may have taken its waker's place.
+                    // It reads ahead, and a reader that has stopped may have taken its waker's
+                    // place.
                     state.wake_lender();
                     Poll::Pending
                 }
@@ -284,7 +285,8 @@ impl State {
         self.enter(stage);
     }
 
-    /// The outermost permit that is yet to be taken back. Taking them in that order cannot deadlock.
+    /// The outermost permit that is yet to be taken back. Taking them in that order cannot
+    /// deadlock.
     pub(super) fn missing(&self) -> Option<(usize, Arc<Pool>, Tenant)> {
         let index = self
             .slots

@@ -14,7 +14,8 @@ use super::upload::{Next, Upload, length};
 use super::waits::Side;
 use crate::problem::Problem;
 
-/// The body of a request under an [`Http`](crate::Http) server or a [`DrainLayer`](crate::DrainLayer).
+/// The body of a request under an [`Http`](crate::Http) server or a
+/// [`DrainLayer`](crate::DrainLayer).
 #[derive(Default)]
 pub struct RequestBody {
     upload: Option<Arc<Upload>>,

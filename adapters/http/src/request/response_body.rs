@@ -173,8 +173,8 @@ struct Delivery {
     bytes_left: Option<u64>,
     /// When the last message went, if this is a stream of them that may go quiet for good.
     last_message: Option<Instant>,
-    /// When the latest message came that ended a silence. A feed's events come in short bursts, which
-    /// are not worth taking a lent permit back for.
+    /// When the latest message came that ended a silence. A feed's events come in short bursts,
+    /// which are not worth taking a lent permit back for.
     burst_began: Option<Instant>,
     /// Whether the server has taken a frame, and has not come back for the next.
     handed_over: bool,

@@ -141,8 +141,8 @@ impl Upload {
         }
     }
 
-    /// Takes what has arrived, and is ready only if there is no room for more. Whoever calls it must
-    /// call [`Upload::wake_reader`] when it stops, if the body may have a reader.
+    /// Takes what has arrived, and is ready only if there is no room for more. Whoever calls it
+    /// must call [`Upload::wake_reader`] when it stops, if the body may have a reader.
     pub(crate) fn poll_read_ahead(
         &self,
         pool: &Pool,

@@ -66,7 +66,8 @@ impl Waits {
         (self.since, self.before, self.queued_long) = (now, Duration::ZERO, false);
     }
 
-    /// When the permits are due to be lent if nothing changes, or `None` while the request is at work.
+    /// When the permits are due to be lent if nothing changes, or `None` while the request is at
+    /// work.
     pub(super) fn due(&self) -> Option<Instant> {
         let mut left = PATIENCE.saturating_sub(self.before);
         if self.queued_long {

@@ -83,7 +83,14 @@ impl<S> Dispatch<S> {
 
 impl<S, B> hyper::service::Service<Request<Incoming>> for Dispatch<S>
 where
-    S: Service<Request<RequestBody>, Response = Response<B>, Error: Into<BoxError>> + Clone,
+    S: Service<
+            Request<RequestBody>,
+            Response = Response<B>,
+            Error: Into<BoxError> + Send,
+            Future: Send,
+        > + Clone
+        + Send
+        + 'static,
     B: Body,
 {
     type Response = Response<Outgoing<B>>;

@@ -348,20 +348,29 @@ fn a_permit_freed_by_abandonment_starts_no_request() {
     for queues_first in [true, false] {
         let app = App::new(1);
         let started = Arc::new(AtomicBool::new(false));
-        let handler = service_fn(|_: Request<RequestBody>| {
-            started.store(true, SeqCst);
-            async { Ok::<_, Infallible>(Response::new(Body::empty())) }
+        let flag = started.clone();
+        let handler = service_fn(move |_: Request<RequestBody>| {
+            flag.store(true, SeqCst);
+            std::future::ready(Ok::<_, Infallible>(Response::new(Body::empty())))
         });
-        let fair = app.fair_layer().layer(handler);
-        let interrupted = service_fn(|request| async {
-            let occupant = app.fair.acquire_owned("b".parse().unwrap()).await.unwrap();
-            let mut response = pin!(fair.clone().oneshot(request));
-            if queues_first {
-                assert!(poll_once(&mut response).await.is_none());
+        let mut fair = app.fair_layer().layer(handler);
+        let (pool, lifecycle) = (app.fair.clone(), app.lifecycle.clone());
+        let interrupted = service_fn(move |request| {
+            let occupant = block_on(pool.acquire_owned("b".parse().unwrap())).unwrap();
+            let (mut request, lifecycle) = (Some(request), lifecycle.clone());
+            let mut queued = request
+                .take_if(|_| queues_first)
+                .map(|request| tower::Service::call(&mut fair, request));
+            let mut fair = fair.clone();
+            async move {
+                if let Some(queued) = &mut queued {
+                    assert!(poll_once(queued).await.is_none());
+                }
+                lifecycle.abandon();
+                drop(occupant);
+                let late = request.map(|request| tower::Service::call(&mut fair, request));
+                queued.or(late).unwrap().await
             }
-            app.lifecycle.abandon();
-            drop(occupant);
-            response.await
         });
         let drain = DrainLayer::new(ManualRuntime::new(), app.lifecycle.clone());
 

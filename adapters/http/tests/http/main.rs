@@ -38,6 +38,7 @@ mod server;
 mod closing;
 #[cfg(unix)]
 mod descriptors;
+mod effects;
 mod errors;
 mod events;
 mod handlers;

@@ -127,7 +127,7 @@ fn a_lost_append_is_resolved_by_reading_back() {
     }
     assert_eq!(
         Inspector::new(database.store()).verify().unwrap().events(),
-        2 + 4 * 3
+        3 + 4 * 3
     );
 }
 

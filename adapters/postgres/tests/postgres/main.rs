@@ -3,6 +3,7 @@
 
 #![cfg(unix)]
 
+mod effects;
 mod faults;
 mod fence;
 mod format;
@@ -19,7 +20,7 @@ mod store;
 mod takeover;
 
 use tidegate_core::journal::{
-    Action, DispatchError, Dispatched, Journal, JournalError, Outcome, Owner, StoreError,
+    Action, DispatchError, Dispatched, Journal, JournalError, Lands, Outcome, Owner, StoreError,
 };
 use tidegate_core::runtime::{Threads, block_on};
 use tidegate_core::scope::Scope;
@@ -61,7 +62,13 @@ async fn charge(database: &Database, owner: &Owner, id: &str) -> Result<Dispatch
         Ok(_) => Ok(Outcome::applied("")),
         Err(error) => error.into_outcome(),
     };
-    owner.dispatch(&scope, Action::new(id, ""), effect).await
+    owner
+        .dispatch(
+            &scope,
+            Action::new(id, "").lands(Lands::behind_fence()),
+            effect,
+        )
+        .await
 }
 
 #[track_caller]

@@ -123,7 +123,7 @@ fn reading_creates_nothing() {
 
     server.sql("CREATE ROLE reader LOGIN IN ROLE pg_read_all_data; ALTER ROLE reader SET default_transaction_read_only = on");
     let reader = database(&server.url().replace("postgres@", "reader@"));
-    assert_eq!(Inspector::new(reader.store()).verify().unwrap().events(), 2);
+    assert_eq!(Inspector::new(reader.store()).verify().unwrap().events(), 3);
 }
 
 #[test]
@@ -174,7 +174,7 @@ fn concurrent_dispatches_share_commits() {
     blocker.batch_execute("COMMIT").unwrap();
     owner.journal().status_blocking().unwrap();
     let verified = Inspector::new(database.store()).verify().unwrap();
-    assert_eq!(verified.events(), 2 + 200);
+    assert_eq!(verified.events(), 3 + 200);
     assert!(verified.batches() <= 2 + 2, "{verified:?}");
 }
 
@@ -237,23 +237,23 @@ fn a_reader_keeps_its_view_through_a_compaction() {
 #[ignore = "needs PostgreSQL installed"]
 fn damage_is_reported_with_its_place() {
     let server = Server::start();
-    // The batches end at events 1, 2, 4, 5, 7 and 8.
+    // The batches end at events 2, 3, 5, 6, 8 and 9.
     for (schema, harm, offset) in [
         (
             "flipped",
-            "UPDATE batches SET bytes = set_byte(bytes, 9, 255) WHERE sequence = 4",
-            4,
+            "UPDATE batches SET bytes = set_byte(bytes, 9, 255) WHERE sequence = 5",
+            5,
         ),
-        ("gap", "DELETE FROM batches WHERE sequence = 4", 5),
-        ("short", "DELETE FROM batches WHERE sequence = 8", 7),
+        ("gap", "DELETE FROM batches WHERE sequence = 5", 6),
+        ("short", "DELETE FROM batches WHERE sequence = 9", 8),
         ("emptied", "TRUNCATE batches", 0),
         (
             "renumbered",
-            "UPDATE batches SET sequence = 3 WHERE sequence = 4",
-            3,
+            "UPDATE batches SET sequence = 4 WHERE sequence = 5",
+            4,
         ),
-        ("other_head", "UPDATE journals SET head = sha256(head)", 8),
-        ("no_head", "UPDATE journals SET head = ''", 8),
+        ("other_head", "UPDATE journals SET head = sha256(head)", 9),
+        ("no_head", "UPDATE journals SET head = ''", 9),
     ] {
         let database = database(&format!("{}?schema={schema}", server.url()));
         let owner = claim(&database);
@@ -284,5 +284,8 @@ fn an_owner_stops_when_the_database_goes_back_in_time() {
         &dispatch(&owner, "next").unwrap_err(),
         "has lost acknowledged commits",
     );
-    assert_says(&dispatch(&owner, "lost").unwrap_err(), "must be reopened");
+    assert_says(
+        &dispatch(&owner, "lost").unwrap_err(),
+        "has stopped after an earlier failure",
+    );
 }

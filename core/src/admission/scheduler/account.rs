@@ -101,7 +101,12 @@ impl<K: Eq + Hash> Keyed for Account<K> {
     }
 
     #[inline]
-    fn chain(&mut self) -> &mut Chain {
+    fn chain(&self) -> Chain {
+        self.chain
+    }
+
+    #[inline]
+    fn chain_mut(&mut self) -> &mut Chain {
         &mut self.chain
     }
 }

@@ -1,12 +1,15 @@
-//! The ledger as a file. It needs no fence, since the journal's lock proves that earlier owners are dead.
+//! The ledger as a file. The journal's lock keeps other processes away from it, so its fence only
+//! has to stop this one's own stragglers.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use tidegate::BoxError;
-use tidegate::fencing::Token;
+use tidegate::fencing::{Epoch, Token};
+use tidegate::journal::Outcome;
 use tidegate::runtime::{Runtime, RuntimeHandle};
 
 #[derive(Clone)]
@@ -19,12 +22,13 @@ pub(super) struct LedgerFile {
 /// A file that only ever keeps whole lines. Half of one would join the next, and hide its id.
 struct Lines {
     file: File,
-    /// Where the last whole line ends.
-    end: Mutex<u64>,
+    /// Where the last whole line ends, and the lowest epoch that may add one.
+    end: Mutex<(u64, Epoch)>,
 }
 
 impl Lines {
-    /// A killed owner may have left half a line, or a whole one that it never synced and that is about to be trusted.
+    /// A killed owner may have left half a line, or a whole one that it never synced and that is
+    /// about to be trusted.
     fn open(path: &Path) -> io::Result<Self> {
         let file = File::options()
             .create(true)
@@ -42,20 +46,24 @@ impl Lines {
         if let Some(dir) = path.canonicalize()?.parent() {
             File::open(dir)?.sync_all()?;
         }
-        let end = Mutex::new(end);
+        let end = Mutex::new((end, Epoch::FIRST));
         Ok(Self { file, end })
     }
 
-    fn append(&self, line: &str) -> io::Result<()> {
-        let mut end = self.end.lock().unwrap_or_else(PoisonError::into_inner);
+    fn append(&self, line: &str, epoch: Epoch) -> io::Result<Outcome> {
+        let mut locked = self.end.lock().unwrap_or_else(PoisonError::into_inner);
+        let (end, fence) = &mut *locked;
+        if epoch < *fence {
+            return Ok(Outcome::not_applied("fenced"));
+        }
         cut(&self.file, *end)?;
         if let Err(error) = (&self.file).write_all(line.as_bytes()) {
             let _tried_again_before_the_next_line = cut(&self.file, *end);
             return Err(error);
         }
         *end += line.len() as u64;
-        drop(end);
-        self.file.sync_data()
+        drop(locked);
+        self.file.sync_data().map(|()| Outcome::applied(""))
     }
 }
 
@@ -78,26 +86,38 @@ impl LedgerFile {
     }
 
     /// The line is on disk before the journal is told that it is.
-    pub(super) async fn append(&self, id: String, token: Token) -> Result<(), BoxError> {
+    pub(super) async fn append(&self, id: String, token: Token) -> Result<Outcome, BoxError> {
         let (lines, line) = (
             self.lines.clone(),
             format!("{id} {}\n", token.epoch().get()),
         );
-        Ok(self.runtime.unblock(move || lines.append(&line)).await??)
+        Ok(self
+            .runtime
+            .unblock(move || lines.append(&line, token.epoch()))
+            .await??)
     }
 
-    pub(super) async fn contains(&self, id: String) -> Result<bool, BoxError> {
-        let path = self.path.clone();
+    pub(super) async fn raise_fence(self, token: Token) -> Result<(), BoxError> {
+        let raise = move || {
+            self.lines
+                .end
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .1 = token.epoch();
+        };
+        Ok(self.runtime.unblock(raise).await?)
+    }
+
+    /// Those of `ids` that have a line.
+    pub(super) async fn find(&self, mut ids: HashSet<String>) -> Result<HashSet<String>, BoxError> {
+        let (path, lines) = (self.path.clone(), self.lines.clone());
         let found = self.runtime.unblock(move || {
+            let mut found = HashSet::new();
             for line in BufReader::new(File::open(&*path)?).lines() {
-                if line?
-                    .split_once(' ')
-                    .is_some_and(|(charged, _)| charged == id)
-                {
-                    return Ok(true);
-                }
+                found.extend(line?.split_once(' ').and_then(|(id, _)| ids.take(id)));
             }
-            io::Result::Ok(false)
+            // A line whose own sync failed is about to be trusted.
+            lines.file.sync_data().map(|()| found)
         });
         Ok(found.await??)
     }

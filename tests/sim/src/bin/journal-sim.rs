@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Instant;
 
 use clap::Parser;
-use tidegate_sim::journal::{Breach, Tally, check};
+use tidegate_sim::journal::{Breach, Tally, check, check_rivals};
 
 /// Fails the file journal's disk at every I/O step of seeded stories, and checks what survives.
 #[derive(Parser)]
@@ -25,7 +25,14 @@ fn main() -> ExitCode {
         let mut tally = Tally::default();
         let take = |taken: u64| (taken < seeds).then(|| taken + 1);
         while let Ok(index) = taken.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take) {
-            tally += check(first.wrapping_add(index))
+            let seed = first.wrapping_add(index);
+            tally += check(seed)
+                .and_then(|mut tally| {
+                    check_rivals(seed).map(|rivals| {
+                        tally += rivals;
+                        tally
+                    })
+                })
                 .inspect_err(|_| taken.store(seeds, Ordering::Relaxed))?;
         }
         Ok(tally)
@@ -42,15 +49,9 @@ fn main() -> ExitCode {
             })
     });
     match total {
-        Ok(Tally {
-            runs,
-            torn_tails,
-            reconciled,
-            failed_compactions,
-        }) => {
+        Ok(tally) => {
             println!(
-                "{seeds} seeds, {runs} runs in {:.0?}: {torn_tails} torn tails, {reconciled} attempts reconciled, \
-                 {failed_compactions} failed compactions, no violation",
+                "{tally}{seeds} seeds in {:.0?}, with no violation",
                 began.elapsed()
             );
             ExitCode::SUCCESS

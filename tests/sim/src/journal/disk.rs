@@ -17,7 +17,8 @@ pub enum Fault {
     PowerLoss,
     /// The process stops. What it wrote stays in the cache, unsynced.
     Kill,
-    /// The step fails, once. A sync that fails loses pages, which still read back well and are never synced again.
+    /// The step fails, once. A sync that fails loses pages, which still read back well and are
+    /// never synced again.
     Error,
     /// The disk has next to no room from here on.
     Full,
@@ -92,8 +93,13 @@ impl SimDisk {
 
     /// A disk with one file on it.
     pub fn holding(path: impl Into<PathBuf>, bytes: &[u8]) -> Self {
-        let disk = Self::new(0);
-        let mut state = disk.state();
+        Self::new(0).with_file(path, bytes)
+    }
+
+    /// Puts the first file on an empty disk.
+    #[must_use]
+    pub fn with_file(self, path: impl Into<PathBuf>, bytes: &[u8]) -> Self {
+        let mut state = self.state();
         state.inodes.push(Inode {
             cache: bytes.into(),
             durable: bytes.into(),
@@ -102,7 +108,7 @@ impl SimDisk {
         state.names.insert(path.into(), 0);
         state.durable_names = state.names.clone();
         drop(state);
-        disk
+        self
     }
 
     /// What a file reads as.
@@ -124,7 +130,8 @@ impl SimDisk {
         self.state().steps.len()
     }
 
-    /// Each fault that makes a difference at each step taken. Stopping at a read is stopping at the next write.
+    /// Each fault that makes a difference at each step taken. Stopping at a read is stopping at the
+    /// next write.
     pub fn opportunities(&self) -> Vec<(usize, Fault)> {
         let faults = |kind| match kind {
             Step::Look => &Fault::ALL[2..3],
@@ -143,7 +150,8 @@ impl SimDisk {
         self.state().errors
     }
 
-    /// Stops the process or the machine now, unless a planned fault already has. Every call fails until the restart.
+    /// Stops the process or the machine now, unless a planned fault already has. Every call fails
+    /// until the restart.
     pub fn stop(&self, fault: Fault) {
         let stopped = &mut self.state().stopped;
         *stopped = if fault == Fault::PowerLoss {
@@ -178,6 +186,13 @@ impl SimDisk {
         let mut state = self.state();
         state.planned.clear();
         state.capacity = usize::MAX;
+    }
+
+    /// Makes room, and says whether the process is running with no fault still to come.
+    pub fn calm_down(&self) -> bool {
+        let mut state = self.state();
+        state.capacity = usize::MAX;
+        state.stopped.is_none() && state.planned.is_empty()
     }
 
     /// Runs `look` without counting its steps.
@@ -302,7 +317,8 @@ impl Inode {
         }
         let (old, new) = (self.durable.len(), self.cache.len());
         if new > old {
-            // Space that was allocated and never written holds zeros or, on some filesystems, anything.
+            // Space that was allocated and never written holds zeros or, on some filesystems,
+            // anything.
             self.durable.resize(
                 [old, new, new, rng.usize(old..new)][rng.usize(..4)],
                 [0, 0, 0xa5][rng.usize(..3)],
@@ -371,6 +387,10 @@ impl Disk for SimDisk {
         })
     }
 
+    fn random(&self) -> u64 {
+        self.state().rng.u64(..)
+    }
+
     fn is_blocking(&self) -> bool {
         false
     }
@@ -436,8 +456,13 @@ impl DiskFile for SimFile {
     fn truncate(&self, size: u64) -> io::Result<()> {
         assert_ne!(self.mode, OpenMode::Read, "a reader wrote");
         self.disk.atomically(Step::Other, |state| {
-            let (inode, size) = (&mut state.inodes[self.inode], size as usize);
-            inode.cache.truncate(size);
+            let (room, size) = (state.capacity.saturating_sub(state.used()), size as usize);
+            let inode = &mut state.inodes[self.inode];
+            if size > inode.cache.len().saturating_add(room) {
+                state.errors += 1;
+                return Err(io::ErrorKind::StorageFull.into());
+            }
+            inode.cache.resize(size, 0);
             inode.cut_to = Some(size.min(inode.cut_to.unwrap_or(size)));
             Ok(())
         })

@@ -1,76 +1,58 @@
 //! The stories, and what must hold however they are interrupted.
 
-use std::fmt;
-use std::ops::AddAssign;
+use std::time::Duration;
 
 use fastrand::Rng;
 use tidegate::Digest;
 use tidegate::fencing::{Attempt, EffectKey};
 use tidegate::journal::{
-    Action, DispatchError, Dispatched, Event, FileStore, Finding, Inspector, Journal, JournalError,
+    Action, DispatchError, Dispatched, Event, FileStore, Inspector, Journal, JournalError, Lands,
     Outcome, Owner, Position, StoreErrorKind,
 };
+use tidegate::runtime::block_on;
 use tidegate::scope::Scope;
-use tidegate::time::ManualClock;
 
-use super::{Fault, SimDisk};
+use super::disk::{Fault, SimDisk};
+use super::provider::{LANDS_WITHIN, Provider, receipt};
+use super::tally::{Breach, Tally, ensure};
 
 /// Only this many of the latest actions are ever repeated, so a small retention still covers them.
 const WINDOW: usize = 3;
+const PATH: &str = "/state/journal";
+/// Long enough that only the journey to the end of a story passes it.
+const AGE: Duration = Duration::from_secs(86_400);
 
-/// What the simulation went through.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tally {
-    /// Tellings of a story, each with a fault at another step.
-    pub runs: u64,
-    /// Torn tails set aside.
-    pub torn_tails: u64,
-    /// Unknown attempts settled after a restart.
-    pub reconciled: u64,
-    /// Compactions that failed while the journal went on.
-    pub failed_compactions: u64,
+macro_rules! version_1 {
+    ($($name:literal),+) => {
+        [$(include_bytes!(concat!("../../../../adapters/host/tests/journal/version-1/", $name, ".journal"))),+]
+    };
 }
 
-impl AddAssign for Tally {
-    fn add_assign(&mut self, other: Self) {
-        self.runs += other.runs;
-        self.torn_tails += other.torn_tails;
-        self.reconciled += other.reconciled;
-        self.failed_compactions += other.failed_compactions;
-    }
-}
+/// Written by the first release. Each has applied `order-0` to `order-9` in `payments`.
+const VERSION_1: [&[u8]; 4] =
+    version_1!("closed", "crashed", "compacted-closed", "compacted-crashed");
 
-/// A broken promise, and how to get there again.
-#[derive(Debug)]
-pub struct Breach {
-    seed: u64,
-    fault: Option<(usize, Fault)>,
-    what: String,
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Retention {
+    Count(u32),
+    Age,
+    All,
 }
-
-impl fmt::Display for Breach {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.fault {
-            Some((step, fault)) => write!(
-                f,
-                "seed {}, {fault:?} at step {step}: {}",
-                self.seed, self.what
-            ),
-            None => write!(f, "seed {}, with no fault: {}", self.seed, self.what),
-        }
-    }
-}
-
-impl std::error::Error for Breach {}
 
 /// Tells the story of `seed` with every fault at every step.
 pub fn check(seed: u64) -> Result<Tally, Breach> {
+    check_sample(seed, 1)
+}
+
+/// Tells it with one in `stride` of those faults.
+pub fn check_sample(seed: u64, stride: usize) -> Result<Tally, Breach> {
     let mut tally = Tally::default();
     let mut tell = |fault: Option<(usize, Fault)>| {
         let mut world = World::new(seed);
         if let Some((step, fault)) = fault {
             world.disk.plan(step, fault);
-            // Half the time a second fault follows closely, which often lands in the recovery from the first.
+            // Half the time a second fault follows closely, which often lands in the recovery from
+            // the first.
             let mut rng = Rng::with_seed(seed ^ (step as u64) << 32 ^ fault as u64);
             if rng.bool() {
                 world
@@ -82,19 +64,10 @@ pub fn check(seed: u64) -> Result<Tally, Breach> {
         tally += world.tally;
         Ok(opportunities)
     };
-    for fault in tell(None)? {
+    for fault in tell(None)?.into_iter().step_by(stride) {
         tell(Some(fault))?;
     }
     Ok(tally)
-}
-
-macro_rules! ensure {
-    ($holds:expr, $($message:tt)+) => {
-        let holds: bool = $holds;
-        if !holds {
-            return Err(format!($($message)+));
-        }
-    };
 }
 
 /// Everything outside the journal: the resource, and what callers have been told.
@@ -102,12 +75,12 @@ struct World {
     rng: Rng,
     disk: SimDisk,
     scope: Scope,
-    retention: u32,
+    retention: Retention,
+    is_migrating: bool,
     compact_after: u64,
     /// Whether the journal starts with enough in it that a compaction spans several commits.
     bulky: bool,
-    /// How often each action's effect has happened.
-    ledger: Vec<u32>,
+    provider: Provider,
     /// Whether each action was acknowledged as applied.
     acknowledged: Vec<bool>,
     highest_epoch: u64,
@@ -122,17 +95,29 @@ struct World {
 impl World {
     fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
+        let (mut disk, provider, is_migrating) = (
+            SimDisk::new(rng.u64(..)),
+            Provider::default(),
+            seed % 4 == 2,
+        );
+        if is_migrating {
+            disk = disk.with_file(PATH, VERSION_1[rng.usize(..4)]);
+        }
+        // A story that reaches the index costs as much as a hundred others.
+        let retention = match (seed % 64, rng.bool()) {
+            (1 | 2, true) => Retention::All,
+            (1 | 2, false) => Retention::Age,
+            (_, true) if !is_migrating => Retention::Count(2 * WINDOW as u32 - 1),
+            _ => Retention::Count(1000),
+        };
         Self {
-            disk: SimDisk::new(rng.u64(..)),
-            scope: Scope::root(ManualClock::new()),
-            retention: if rng.bool() {
-                2 * WINDOW as u32 - 1
-            } else {
-                1000
-            },
+            disk,
+            scope: Scope::root(provider.clock.clone()),
+            retention,
+            is_migrating,
             compact_after: [1, 2048, u64::MAX][rng.usize(..3)],
-            bulky: seed % 64 == 7,
-            ledger: Vec::new(),
+            bulky: seed % 64 == 7 || seed % 256 == 65,
+            provider,
             acknowledged: Vec::new(),
             highest_epoch: 0,
             believed_tail: None,
@@ -140,6 +125,7 @@ impl World {
             closed: None,
             tally: Tally {
                 runs: 1,
+                migrations: is_migrating.into(),
                 ..Tally::default()
             },
             rng,
@@ -148,7 +134,10 @@ impl World {
 
     fn run(&mut self) -> Result<Vec<(usize, Fault)>, String> {
         if self.bulky {
-            (self.retention, self.compact_after) = (1000, 64 << 10);
+            self.compact_after = 64 << 10;
+            if let Retention::Count(count) = &mut self.retention {
+                *count = 1000;
+            }
         }
         for _ in 0..self.rng.usize(2..=3) {
             self.live()?;
@@ -158,15 +147,19 @@ impl World {
                 Fault::Kill
             });
             self.disk.restart();
+            self.tally.crashes += 1;
         }
         let opportunities = self.disk.opportunities();
         self.disk.stop(Fault::PowerLoss);
         self.disk.restart();
         self.disk.heal();
-        self.finish().map(|()| opportunities)
+        self.finish()?;
+        self.tally.late_landings += self.provider.late_landings;
+        Ok(opportunities)
     }
 
-    /// One process, from opening to its end. It carries on through errors, as a careless program would.
+    /// One process, from opening to its end. It carries on through errors, as a careless program
+    /// would.
     fn live(&mut self) -> Result<(), String> {
         let errors = self.disk.errors();
         let Some(journal) = self.open()? else {
@@ -177,12 +170,26 @@ impl World {
             worked || self.disk.errors() > errors,
             "a call failed on a sound disk"
         );
-        if let Ok(status) = journal.status_blocking() {
+        if journal.trouble().is_some() && self.rng.bool() && self.disk.calm_down() {
+            let written = journal.append_blocking(&[Event::Barrier]);
+            ensure!(
+                written.is_ok() && journal.trouble().is_none(),
+                "it did not recover on a sound disk: {written:?}"
+            );
+            self.tally.recoveries += 1;
+        }
+        // If the first call is the one that recovers, what the journal owes is written after it.
+        if let Ok(status) = journal
+            .status_blocking()
+            .and_then(|_| journal.status_blocking())
+        {
             self.believed_tail = Some(status.tail());
             self.highest_sequence = status.tail().sequence();
             self.tally.failed_compactions += u64::from(status.compaction_error().is_some());
         }
         if self.rng.u8(..3) == 0 {
+            // The close tries once more to write what the journal owes.
+            self.believed_tail.take_if(|_| journal.trouble().is_some());
             self.closed = journal.close_blocking().is_ok().then_some(true);
         }
         self.disk.stop(Fault::Kill);
@@ -190,9 +197,12 @@ impl World {
     }
 
     fn open(&mut self) -> Result<Option<Journal>, String> {
-        let store = || FileStore::on_disk(self.disk.clone(), "/state/journal");
+        let store = || FileStore::on_disk(self.disk.clone(), PATH);
         let tail = match self.disk.aside(|| Inspector::new(store()).verify()) {
-            Ok(verified) => verified.tail(),
+            Ok(verified) => {
+                self.tally.indexed = u64::from(verified.indexed() > 0);
+                verified.tail()
+            }
             Err(JournalError::Store(error)) if error.kind() == StoreErrorKind::NotFound => {
                 Position::ORIGIN
             }
@@ -203,19 +213,21 @@ impl World {
             "event {} was acknowledged, but the tail is {tail}",
             self.highest_sequence
         );
+        let believed = self.believed_tail.take().unwrap_or(tail);
         ensure!(
-            self.believed_tail
-                .take()
-                .is_none_or(|believed| believed == tail),
-            "memory disagreed with the disk"
+            believed == tail,
+            "memory ended at {believed}, and the disk at {tail}"
         );
 
         let (errors, closed) = (self.disk.errors(), self.closed.take());
-        match Journal::options()
-            .retention(self.retention)
-            .compact_after(self.compact_after)
-            .open_blocking(store())
-        {
+        let mut options = self
+            .provider
+            .options(self.rng.u64(..))
+            .compact_after(self.compact_after);
+        if let Retention::Count(count) = self.retention {
+            options = options.retention(count);
+        }
+        match options.open_blocking(store()) {
             Ok(journal) => {
                 let unclean = journal.recovery().is_unclean();
                 ensure!(
@@ -237,7 +249,13 @@ impl World {
             return Ok(false);
         };
         self.claimed(&owner)?;
-        let mut sound = self.reconcile(&owner)?;
+        let mut sound =
+            self.retention != Retention::Age || block_on(owner.forget_after(AGE)).is_ok();
+        // Half the time, what the last life sent may still be on its way.
+        sound &= self.reconcile(&owner)?.is_some();
+        if self.rng.bool() {
+            sound &= self.settle(&owner)?;
+        }
         if std::mem::take(&mut self.bulky) {
             sound &= load(&owner).is_ok();
         }
@@ -252,14 +270,15 @@ impl World {
                     Err(_) => false,
                 },
                 choice => {
-                    // New actions start only while nothing is unknown, which bounds what can settle after an action.
-                    if self.ledger.is_empty()
+                    // New actions start only while nothing is unknown, which bounds what can settle
+                    // after an action.
+                    if self.provider.charges.is_empty()
                         || (choice < 7
                             && journal
                                 .unknowns_blocking()
                                 .is_ok_and(|left| left.is_empty()))
                     {
-                        self.ledger.push(0);
+                        self.provider.charges.push(0);
                         self.acknowledged.push(false);
                     }
                     let back = if choice < 7 {
@@ -267,8 +286,12 @@ impl World {
                     } else {
                         self.rng.usize(..WINDOW)
                     };
-                    let fate = self.rng.u8(..8);
-                    self.dispatch(&owner, (self.ledger.len() - 1).saturating_sub(back), fate)?
+                    let fate = self.rng.u8(..10);
+                    self.dispatch(
+                        &owner,
+                        (self.provider.charges.len() - 1).saturating_sub(back),
+                        fate,
+                    )?
                 }
             };
         }
@@ -283,56 +306,67 @@ impl World {
             self.highest_epoch
         );
         self.highest_epoch = epoch;
-        Ok(())
+        owner
+            .declare(Lands::within(LANDS_WITHIN))
+            .map_err(|error| error.to_string())
     }
 
-    fn reconcile(&mut self, owner: &Owner) -> Result<bool, String> {
+    /// Looks, lets the time to land pass, and looks again, which must leave nothing unknown.
+    fn settle(&mut self, owner: &Owner) -> Result<bool, String> {
+        let has_seen_all = self.reconcile(owner)?.is_some();
+        self.provider.pass(LANDS_WITHIN)?;
+        let left = self.reconcile(owner)?.filter(|_| has_seen_all);
+        ensure!(
+            left.is_none_or(|left| left == 0),
+            "{left:?} attempts were left unresolved"
+        );
+        Ok(left.is_some())
+    }
+
+    /// Gives how many attempts are left unknown, unless the journal failed.
+    fn reconcile(&mut self, owner: &Owner) -> Result<Option<usize>, String> {
         let mut lost = None;
         let round = owner.reconcile_blocking(&self.scope, |unknown| {
             let id: usize = unknown.name().parse()?;
             lost = lost.or(self.acknowledged[id].then_some(id));
-            Ok(if self.ledger[id] > 0 {
-                Finding::applied(receipt(id))
-            } else {
-                Finding::NotFound
-            })
+            Ok(self.provider.look_up(id))
         });
         ensure!(
             lost.is_none(),
             "the acknowledged outcome of action {lost:?} is lost"
         );
-        let Ok(round) = round else { return Ok(false) };
-        ensure!(
-            round.unresolved().is_empty(),
-            "left unresolved: {:?}",
-            round.unresolved()
-        );
+        let Ok(round) = round else { return Ok(None) };
         self.tally.reconciled += (round.applied() + round.not_applied()) as u64;
-        Ok(true)
+        Ok(Some(round.unresolved().len()))
     }
 
-    /// Fates 0 and 1 cannot tell whether they applied, 2 declines, and the rest succeed.
+    /// Fate 0 is a lost request, 1 a lost reply, 2 a refusal, 3 and 4 a request that lands late,
+    /// and the rest succeed.
     fn dispatch(&mut self, owner: &Owner, id: usize, fate: u8) -> Result<bool, String> {
         let action = Action::new(id.to_string(), "").note(vec![b'n'; id * 389 % 1025]);
         let result = owner.dispatch_blocking(&self.scope, action, |_| {
-            self.ledger[id] += u32::from(fate != 0 && fate != 2);
             match fate {
-                0 | 1 => Err("no reply".into()),
+                0 | 2 => {}
+                3 | 4 => self.provider.send(id, LANDS_WITHIN / u32::from(fate - 2)),
+                _ => self.provider.charges[id] += 1,
+            }
+            match fate {
+                0 | 1 | 3 | 4 => Err("no reply".into()),
                 2 => Ok(Outcome::not_applied("")),
                 _ => Ok(Outcome::applied(receipt(id))),
             }
         });
-        ensure!(self.ledger[id] <= 1, "action {id} ran twice");
+        ensure!(self.provider.charges[id] <= 1, "action {id} ran twice");
         match result {
             Ok(Dispatched::NotApplied(_)) => {
                 ensure!(
-                    self.ledger[id] == 0,
+                    self.provider.charges[id] == 0,
                     "action {id} was tried again after it had happened"
                 );
             }
             Ok(done) => {
                 ensure!(
-                    self.ledger[id] == 1,
+                    self.provider.charges[id] == 1,
                     "action {id} is reported as applied, but never ran"
                 );
                 ensure!(
@@ -352,7 +386,8 @@ impl World {
         Ok(true)
     }
 
-    /// With the faults over, every action that is still remembered must end up applied exactly once.
+    /// With the faults over, every action that is still remembered must end up applied exactly
+    /// once.
     fn finish(&mut self) -> Result<(), String> {
         let journal = self
             .open()?
@@ -361,20 +396,25 @@ impl World {
             .claim_blocking("env")
             .map_err(|error| error.to_string())?;
         self.claimed(&owner)?;
-        ensure!(
-            self.reconcile(&owner)?,
-            "reconciling failed on a sound disk"
-        );
-        let remembered = if self.retention < 1000 {
-            self.ledger.len().saturating_sub(WINDOW)
+        ensure!(self.settle(&owner)?, "reconciling failed on a sound disk");
+        let remembered = if matches!(self.retention, Retention::Count(..1000)) {
+            self.provider.charges.len().saturating_sub(WINDOW)
         } else {
             0
         };
-        for id in remembered..self.ledger.len() {
+        for id in remembered..self.provider.charges.len() {
             ensure!(
                 self.dispatch(&owner, id, u8::MAX)? && self.acknowledged[id],
                 "action {id} cannot be finished"
             );
+        }
+        self.provider.pass(2 * AGE)?;
+        // By now an age has passed, which must not touch another environment.
+        journal
+            .compact_blocking()
+            .map_err(|error| error.to_string())?;
+        if self.is_migrating {
+            check_migrated(&journal, &self.scope)?;
         }
         journal
             .close_blocking()
@@ -392,8 +432,22 @@ impl World {
     }
 }
 
-fn receipt(id: usize) -> Vec<u8> {
-    vec![id as u8; 1 + id * 271 % 700]
+fn check_migrated(journal: &Journal, scope: &Scope) -> Result<(), String> {
+    let payments = journal
+        .adopt_blocking("payments")
+        .map_err(|error| error.to_string())?;
+    ensure!(payments.epoch().get() == 3, "the old epochs are lost");
+    for name in (0..10).map(|n| format!("order-{n}")) {
+        let again = payments.dispatch_blocking(scope, Action::new(&name, "payload"), |_| {
+            Err("it ran again".into())
+        });
+        let receipt = format!("receipt of {name}");
+        ensure!(
+            again.is_ok_and(|done| done.receipt() == receipt.as_bytes()),
+            "{name} was lost in the migration"
+        );
+    }
+    Ok(())
 }
 
 /// Appends enough withdrawn intents that copying them takes several steps.

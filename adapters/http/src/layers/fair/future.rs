@@ -22,22 +22,20 @@ use super::tenant::Identify;
 use crate::layers::call::Call;
 use crate::layers::drain::conclude;
 use crate::problem::Problem;
-use crate::request::{Owner, Pool, RequestState, ResponseBody, Turn, Upload};
+use crate::request::{Owner, Pool, RequestState, ResponseBody, Shielded, Turn, Upload};
 
-pin_project_lite::pin_project! {
-    /// The response from a [`Fair`](crate::Fair).
-    ///
-    /// # Cancel safety
-    ///
-    /// Dropping it frees the request's place in the queue, or drops the handler, frees its permit
-    /// and reports its end.
-    #[must_use = "futures do nothing unless awaited"]
-    pub struct FairFuture<S: Service<Request<B>>, B> {
-        #[pin]
-        step: Step<S, B>,
-        // Set if this is the outermost layer.
-        owner: Option<Owner>,
-    }
+/// The response from a [`Fair`](crate::Fair).
+///
+/// # Cancel safety
+///
+/// Dropping it frees the request's place in the queue, or drops the handler, frees its permit and
+/// reports its end. If a dispatched effect is running in the handler, all that waits until its
+/// outcome is recorded.
+#[must_use = "futures do nothing unless awaited"]
+pub struct FairFuture<S: Service<Request<B>>, B> {
+    step: Option<Shielded<Step<S, B>>>,
+    /// For a request that could not even be begun.
+    refusal: Option<Box<Response<Bytes>>>,
 }
 
 pin_project_lite::pin_project! {
@@ -71,10 +69,19 @@ struct Grant {
     queued: Duration,
 }
 
-impl<S: Service<Request<B>> + Clone, B> FairFuture<S, B> {
+impl<S, B, Out> FairFuture<S, B>
+where
+    S: Service<Request<B>, Response = Response<Out>, Future: Send, Error: Send>
+        + Clone
+        + Send
+        + 'static,
+    B: Send + 'static,
+{
     pub(super) fn answered(refusal: Response<Bytes>) -> Self {
-        let step = Step::answered(refusal);
-        Self { step, owner: None }
+        Self {
+            step: None,
+            refusal: Some(Box::new(refusal)),
+        }
     }
 
     /// A request that need not wait is not stored, and the service is not cloned for it.
@@ -84,6 +91,11 @@ impl<S: Service<Request<B>> + Clone, B> FairFuture<S, B> {
         arrival: Arrival<B>,
         owner: Option<Owner>,
     ) -> Self {
+        let state = arrival.state.clone();
+        let shielded = |step| Self {
+            step: Some(Shielded::new(step, state, owner)),
+            refusal: None,
+        };
         let queue = || Queue {
             settings: settings.clone(),
             scope: (arrival.head.extensions.get())
@@ -100,11 +112,11 @@ impl<S: Service<Request<B>> + Clone, B> FairFuture<S, B> {
                     Ok(Place::Granted(grant)) => {
                         let step = arrival
                             .start(settings, Ok(grant), |request| Call::start(service, request));
-                        return Self { step, owner };
+                        return shielded(step);
                     }
                     Err(problem) => {
                         let step = Step::answered(arrival.state.answer(problem));
-                        return Self { step, owner };
+                        return shielded(step);
                     }
                 }
             }
@@ -115,8 +127,7 @@ impl<S: Service<Request<B>> + Clone, B> FairFuture<S, B> {
             service: service.clone(),
             arrival,
         }));
-        let step = Step::Waiting { waiting };
-        Self { step, owner }
+        shielded(Step::Waiting { waiting })
     }
 }
 
@@ -300,14 +311,19 @@ where
     type Output = Result<Response<ResponseBody<Out>>, S::Error>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let mut this = self.project();
-        let Some(owner) = this.owner else {
-            return this.step.poll(cx);
+        let this = self.get_mut();
+        let Some(step) = &mut this.step else {
+            let refusal = this
+                .refusal
+                .take()
+                .map(|refusal| refusal.map(ResponseBody::own));
+            return refusal.map_or(Poll::Pending, |refusal| Poll::Ready(Ok(refusal)));
         };
-        let ended = ready!(owner.poll(cx, |cx| this.step.as_mut().poll(cx)));
-        this.step.set(Step::Ended { refusal: None });
-        let owner = this.owner.take();
-        owner.map_or(Poll::Pending, |owner| Poll::Ready(conclude(owner, ended)))
+        match (ready!(step.poll(cx)), step.owner.take()) {
+            (ended, Some(owner)) => Poll::Ready(conclude(owner, ended)),
+            // Only an owner cuts a request short.
+            (ended, None) => ended.map_or(Poll::Pending, Poll::Ready),
+        }
     }
 }
 

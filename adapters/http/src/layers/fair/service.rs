@@ -26,8 +26,11 @@ pub struct Fair<S> {
 
 impl<S, In, Out> Service<Request<In>> for Fair<S>
 where
-    S: Service<Request<In>, Response = Response<Out>> + Clone,
-    In: 'static,
+    S: Service<Request<In>, Response = Response<Out>, Future: Send, Error: Send>
+        + Clone
+        + Send
+        + 'static,
+    In: Send + 'static,
     Out: Body,
 {
     type Response = Response<ResponseBody<Out>>;

@@ -1,0 +1,223 @@
+//! Finding one action, monitoring, and getting over a mistake or a loss with no Rust.
+
+use tidegate::fencing::RunId;
+
+use super::*;
+
+fn elsewhere() -> (Site, String) {
+    let other = Site::empty();
+    let path = other.path.display().to_string();
+    (other, path)
+}
+
+#[test]
+fn show_finds_an_action_in_the_log_or_the_index_and_exits_1_for_none() {
+    let (site, owner) = Site::running();
+    let scope = Scope::root(Threads)
+        .child_for("request", "acme".parse().unwrap())
+        .unwrap();
+    for action in [
+        Action::new("own", "").per_tenant(),
+        Action::new("step", "").in_run(RunId::from_name("nightly")),
+    ] {
+        _ = owner
+            .dispatch_blocking(&scope, action, |_| Ok(Outcome::applied("ch_2")))
+            .unwrap();
+    }
+    for _ in 0..2 {
+        let paid = site.json("show", &["paid"]);
+        assert_eq!(
+            (&paid["state"], &paid["attempts"], &paid["receipt"]),
+            (&json!("applied"), &json!(1), &json!("ch_1"))
+        );
+        assert!(words(&site.text("show", &["paid"])).contains(&"receipt ch_1".into()));
+        assert_eq!(site.json("show", &["lost"])["state"], "unknown");
+        assert_eq!(
+            site.json("show", &["own", "--tenant", "acme"])["tenant"],
+            "acme"
+        );
+        assert_eq!(
+            site.json("show", &["step", "--run", "nightly"])["receipt"],
+            "ch_2"
+        );
+        for args in [
+            &["never"][..],
+            &["own"],
+            &["own", "--tenant", "other"],
+            &["paid", "--environment", "mail"],
+        ] {
+            site.fails("show", args, 1, "is not in the journal");
+        }
+        owner.journal().compact_blocking().unwrap();
+    }
+    assert!(
+        site.text("log", &[])
+            .contains("paid, attempt 1: applied, says the effect; receipt: ch_1")
+    );
+    assert_eq!(site.json("verify", &[])["indexed"], 3);
+}
+
+#[test]
+fn check_fails_on_an_old_unknown() {
+    let (site, _owner) = Site::running();
+    assert_eq!(site.text("check", &[]), "ok\n");
+    let ran = site.run("check", &["--unknown-older-than", "0s"]);
+    assert!(
+        ran.code == 1 && ran.stdout.starts_with("lost: unknown since 20"),
+        "{ran:?}"
+    );
+    site.fails(
+        "check",
+        &["--unknown-older-than", "soon"],
+        2,
+        "invalid value",
+    );
+}
+
+#[test]
+fn check_fails_on_an_action_that_ran_twice_until_it_is_amended() {
+    let (store, site) = (MemoryStore::new(), Site::empty());
+    let open = || {
+        Journal::open_blocking(store.clone())
+            .unwrap()
+            .claim_blocking("payments")
+            .unwrap()
+    };
+    let late =
+        open().dispatch_blocking(&Scope::root(Threads), Action::new("twice", ""), |handoff| {
+            let next = open();
+            next.journal()
+                .resolve_blocking(handoff.key().attempt(), Outcome::not_applied(""))?;
+            Ok(Outcome::applied(apply(&next, "twice")?.receipt()))
+        });
+    assert!(late.is_ok());
+    Transfer::new(store, FileStore::new(&site.path))
+        .move_for_good()
+        .unwrap();
+    site.text("compact", &[]);
+
+    let ran = site.run("check", &[]);
+    assert!(
+        ran.code == 1 && ran.stdout.starts_with("twice: ran twice"),
+        "{ran:?}"
+    );
+    assert_eq!(
+        (
+            &site.json("status", &[])["ran_twice"],
+            &site.json("show", &["twice"])["ran_twice"]
+        ),
+        (&json!(1), &json!(true))
+    );
+    site.text(
+        "resolve",
+        &["twice", "--amend", "--applied", "--receipt", "one refunded"],
+    );
+    assert_eq!(site.json("check", &[])["ok"], true);
+}
+
+#[test]
+fn a_mistaken_settlement_is_corrected_only_with_amend() {
+    let (site, _) = Site::running();
+    site.fails(
+        "resolve",
+        &["lost", "--amend", "--not-applied"],
+        1,
+        "nothing to amend",
+    );
+    site.text("resolve", &["lost", "--not-applied"]);
+    site.text("compact", &[]);
+    site.fails(
+        "resolve",
+        &["lost", "--applied", "--receipt", "found"],
+        1,
+        "--amend corrects that",
+    );
+    site.text(
+        "resolve",
+        &["lost", "--applied", "--receipt", "found", "--amend"],
+    );
+    assert_eq!(
+        apply(&site.owner("payments"), "lost").unwrap().receipt(),
+        b"found"
+    );
+}
+
+#[test]
+fn a_backup_is_restored_and_what_it_missed_is_recorded() {
+    let (site, owner) = Site::running();
+    let ((backup, to), (restored, live)) = (elsewhere(), elsewhere());
+    assert_eq!(site.json("copy", &[&to])["actions"], 2);
+    site.fails("copy", &[&to], 1, "is not empty");
+    backup.fails("compact", &[], 1, "is a backup");
+
+    let report = backup.text("salvage", &[&live]);
+    assert!(
+        report.contains("anything after event") && report.contains("journal record"),
+        "{report}"
+    );
+    restored.fails(
+        "record",
+        &["paid", "--applied", "--no-receipt"],
+        1,
+        "already settled as applied",
+    );
+    restored.text("record", &["later", "--applied", "--receipt", "ch_9"]);
+    restored.text(
+        "record",
+        &[
+            "own",
+            "--applied",
+            "--receipt",
+            "ch_8",
+            "--tenant",
+            "acme",
+            "--per-tenant",
+        ],
+    );
+
+    let next = restored.owner("payments");
+    assert!(next.epoch() > owner.epoch().next().unwrap());
+    assert_eq!(apply(&next, "later").unwrap().receipt(), b"ch_9");
+    let own = Action::new("own", "any")
+        .tenant("acme".parse().unwrap())
+        .per_tenant();
+    assert_eq!(
+        next.dispatch_blocking(&Scope::root(Threads), own, |_| unreachable!())
+            .unwrap()
+            .receipt(),
+        b"ch_8"
+    );
+    assert!(matches!(
+        apply(&next, "lost"),
+        Err(DispatchError::Unknown { .. })
+    ));
+}
+
+#[test]
+fn a_move_is_refused_while_the_owner_runs() {
+    let (site, owner) = Site::running();
+    let (moved, to) = elsewhere();
+    site.fails("copy", &[&to, "--move"], 1, "is locked");
+    drop(owner);
+    site.text("copy", &[&to, "--move"]);
+    assert_eq!(site.json("status", &[])["seal"], "moved-away");
+    assert!(matches!(
+        apply(&moved.owner("payments"), "paid"),
+        Ok(Dispatched::AlreadyApplied(_))
+    ));
+}
+
+#[test]
+fn salvage_names_the_events_that_damage_has_cost() {
+    let (site, _) = Site::running();
+    let (salvaged, to) = elsewhere();
+    let mut bytes = fs::read(&site.path).unwrap();
+    let receipt = bytes.windows(4).position(|text| text == b"ch_1").unwrap();
+    bytes[receipt] ^= 1;
+    fs::write(&site.path, bytes).unwrap();
+    assert_eq!(
+        site.json("salvage", &[&to])["gaps"],
+        json!([{"from": 6, "to": 6}])
+    );
+    assert_eq!(salvaged.json("show", &["paid"])["state"], "unknown");
+}

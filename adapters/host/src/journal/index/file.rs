@@ -1,0 +1,367 @@
+//! The index file: whose it is, whether it is current, and reading it beside its owner.
+//!
+//! The owner raises the header's generation before and after each commit. A reader takes no lock.
+//! It looks at the generation after each read, and starts again if that has moved, since the pages
+//! that it followed may have been reused.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tidegate_core::journal::{Access, Damage, Index, IndexVisitor, StoreError, StoreErrorKind};
+use tidegate_core::runtime::Panic;
+
+use super::header::IndexHeader;
+use super::pages::{BadPage, START};
+use super::tree::{self, Tree, boxed};
+use crate::journal::disk::{DiskFile, OpenMode};
+use crate::journal::format::{Header, Marker};
+use crate::journal::place::{Place, kind_of};
+
+/// How often a reader starts again before it gives up.
+const READS: usize = 64;
+
+pub(in crate::journal) struct FileIndex {
+    /// `None` until it is needed, and again after any failure.
+    tree: Option<Tree>,
+    /// `None` if there is none yet, or for a salvage, none any more.
+    file: Option<Arc<dyn DiskFile>>,
+    header: IndexHeader,
+    path: PathBuf,
+    is_writer: bool,
+    /// A failure has lost staged changes, so the rest must not be committed.
+    has_lost_changes: bool,
+    /// The length of the file when the last tree was dropped.
+    size: u64,
+}
+
+impl FileIndex {
+    /// How far the log has got, if there is an index to say so.
+    pub(in crate::journal) fn acknowledged(place: &Place) -> Option<u64> {
+        peek(place).map(|header| header.acknowledged)
+    }
+
+    pub(in crate::journal) fn marker(place: &Place) -> Option<Marker> {
+        peek(place).map(|header| header.marker)
+    }
+
+    /// Checks that the index is the one that the log needs. It writes nothing.
+    pub(in crate::journal) fn open(
+        place: &Place,
+        access: Access,
+        log: Header,
+    ) -> Result<Self, StoreError> {
+        let (path, cannot) = (place.index_path(), place.cannot("open the index of"));
+        let is_writer = access != Access::Read;
+        let file = match place.disk.open(
+            &path,
+            if is_writer {
+                OpenMode::Write
+            } else {
+                OpenMode::Read
+            },
+        ) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            file => Some(file.map_err(&cannot)?),
+        };
+        let header = file
+            .as_deref()
+            .map(IndexHeader::read)
+            .transpose()
+            .map_err(&cannot)?
+            .flatten();
+        match header {
+            // Nothing is lost with it: it held nothing that the log lacks.
+            None if log.index_generation == 0 => {
+                Ok(Self::new(place, None, empty(log.marker), is_writer))
+            }
+            None if file.is_none() => {
+                Err(place.lost(format_args!("needs its index {path:?}, which is gone")))
+            }
+            None => Err(damaged(&path, 0, Damage::Checksum)),
+            Some(header) if header.marker != log.marker => Err(place.lost(format_args!(
+                "is not the one that the index {path:?} belongs to"
+            ))),
+            Some(header) if header.generation < log.index_generation => {
+                Err(place.lost(format_args!("is newer than its index {path:?}")))
+            }
+            Some(header) => Ok(Self::new(place, file, header, is_writer)),
+        }
+    }
+
+    /// Whatever index there is. If the log needs one and there is none, reading it fails.
+    pub(in crate::journal) fn salvage(place: &Place, log: Option<Header>) -> Option<Self> {
+        let needed = log.map_or(0, |log| log.index_generation);
+        let file = place.disk.open(&place.index_path(), OpenMode::Read).ok();
+        let has_database = file
+            .as_ref()
+            .is_some_and(|file| file.size().is_ok_and(|size| size > START));
+        let is_foreign = peek(place)
+            .zip(log)
+            .is_some_and(|(index, log)| index.marker != log.marker);
+        let file = file.filter(|_| has_database && !is_foreign);
+        let header = IndexHeader {
+            generation: 1,
+            ..empty(Marker::default())
+        };
+        (file.is_some() || needed > 0).then(|| Self::new(place, file, header, false))
+    }
+
+    /// Makes the file if it is not there and would hold nothing.
+    pub(in crate::journal) fn create_if_missing(&mut self, place: &Place) -> io::Result<()> {
+        if self.header.generation == 0 && !self.is_in_place()? {
+            let file = place.create_afresh(&self.path)?;
+            self.header.write(&*file)?;
+            file.sync()?;
+            place.sync_dir()?;
+            self.file = Some(file.into());
+        }
+        Ok(())
+    }
+
+    pub(in crate::journal) fn is_in_place(&self) -> io::Result<bool> {
+        let Some(file) = &self.file else {
+            return Ok(false);
+        };
+        let size = self.tree.as_ref().map_or(self.size, Tree::size);
+        Ok(file.is_at(&self.path)? && (size == 0 || file.size()? >= size))
+    }
+
+    pub(in crate::journal) fn acknowledge(&mut self, sequence: u64) -> io::Result<()> {
+        self.header.acknowledged = sequence;
+        self.write_header()
+    }
+
+    /// The generation for a new snapshot to insist on.
+    pub(in crate::journal) fn durable_generation(&mut self) -> io::Result<u64> {
+        if self.header.generation > 0 {
+            self.write_header()?;
+            self.file()?.sync()?;
+        }
+        Ok(self.header.generation)
+    }
+
+    fn new(
+        place: &Place,
+        file: Option<Box<dyn DiskFile>>,
+        header: IndexHeader,
+        is_writer: bool,
+    ) -> Self {
+        let (file, path) = (file.map(Arc::from), place.index_path());
+        Self {
+            tree: None,
+            file,
+            header,
+            path,
+            is_writer,
+            has_lost_changes: false,
+            size: 0,
+        }
+    }
+
+    fn file(&self) -> io::Result<&Arc<dyn DiskFile>> {
+        self.file
+            .as_ref()
+            .ok_or_else(|| io::ErrorKind::NotFound.into())
+    }
+
+    fn write_header(&self) -> io::Result<()> {
+        self.header.write(&**self.file()?)
+    }
+
+    fn next_generation(&mut self) -> tree::Result<()> {
+        self.header.generation += 1;
+        self.write_header().map_err(boxed)
+    }
+
+    fn tree(&mut self) -> tree::Result<&mut Tree> {
+        let tree = match self.tree.take() {
+            Some(tree) => tree,
+            None => self.open_tree()?,
+        };
+        Ok(self.tree.insert(tree))
+    }
+
+    fn open_tree(&mut self) -> tree::Result<Tree> {
+        let file = self.file().map_err(boxed)?.clone();
+        let is_new = self.header.generation == 0;
+        if is_new {
+            // An earlier try may have been cut off.
+            file.truncate(START).map_err(boxed)?;
+        } else if file.size().map_err(boxed)? < 2 * START + 8 {
+            // redb would take it for a place to make a new database in.
+            return Err(boxed(io::Error::other(BadPage { offset: START })));
+        }
+        let mut tree = Tree::open(file.clone(), self.is_writer)?;
+        if is_new {
+            tree.commit()?;
+        }
+        if self.is_writer {
+            self.next_generation()?;
+        }
+        if is_new {
+            file.sync().map_err(boxed)?;
+        }
+        Ok(tree)
+    }
+
+    /// redb refuses everything after a failure, and may panic at what it cannot make sense of.
+    /// Either way the next call opens it again.
+    fn guarded<T>(
+        &mut self,
+        work: impl FnOnce(&mut Self) -> tree::Result<T>,
+    ) -> Result<T, StoreError> {
+        let was_staging = self.tree.as_ref().is_some_and(Tree::is_staging);
+        let error = match Panic::catch(|| work(self)) {
+            Ok(Ok(value)) => return Ok(value),
+            Ok(Err(error)) => self.describe(*error),
+            Err(_) => damaged(&self.path, START, Damage::Malformed),
+        };
+        self.has_lost_changes |= was_staging;
+        self.drop_tree();
+        Err(error)
+    }
+
+    fn drop_tree(&mut self) {
+        if let Some(tree) = self.tree.take() {
+            self.size = tree.size();
+            drop(Panic::catch(|| drop(tree)));
+        }
+    }
+
+    fn read<T: Default>(
+        &mut self,
+        read: impl Fn(&mut Tree) -> tree::Result<T>,
+    ) -> Result<T, StoreError> {
+        let mut tries = 0;
+        loop {
+            if self.header.generation == 0 {
+                return Ok(T::default());
+            }
+            let result = self.guarded(|index| read(index.tree()?));
+            let now = self
+                .file
+                .as_deref()
+                .filter(|_| !self.is_writer)
+                .and_then(|file| IndexHeader::read(file).ok()?);
+            tries += 1;
+            match now.filter(|now| now.generation != self.header.generation) {
+                Some(_) if tries == READS => {
+                    let problem =
+                        format!("the index {:?} kept changing while it was read", self.path);
+                    return Err(StoreError::new(StoreErrorKind::Unavailable, problem));
+                }
+                Some(now) => self.header = now,
+                // The owner may be in the middle of a commit, and cutting the file.
+                None if result.is_err() && now.is_some() && tries < 3 => {
+                    std::thread::sleep(Duration::from_millis(5));
+                }
+                None => return result,
+            }
+            self.drop_tree();
+        }
+    }
+
+    fn write(
+        &mut self,
+        write: impl FnOnce(&mut Self) -> tree::Result<()>,
+    ) -> Result<(), StoreError> {
+        self.guarded(|index| match (index.is_writer, index.has_lost_changes) {
+            (false, _) => Err(boxed(io::Error::from(io::ErrorKind::PermissionDenied))),
+            (true, true) => Err(boxed(io::Error::other(
+                "an earlier failure has lost staged changes",
+            ))),
+            (true, false) => write(index),
+        })
+    }
+
+    fn describe(&self, error: redb::Error) -> StoreError {
+        let redb::Error::Io(error) = error else {
+            return match error {
+                redb::Error::PreviousIo => StoreError::new(
+                    StoreErrorKind::Other,
+                    format!("cannot use the index {:?}: {error}", self.path),
+                ),
+                _ => damaged(&self.path, START, Damage::Malformed),
+            };
+        };
+        match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+            Some(BadPage { offset }) => damaged(&self.path, *offset, Damage::Checksum),
+            None if error.kind() == io::ErrorKind::InvalidData => {
+                damaged(&self.path, START, Damage::Malformed)
+            }
+            None => StoreError::new(
+                kind_of(&error),
+                format!("cannot use the index {:?}: {error}", self.path),
+            ),
+        }
+    }
+}
+
+impl Index for FileIndex {
+    fn get(&mut self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
+        self.read(|tree| tree.get(key))
+    }
+
+    fn scan(&mut self, from: &[u8], visit: &mut IndexVisitor<'_>) -> Result<(), StoreError> {
+        // Many scans end at their first entry.
+        let (mut from, mut most) = (from.to_vec(), 4);
+        loop {
+            let run = self.read(|tree| tree.run_from(&from, most))?;
+            let Some((last, _)) = run.last() else {
+                return Ok(());
+            };
+            if run
+                .iter()
+                .try_for_each(|(key, value)| visit(key, value))
+                .is_break()
+            {
+                return Ok(());
+            }
+            (from, most) = ([last, &[0][..]].concat(), most.saturating_mul(4));
+        }
+    }
+
+    fn stage(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), StoreError> {
+        self.write(|index| index.tree()?.stage(key, value))
+    }
+
+    fn commit(&mut self) -> Result<(), StoreError> {
+        self.write(|index| {
+            index.tree()?;
+            index.next_generation()?;
+            index.tree()?.commit()?;
+            index.next_generation()
+        })
+    }
+
+    fn discard(&mut self) {
+        if self.tree.as_ref().is_some_and(Tree::is_staging) {
+            self.drop_tree();
+        }
+        self.has_lost_changes = false;
+    }
+}
+
+impl Drop for FileIndex {
+    fn drop(&mut self) {
+        self.drop_tree();
+    }
+}
+
+fn empty(marker: Marker) -> IndexHeader {
+    IndexHeader {
+        marker,
+        acknowledged: 0,
+        generation: 0,
+    }
+}
+
+fn peek(place: &Place) -> Option<IndexHeader> {
+    IndexHeader::read(&*place.disk.open(&place.index_path(), OpenMode::Read).ok()?).ok()?
+}
+
+fn damaged(path: &Path, offset: u64, damage: Damage) -> StoreError {
+    StoreError::damaged(format_args!("the index {path:?}"), offset, damage)
+}

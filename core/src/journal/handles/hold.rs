@@ -1,0 +1,77 @@
+//! What the clones of one owner share.
+
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use core::pin::Pin;
+
+use crate::BoxError;
+use crate::fencing::{Epoch, Token};
+use crate::journal::backend::Condition;
+use crate::journal::model::Lands;
+use crate::journal::values::Environment;
+use crate::sync::{Mutex, Watched};
+
+/// Makes the resource refuse every token below this one.
+pub(super) type Raise =
+    Arc<dyn Fn(Token) -> Pin<Box<dyn Future<Output = Result<(), BoxError>> + Send>> + Send + Sync>;
+
+/// Lets the environment be claimed again once nobody can use its epoch.
+pub(super) struct Hold {
+    pub(super) environment: Environment,
+    pub(super) terms: Watched<Terms>,
+    /// The fence that came with the journal, if one did.
+    pub(super) raise: Mutex<Option<Raise>>,
+    condition: Arc<Condition>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Terms {
+    pub(super) token: Token,
+    /// The environment's declaration.
+    pub(super) lands: Option<Lands>,
+    /// The resource refuses every token below this epoch.
+    pub(super) fence: Option<Epoch>,
+    /// It is moving to the next epoch, and dispatches wait for that.
+    pub(super) is_renewing: bool,
+    /// How many reconcilers are running on it.
+    pub(super) reconcilers: usize,
+}
+
+impl Hold {
+    pub(super) fn new(environment: Environment, token: Token, condition: Arc<Condition>) -> Self {
+        let terms = Terms {
+            token,
+            lands: None,
+            fence: None,
+            is_renewing: false,
+            reconcilers: 0,
+        };
+        Self {
+            environment,
+            terms: Watched::new(terms),
+            raise: Mutex::new(None),
+            condition,
+        }
+    }
+
+    pub(super) fn terms(&self) -> Terms {
+        self.terms.read(|terms| *terms)
+    }
+
+    /// Whether a refusal of `token` may be only because this same owner has a newer one.
+    pub(super) fn has_moved_on(&self, token: Token) -> bool {
+        self.terms
+            .read(|terms| terms.is_renewing || terms.token != token)
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        let token = self.terms().token;
+        self.condition.broker(|broker| {
+            if broker.authorize(token).is_ok() {
+                let _known = broker.close(token.environment());
+            }
+        });
+    }
+}

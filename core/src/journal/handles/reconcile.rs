@@ -1,0 +1,200 @@
+//! One round of settling unknown attempts, by a reconciler that looks at the resource.
+
+use alloc::vec::Vec;
+
+use super::finding::{Finding, Reconciled, Unresolved, conclude, may_land};
+use super::owner::Owner;
+use crate::BoxError;
+use crate::error::Chain;
+use crate::journal::backend::{Examination, Wait};
+use crate::journal::flights::{Listed, Ticket};
+use crate::journal::model::AttemptStage;
+use crate::journal::queue::block_on;
+use crate::journal::values::{ActionStatus, JournalError, ReconcileError, Unknown};
+use crate::runtime::catch_panic;
+use crate::scope::Scope;
+use crate::telemetry::{log, metrics};
+use crate::time::Clock;
+
+/// How many attempts share a commit. It is also the most that one crash sends the slow way.
+const GROUP: usize = 64;
+
+impl Owner {
+    /// Shows `reconciler` each unknown attempt in this environment, oldest first, and records what
+    /// it finds. This is one round. A [`Reconciler`](super::Reconciler) keeps running.
+    ///
+    /// Each examination is recorded before it starts, so an attempt that keeps crashing the
+    /// reconciler, or the whole process, is [parked](super::JournalOptions::park_after) and the
+    /// others get their turn. Intents that earlier owners never prepared are withdrawn.
+    ///
+    /// Up to 64 attempts share one commit before they are examined and one after, and are in
+    /// progress in between. One that was caught up in a crash is examined alone.
+    ///
+    /// ```
+    /// use tidegate_core::journal::{Action, Finding, Journal};
+    /// # use tidegate_core::{runtime::{Threads, block_on}, scope::Scope};
+    /// # block_on(async {
+    /// # let scope = Scope::root(Threads);
+    /// # let mail = Journal::memory().claim("mail").await?;
+    /// # let _ = mail.dispatch(&scope, Action::new("welcome-ada", ""), async |_| Err("no reply".into())).await;
+    ///
+    /// let sent = ["welcome-ada"];
+    /// let round = mail.reconcile(&scope, async |unknown| {
+    ///     Ok(if sent.contains(&unknown.name()) { Finding::applied("") } else { Finding::NotFound })
+    /// });
+    /// assert_eq!(round.await?.applied(), 1);
+    /// # Ok::<(), tidegate_core::BoxError>(()) }).unwrap();
+    /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future, or stopping the scope, drops the reconciler's future and leaves its
+    /// attempt unknown. That does not count as a crash, and what was found before it is still
+    /// recorded.
+    pub async fn reconcile<F>(
+        &self,
+        scope: &Scope,
+        reconciler: impl FnMut(Unknown) -> F,
+    ) -> Result<Reconciled, ReconcileError>
+    where
+        F: Future<Output = Result<Finding, BoxError>>,
+    {
+        self.examine_all(scope, reconciler, Wait::Async).await
+    }
+
+    /// [`reconcile`](Self::reconcile) for a plain thread.
+    pub fn reconcile_blocking(
+        &self,
+        scope: &Scope,
+        mut reconciler: impl FnMut(Unknown) -> Result<Finding, BoxError>,
+    ) -> Result<Reconciled, ReconcileError> {
+        block_on(self.examine_all(
+            scope,
+            |unknown| core::future::ready(reconciler(unknown)),
+            Wait::Blocking,
+        ))
+    }
+
+    async fn examine_all<F>(
+        &self,
+        scope: &Scope,
+        mut reconciler: impl FnMut(Unknown) -> F,
+        wait: Wait,
+    ) -> Result<Reconciled, ReconcileError>
+    where
+        F: Future<Output = Result<Finding, BoxError>>,
+    {
+        scope.check()?;
+        let (flights, park_after) = (self.journal().flights(), self.journal().park_after());
+        let mut report = Reconciled::default();
+        let mut listed = scope.run(self.survey(scope, wait)).await??;
+        listed.retain(|listed| !listed.is_in_hand);
+        // A crash is a strike against a whole group. So an attempt goes alone if it has a strike,
+        // or if one would park it.
+        let is_clean = |listed: &Listed| listed.unknown.0.strikes == 0 && park_after > 1;
+        for group in listed
+            .chunk_by(|a, b| is_clean(a) && is_clean(b))
+            .flat_map(|run| run.chunks(GROUP))
+        {
+            scope.check()?;
+            let mut examined = Vec::with_capacity(group.len());
+            for (listed, mut ticket) in scope.run(self.take_up(group, &mut report, wait)).await?? {
+                scope.check()?;
+                ticket.start_look_up()?;
+                let may_land = may_land(listed, self.hold.terms(), scope.timer().now());
+                let found = scope
+                    .run(catch_panic(async {
+                        reconciler(listed.unknown.clone()).await
+                    }))
+                    .await?;
+                let found = found
+                    .map_err(Unresolved::Panicked)
+                    .and_then(|found| found.map_err(Unresolved::CannotTell));
+                let result = found.and_then(|finding| conclude(finding, may_land));
+                if let Err(why @ Unresolved::Undeclared) = &result {
+                    let (unknown, attempt) = (&listed.unknown, listed.unknown.key().attempt());
+                    log!(
+                        WARN,
+                        action = unknown.name(),
+                        cause = Chain(why),
+                        "{attempt} is still unknown"
+                    );
+                }
+                ticket.rest(report.count(listed.unknown.clone(), result));
+                examined.push(ticket);
+            }
+            scope
+                .run(Ticket::end_all(flights, examined, wait))
+                .await??;
+        }
+        Ok(report)
+    }
+
+    /// Lists the environment's unknowns, logs the new ones, and sets the gauges.
+    pub(super) async fn survey(
+        &self,
+        scope: &Scope,
+        wait: Wait,
+    ) -> Result<Vec<Listed>, JournalError> {
+        let watcher = (self.token(), scope.timer().clone());
+        let listed = self
+            .journal()
+            .flights()
+            .unknowns(Some(watcher), wait)
+            .await?;
+        for unknown in listed
+            .iter()
+            .filter(|listed| listed.is_new)
+            .map(|listed| &listed.unknown)
+        {
+            let (attempt, epoch) = (unknown.key().attempt(), unknown.key().epoch());
+            let cause = alloc::format!("the owner at epoch {epoch} recorded no outcome");
+            log!(
+                WARN,
+                action = unknown.name(),
+                cause = cause,
+                "{attempt} is unknown"
+            );
+        }
+        let oldest = listed.iter().map(|listed| listed.unknown.unix_time()).min();
+        let age = oldest.map(|oldest| self.journal().unix_time().saturating_sub(oldest));
+        let labels = [("environment", &*self.hold.environment.label())];
+        metrics::UNKNOWNS.update(&labels, listed.len() as f64);
+        metrics::OLDEST_UNKNOWN.update(&labels, age.unwrap_or_default().as_secs_f64());
+        Ok(listed)
+    }
+
+    /// Records that a group is about to be looked up, and gives those that still need it.
+    pub(super) async fn take_up<'a>(
+        &self,
+        group: &'a [Listed],
+        report: &mut Reconciled,
+        wait: Wait,
+    ) -> Result<Vec<(&'a Listed, Ticket)>, JournalError> {
+        let (journal, unknowns) = (
+            self.journal(),
+            group.iter().map(|listed| listed.unknown.clone()),
+        );
+        let examined =
+            journal
+                .flights()
+                .examine(self.token(), unknowns.collect(), journal.park_after(), wait);
+        let mut open = Vec::with_capacity(group.len());
+        for (listed, examined) in group.iter().zip(examined.await?) {
+            match examined {
+                Ok(ticket) => open.push((listed, ticket)),
+                Err(Examination::Parked) => {
+                    let parked = ActionStatus {
+                        stage: AttemptStage::Parked,
+                        ..(*listed.unknown.0).clone()
+                    };
+                    report
+                        .unresolved
+                        .push((Unknown(parked.into()), Unresolved::Parked));
+                }
+                Err(_) => {}
+            }
+        }
+        Ok(open)
+    }
+}

@@ -1,0 +1,27 @@
+//! What a service can take an environment over in.
+
+use super::journal::Journal;
+use super::owner::Owner;
+use crate::BoxError;
+use crate::journal::values::Environment;
+
+/// A journal, or a place that holds one: a `FileStore`, or a PostgreSQL `Database`.
+pub trait TakeOver {
+    /// Opens the journal if it is not open, and becomes the owner of `environment` in it.
+    fn into_owner(
+        self,
+        environment: Environment,
+    ) -> impl Future<Output = Result<Owner, BoxError>> + Send;
+}
+
+impl TakeOver for &Journal {
+    async fn into_owner(self, environment: Environment) -> Result<Owner, BoxError> {
+        Ok(self.claim(environment).await?)
+    }
+}
+
+impl TakeOver for Journal {
+    async fn into_owner(self, environment: Environment) -> Result<Owner, BoxError> {
+        Ok(self.claim(environment).await?)
+    }
+}

@@ -1,0 +1,152 @@
+//! What a source holds, read without the ladder's rules so that gaps do no harm.
+
+use alloc::collections::BTreeMap;
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::num::NonZeroU32;
+use core::ops::RangeInclusive;
+use core::time::Duration;
+
+use hashbrown::HashMap;
+
+use crate::Digest;
+use crate::fencing::{ActionKey, EffectKey, EnvironmentId, Epoch, JournalId, Token};
+use crate::journal::format::{Batch, Chain, Damage};
+use crate::journal::model::{AttemptStage, Event, Record, Seal};
+use crate::journal::values::{ANY_PAYLOAD, ActionStatus};
+
+/// The state of the log. What is in the index is streamed, and not held here.
+pub(super) struct Contents {
+    pub(super) id: Option<JournalId>,
+    pub(super) seal: Option<(Seal, u64)>,
+    pub(super) retention: Option<NonZeroU32>,
+    pub(super) environments: BTreeMap<EnvironmentId, Owned>,
+    pub(super) actions: HashMap<ActionKey, ActionStatus>,
+    /// The events that could not be read.
+    pub(super) gaps: Vec<RangeInclusive<u64>>,
+    /// The number and the time of the last event.
+    pub(super) last: (u64, u64),
+    /// `None` when it is salvaging.
+    chain: Option<Chain>,
+    /// The hash of the batch before, which the next one must name.
+    link: Digest,
+}
+
+pub(super) struct Owned {
+    pub(super) name: String,
+    pub(super) epoch: Epoch,
+    pub(super) is_open: bool,
+    pub(super) age: Option<Duration>,
+}
+
+impl Contents {
+    pub(super) fn new(allows_gaps: bool) -> Self {
+        Self {
+            id: None,
+            seal: None,
+            retention: None,
+            environments: BTreeMap::new(),
+            actions: HashMap::new(),
+            gaps: Vec::new(),
+            last: (0, 0),
+            chain: (!allows_gaps).then_some(Chain::START),
+            link: Chain::START.tail().head(),
+        }
+    }
+
+    pub(super) fn push(&mut self, batch: &Batch<'_>) -> Result<(), Damage> {
+        if let Some(chain) = &mut self.chain {
+            chain.push(batch)?;
+        } else if batch.sequence() <= self.last.0 {
+            // A copy of an earlier batch, inside a note or a receipt.
+            return Ok(());
+        }
+        let mut gap = (batch.parent().head() != self.link).then_some(self.last.0 + 1);
+        let read = batch.try_for_each(|record| {
+            if let Some(from) = gap.take() {
+                self.gaps.push(from..=from.max(record.sequence - 1));
+            }
+            self.take(&record);
+            Ok::<(), Damage>(())
+        });
+        (self.link, self.last.0) = (batch.position().head(), batch.sequence());
+        read
+    }
+
+    pub(super) fn allows_gaps(&self) -> bool {
+        self.chain.is_none()
+    }
+
+    pub(super) fn finish(&self) -> Result<(), Damage> {
+        self.chain.as_ref().map_or(Ok(()), Chain::finish)
+    }
+
+    /// Learns of an environment, or of a later epoch of it.
+    pub(super) fn see(&mut self, token: Token) -> &mut Owned {
+        let fresh = || Owned {
+            name: String::new(),
+            epoch: token.epoch(),
+            is_open: true,
+            age: None,
+        };
+        let owned = self
+            .environments
+            .entry(token.environment())
+            .or_insert_with(fresh);
+        owned.epoch = owned.epoch.max(token.epoch());
+        owned
+    }
+
+    fn take(&mut self, record: &Record<'_>) {
+        self.last.1 = self.last.1.max(record.millis);
+        match record.event {
+            Event::Claimed { token, name } => {
+                let owned = self.see(token);
+                (owned.name, owned.is_open) = (name.into(), true);
+            }
+            Event::Closed { token } => self.see(token).is_open = false,
+            Event::ForgetAfter { environment, age } => {
+                self.see(Token::new(environment, Epoch::FIRST)).age = Some(age);
+            }
+            Event::Retention { actions } => self.retention = Some(actions),
+            Event::Identified { id } => self.id = Some(id),
+            Event::Sealed { seal, transfer } => self.seal = Some((seal, transfer)),
+            _ => {}
+        }
+        if let Some(status) = ActionStatus::begun_by(record) {
+            self.see(status.key.token());
+            self.actions.insert(status.key.action(), status);
+        } else if let Some(attempt) = record.event.attempt() {
+            // Its intent was in a gap. The run of an action that names none is its environment's.
+            let own = EnvironmentId::new(attempt.action().run().get())
+                .filter(|id| self.environments.contains_key(id));
+            let Some(environment) = own
+                .or(self.environments.keys().next().copied())
+                .or(EnvironmentId::new(attempt.action().run().get()))
+            else {
+                return;
+            };
+            let token = Token::new(
+                environment,
+                self.see(Token::new(environment, Epoch::FIRST)).epoch,
+            );
+            let nameless = || ActionStatus {
+                stage: AttemptStage::Prepared,
+                ..ActionStatus::bare(
+                    EffectKey::new(attempt, ANY_PAYLOAD, token),
+                    record.sequence,
+                    record.millis,
+                )
+            };
+            let status = self
+                .actions
+                .entry(attempt.action())
+                .or_insert_with(nameless);
+            if status.key.attempt() != attempt {
+                let key = EffectKey::new(attempt, status.key.digest(), status.key.token());
+                (status.key, status.stage, status.outcome) = (key, AttemptStage::Prepared, None);
+            }
+            status.advance(record);
+        }
+    }
+}
