@@ -64,14 +64,18 @@ pub trait DiskFile: Send + Sync {
     /// [`WouldBlock`](io::ErrorKind::WouldBlock).
     fn lock(&mut self) -> io::Result<()>;
 
-    /// Whether `path` still leads to this file.
-    fn is_at(&self, path: &Path) -> io::Result<bool>;
+    /// Its length in bytes, if `path` still leads to it.
+    fn size_at(&self, path: &Path) -> io::Result<Option<u64>>;
 
     /// Takes on the permissions and the owner of the file at `path`.
     fn inherit_access(&self, path: &Path) -> io::Result<()>;
 }
 
 impl dyn DiskFile {
+    pub(super) fn is_at(&self, path: &Path) -> io::Result<bool> {
+        Ok(self.size_at(path)?.is_some())
+    }
+
     /// Fills as much of `buffer` as the file can, and returns how much that is.
     pub(super) fn read_fully(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
         let mut filled = 0;

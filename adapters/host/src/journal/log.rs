@@ -17,6 +17,8 @@ pub(super) struct Log {
     pub(super) marker: Marker,
     pub(super) extent: Extent,
     pub(super) index_generation: u64,
+    /// The last frame at which the file was seen to be in place.
+    checked: Option<Landmark>,
     /// The file is durably zero-filled up to here.
     reserved: u64,
     /// The header does not say so yet.
@@ -26,13 +28,15 @@ pub(super) struct Log {
     frame: Vec<u8>,
 }
 
+/// Where a frame ends, and its last bytes.
+type Landmark = (u64, [u8; 32]);
+
 /// Which frames a file holds.
 pub(super) struct Extent {
     /// Where the next frame goes.
     pub(super) end: u64,
     pub(super) tail: Position,
-    /// The last bytes of the last frame.
-    last_hash: Option<[u8; 32]>,
+    last: Option<Landmark>,
     /// The offsets of some frames, each with the sequence number that comes before it.
     index: Vec<(u64, u64)>,
 }
@@ -42,7 +46,7 @@ impl Extent {
         Self {
             end: Header::LEN,
             tail: Position::ORIGIN,
-            last_hash: None,
+            last: None,
             index: vec![(0, Header::LEN)],
         }
     }
@@ -57,7 +61,7 @@ impl Extent {
         }
         self.end += format::frame_len(batch);
         self.tail = batch.position();
-        self.last_hash = batch.as_bytes().last_chunk().copied();
+        self.last = batch.as_bytes().last_chunk().map(|hash| (self.end, *hash));
     }
 
     /// An offset at or before the first frame past `sequence`.
@@ -75,6 +79,7 @@ impl Log {
             file,
             marker,
             index_generation: 0,
+            checked: extent.last,
             reserved: extent.end,
             has_grown: false,
             wanted: 0,
@@ -154,17 +159,23 @@ impl Log {
         self.stamp(false)
     }
 
-    /// Whether the file still holds what was written to it, as far as a glance can tell.
-    pub(super) fn is_intact(&self) -> io::Result<bool> {
-        let mut hash = [0; 32];
-        let ends_well = match self.extent.last_hash {
-            Some(last) => self
-                .file
-                .read_fully(&mut hash, self.extent.end - 32)
-                .map(|_| hash == last)?,
-            None => true,
-        };
-        Ok(ends_well && self.file.size()? >= self.reserved)
+    /// Whether the file, of `size` bytes, still holds what was written to it, as far as a glance can tell.
+    pub(super) fn is_intact(&self, size: u64) -> io::Result<bool> {
+        for (end, expected) in self.checked.into_iter().chain(self.extent.last) {
+            let mut hash = [0; 32];
+            if self.file.read_fully(&mut hash, end - 32)? < hash.len() || hash != expected {
+                return Ok(false);
+            }
+        }
+        Ok(size >= self.reserved)
+    }
+
+    /// Counts a frame that has been committed.
+    pub(super) fn push(&mut self, batch: &Batch<'_>, was_checked: bool) {
+        self.extent.push(batch);
+        if was_checked || self.checked.is_none() {
+            self.checked = self.extent.last;
+        }
     }
 
     /// Cuts off what follows the last frame, which must be durable. The header lets go of it first.
@@ -200,7 +211,7 @@ impl Log {
         let Extent {
             end,
             tail,
-            last_hash,
+            last,
             index,
         } = &mut self.extent;
         index.push((tail.sequence(), *end));
@@ -211,7 +222,8 @@ impl Log {
             .filter(|(_, offset)| *offset > from);
         index.extend(later.map(|(after, offset)| (*after, offset - from + *end)));
         if from < other.extent.end {
-            (*tail, *last_hash) = (other.extent.tail, other.extent.last_hash);
+            *tail = other.extent.tail;
+            *last = other.extent.last.map(|(at, hash)| (at - from + *end, hash));
         }
         other.file.stream(from..other.extent.end, |bytes| {
             self.file.write_fully(bytes, end)
@@ -245,4 +257,22 @@ fn is_barrier(batch: &Batch<'_>) -> bool {
         });
     }
     barrier
+}
+
+/// Whether anyone may act on the strength of a batch: start an effect, use an epoch, or go by a new
+/// setting. Losing any other batch only leaves an attempt where it was before.
+pub(super) fn is_acted_on(batch: &Batch<'_>) -> bool {
+    let mut is_acted_on = false;
+    let decoded: Result<(), Damage> = batch.try_for_each(|record| {
+        is_acted_on |= !matches!(
+            record.event(),
+            Event::Admitted { .. }
+                | Event::Withdrawn { .. }
+                | Event::Observed { .. }
+                | Event::Examining { .. }
+                | Event::Inconclusive { .. }
+        );
+        Ok(())
+    });
+    is_acted_on || decoded.is_err()
 }

@@ -38,8 +38,10 @@ impl Disk for Os {
             .write(mode != OpenMode::Read)
             .create(mode == OpenMode::Create)
             .create_new(mode == OpenMode::CreateNew);
+        let file = sys::open(&mut options, path, mode)?;
         Ok(Box::new(OsFile {
-            file: sys::open(&mut options, path, mode)?,
+            id: sys::id(&file.metadata()?),
+            file,
             locked: false,
         }))
     }
@@ -82,6 +84,8 @@ fn not_regular() -> io::Error {
 
 struct OsFile {
     file: File,
+    /// Its device and its inode.
+    id: (u64, u64),
     locked: bool,
 }
 
@@ -110,10 +114,10 @@ impl DiskFile for OsFile {
         sys::lock(&self.file).map(|()| self.locked = true)
     }
 
-    fn is_at(&self, path: &Path) -> io::Result<bool> {
-        match fs::metadata(path) {
-            Ok(there) => Ok(sys::is_same(&self.file.metadata()?, &there)),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+    fn size_at(&self, path: &Path) -> io::Result<Option<u64>> {
+        match sys::identify(path) {
+            Ok((id, size)) => Ok((id == self.id).then_some(size)),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             Err(error) => Err(error),
         }
     }
@@ -179,8 +183,36 @@ mod sys {
         let _closing_follows = flock(file, FlockOperation::Unlock);
     }
 
-    pub(super) fn is_same(a: &Metadata, b: &Metadata) -> bool {
-        (a.dev(), a.ino()) == (b.dev(), b.ino())
+    pub(super) fn id(metadata: &Metadata) -> (u64, u64) {
+        (metadata.dev(), metadata.ino())
+    }
+
+    /// The id and the length of the file at `path`.
+    ///
+    /// Once a file's times have been read, Linux stamps its next write finely, which gives the next
+    /// sync an inode to write too. So they are not asked for.
+    pub(super) fn identify(path: &Path) -> io::Result<((u64, u64), u64)> {
+        #[cfg(target_os = "linux")]
+        {
+            use rustix::fs::{AtFlags, CWD, StatxFlags, makedev, statx};
+            match statx(
+                CWD,
+                path,
+                AtFlags::empty(),
+                StatxFlags::INO | StatxFlags::SIZE,
+            ) {
+                Ok(it) => {
+                    return Ok((
+                        (makedev(it.stx_dev_major, it.stx_dev_minor), it.stx_ino),
+                        it.stx_size,
+                    ));
+                }
+                Err(rustix::io::Errno::NOSYS) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        path.metadata()
+            .map(|metadata| (id(&metadata), metadata.len()))
     }
 
     /// Keeps a journal usable by its service after an administrator has compacted it.
@@ -241,8 +273,13 @@ mod sys {
 
     pub(super) fn unlock(_: &File) {}
 
-    pub(super) fn is_same(_: &Metadata, _: &Metadata) -> bool {
-        true
+    pub(super) fn id(_: &Metadata) -> (u64, u64) {
+        (0, 0)
+    }
+
+    pub(super) fn identify(path: &Path) -> io::Result<((u64, u64), u64)> {
+        path.metadata()
+            .map(|metadata| (id(&metadata), metadata.len()))
     }
 
     pub(super) fn inherit_owner(_: &File, _: &Metadata) {}

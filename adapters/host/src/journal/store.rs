@@ -14,7 +14,7 @@ use tidegate_core::journal::{
 use super::disk::Disk;
 use super::format::Marker;
 use super::index::FileIndex;
-use super::log::{Extent, Log};
+use super::log::{Extent, Log, is_acted_on};
 use super::open::{deleted, open};
 use super::os::Os;
 use super::place::Place;
@@ -56,6 +56,7 @@ pub struct FileStore {
     /// The refusal is for a failure, and may pass.
     has_failed: bool,
     is_salvaging: bool,
+    last_is_acted_on: bool,
     snapshot: Option<Log>,
     /// A snapshot whose rename reported failure. It may still have happened, so both files stay
     /// locked.
@@ -95,6 +96,7 @@ impl FileStore {
             refusal: None,
             has_failed: false,
             is_salvaging: false,
+            last_is_acted_on: true,
             snapshot: None,
             maybe_renamed: None,
         }
@@ -129,9 +131,10 @@ impl FileStore {
             .as_ref()
             .zip(self.index.as_ref())
             .ok_or_else(|| not_open(place))?;
-        if !log.file.is_at(&place.path).map_err(&cannot)? {
-            Err(place.lost("has been deleted or replaced"))
-        } else if !log.is_intact().map_err(&cannot)? {
+        let Some(size) = log.file.size_at(&place.path).map_err(&cannot)? else {
+            return Err(place.lost("has been deleted or replaced"));
+        };
+        if !log.is_intact(size).map_err(&cannot)? {
             Err(place.lost("has been cut or overwritten"))
         } else if !index.is_in_place().map_err(&cannot)? {
             Err(place.lost("has had its index deleted, replaced or cut"))
@@ -215,16 +218,23 @@ impl Store for FileStore {
         if let Err(error) = log.commit(&batch) {
             return Err(WriteError::InDoubt(self.stop("write to", error)));
         }
-        if let Err(error) = self.check_in_place() {
+        // Together these two steps cost a sixth of a fast sync, so each is taken only where it counts.
+        let is_acted_on = is_acted_on(&batch);
+        if is_acted_on && let Err(error) = self.check_in_place() {
             return Err(WriteError::InDoubt(self.stop_for(error)));
         }
         // One batch behind, since damage to the last one alone is taken for a torn write.
-        if let Err(error) = self.acknowledge(batch.parent().sequence()) {
+        if self.last_is_acted_on
+            && let Err(error) = self.acknowledge(batch.parent().sequence())
+        {
             return Err(WriteError::InDoubt(
                 self.stop("write to the index of", error),
             ));
         }
-        self.log.iter_mut().for_each(|log| log.extent.push(&batch));
+        self.log
+            .iter_mut()
+            .for_each(|log| log.push(&batch, is_acted_on));
+        self.last_is_acted_on = is_acted_on;
         Ok(Durability::PowerLoss)
     }
 

@@ -492,9 +492,10 @@ impl DiskFile for SimFile {
         Ok(())
     }
 
-    fn is_at(&self, path: &Path) -> io::Result<bool> {
+    fn size_at(&self, path: &Path) -> io::Result<Option<u64>> {
         self.disk.atomically(Step::Look, |state| {
-            Ok(state.names.get(path) == Some(&self.inode))
+            let size = state.inodes[self.inode].cache.len() as u64;
+            Ok((state.names.get(path) == Some(&self.inode)).then_some(size))
         })
     }
 

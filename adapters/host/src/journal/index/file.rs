@@ -125,7 +125,7 @@ impl FileIndex {
             return Ok(false);
         };
         let size = self.tree.as_ref().map_or(self.size, Tree::size);
-        Ok(file.is_at(&self.path)? && (size == 0 || file.size()? >= size))
+        Ok(file.size_at(&self.path)? >= Some(size))
     }
 
     pub(in crate::journal) fn acknowledge(&mut self, sequence: u64) -> io::Result<()> {
