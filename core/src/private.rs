@@ -9,10 +9,11 @@ pub use with_std::*;
 
 #[cfg(feature = "std")]
 mod with_std {
+    use alloc::boxed::Box;
+    use alloc::sync::Arc;
     use core::time::Duration;
 
     pub use crate::__log as log;
-    use crate::SettingError;
     use crate::admission::{AcquireOwned, Admission, Key};
     use crate::fencing::Token;
     use crate::journal::{Journal, Owner, ReconcileError, Reconciler};
@@ -24,6 +25,7 @@ mod with_std {
     use crate::supervisor::{Running, StopReport};
     pub use crate::telemetry::metrics;
     use crate::time::{SharedTimer, Timer, TimerHandle};
+    use crate::{BoxError, SettingError};
 
     /// The log's functions, beside the macro of the same name.
     pub mod log {
@@ -60,12 +62,20 @@ mod with_std {
         journal.can_be_left()
     }
 
-    /// Gives the owner's reconcilers the means to raise a fence, as `Reconciler::fence` does.
-    pub fn set_fence<F>(owner: &Owner, raise: impl Fn(Token) -> F + Send + Sync + 'static)
-    where
-        F: Future<Output = Result<(), crate::BoxError>> + Send + 'static,
+    /// Gives the owner's reconcilers the means to raise a fence, as `Reconciler::fence` does. They
+    /// call `announce` with a new token before they claim it.
+    pub fn set_fence<A, R>(
+        owner: &Owner,
+        announce: impl Fn(Token) -> A + Send + Sync + 'static,
+        raise: impl Fn(Token) -> R + Send + Sync + 'static,
+    ) where
+        A: Future<Output = Result<(), BoxError>> + Send + 'static,
+        R: Future<Output = Result<(), BoxError>> + Send + 'static,
     {
-        owner.set_fence(raise);
+        owner.set_fence(
+            Arc::new(move |token| Box::pin(announce(token))),
+            Arc::new(move |token| Box::pin(raise(token))),
+        );
     }
 
     /// [`Owner::raise_fence`], for a caller that cannot know whether effects pass the fence.

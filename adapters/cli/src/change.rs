@@ -6,7 +6,7 @@ use tidegate::fencing::EffectKey;
 use tidegate::journal::{Inspector, Journal, Outcome, Verdict};
 use tidegate::runtime::block_on;
 
-use crate::choice::Choice;
+use crate::choice::{Choice, Kind};
 use crate::failure::Failure;
 use crate::output::{Output, name_or, put_key, size, warn};
 use crate::target::Target;
@@ -43,6 +43,9 @@ pub(crate) struct Record {
     /// The program names the action within its tenant
     #[arg(long, requires = "tenant")]
     per_tenant: bool,
+    /// What ACTION is, if it has 32 hex digits
+    #[arg(long = "as", value_name = "KIND")]
+    kind: Option<Kind>,
 }
 
 /// What an operator says has happened.
@@ -115,9 +118,11 @@ impl Record {
     pub(crate) fn run(self, out: &mut Output) -> Result<(), Failure> {
         let summary = Inspector::new(self.target.watched()?).summarize()?;
         let environment = self.choice.only_environment(summary.status())?;
-        let action = match self.per_tenant {
-            true => self.choice.action().per_tenant(),
-            false => self.choice.action(),
+        let action = self.choice.action(self.kind)?;
+        let action = if self.per_tenant {
+            action.per_tenant()
+        } else {
+            action
         };
         let (journal, (verdict, outcome)) = (open(&self.target)?, self.word.outcome());
         let key = action.key(environment);

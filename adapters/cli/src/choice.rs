@@ -24,6 +24,13 @@ pub(crate) struct Choice {
     tenant: Option<Tenant>,
 }
 
+/// What the text that stands for an action is.
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(crate) enum Kind {
+    Name,
+    Id,
+}
+
 impl Choice {
     /// Every key that the arguments could stand for.
     pub(crate) fn keys(&self, status: &Status) -> Vec<ActionKey> {
@@ -53,13 +60,23 @@ impl Choice {
         keys
     }
 
-    /// The action of this name, for one that the journal does not have.
-    pub(crate) fn action(&self) -> Action {
-        let mut action = Action::with_any_payload(&self.action);
+    /// The action, for one that the journal does not have, and so cannot tell a name from an id by.
+    pub(crate) fn action(&self, kind: Option<Kind>) -> Result<Action, Failure> {
+        let mut action = match (self.action.parse(), kind) {
+            (_, Some(Kind::Name)) | (Err(_), None) => Action::with_any_payload(&self.action),
+            (Ok(id), Some(Kind::Id)) => Action::from_id(id, Digest::from_bytes([0; 32])),
+            (Err(error), Some(Kind::Id)) => {
+                return Err(Failure::Refused(format!("{self}: {error}")));
+            }
+            (Ok(_), None) => {
+                let ask = "could be a name or an id; say which with --as name or --as id";
+                return Err(Failure::Refused(format!("{self} {ask}")));
+            }
+        };
         if let Some(run) = &self.run {
             action = action.in_run(run.parse().unwrap_or_else(|_| RunId::from_name(run)));
         }
-        self.tenant.iter().cloned().fold(action, Action::tenant)
+        Ok(self.tenant.iter().cloned().fold(action, Action::tenant))
     }
 
     pub(crate) fn only_environment(&self, status: &Status) -> Result<EnvironmentId, Failure> {

@@ -6,7 +6,8 @@
 //! which rests on the journal's epochs and the fence.
 
 use std::fmt;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use futures_lite::future::or;
 use tidegate_core::__private::{Chain, log, set_fence, shut_out_older_tokens};
@@ -36,8 +37,15 @@ pub struct Lease {
     heartbeat: Arc<Heartbeat>,
 }
 
-/// The task that holds the lease of the owner's present epoch.
-type Heartbeat = Mutex<Task<()>>;
+/// The tasks that hold an owner's leases.
+struct Heartbeats {
+    /// That of its present epoch.
+    _current: Task<()>,
+    /// That of the epoch that it is moving to. It ends by itself unless its flag is set in time.
+    next: Option<(Token, Task<()>, Arc<AtomicBool>)>,
+}
+
+type Heartbeat = Mutex<Heartbeats>;
 
 impl Lease {
     /// The owner, through which to reconcile and then dispatch.
@@ -51,10 +59,7 @@ impl TakeOver for &Database {
     async fn into_owner(self, environment: Environment) -> Result<Owner, BoxError> {
         let journal = Journal::open(self.store()).await?;
         let Lease { owner, heartbeat } = self.take_over(&journal, environment).await?;
-        let database = self.clone();
-        set_fence(&owner, move |token| {
-            database.clone().follow(Arc::downgrade(&heartbeat), token)
-        });
+        self.follow(&owner, move || Some(heartbeat.clone()));
         Ok(owner)
     }
 }
@@ -255,25 +260,74 @@ impl Database {
             }
             Err(error) => return Err(error),
         }
-        let heartbeat = Arc::new(Mutex::new(heartbeat));
-        let (database, weak) = (self.clone(), Arc::downgrade(&heartbeat));
-        set_fence(&owner, move |token| {
-            database.clone().follow(weak.clone(), token)
-        });
+        let heartbeat = Arc::new(Mutex::new(Heartbeats {
+            _current: heartbeat,
+            next: None,
+        }));
+        let weak = Arc::downgrade(&heartbeat);
+        self.follow(&owner, move || weak.upgrade());
         Ok(Lease { owner, heartbeat })
     }
 
-    /// Moves the lease and the fence to the epoch that a reconciler has moved its owner to.
-    async fn follow(self, heartbeat: Weak<Heartbeat>, token: Token) -> Result<(), BoxError> {
+    /// Has the lease and the fence follow `owner` when a reconciler moves it to its next epoch. The
+    /// new lease is taken before the claim, so that a standby never finds the epoch without one.
+    fn follow(
+        &self,
+        owner: &Owner,
+        heartbeat: impl Fn() -> Option<Arc<Heartbeat>> + Clone + Send + Sync + 'static,
+    ) {
+        let (database, held) = (self.clone(), heartbeat.clone());
+        let announce = move |token| database.clone().take_next_lease(held(), token);
+        let database = self.clone();
+        set_fence(owner, announce, move |token| {
+            if let Some(heartbeat) = heartbeat() {
+                let mut tasks = heartbeat.lock().unwrap_or_else(PoisonError::into_inner);
+                if let Some((_, task, is_kept)) = tasks.next.take_if(|(next, ..)| *next == token) {
+                    is_kept.store(true, Ordering::Relaxed);
+                    *tasks = Heartbeats {
+                        _current: task,
+                        next: None,
+                    };
+                }
+            }
+            let database = database.clone();
+            async move { Ok(database.raise_to(token).await?) }
+        });
+    }
+
+    async fn take_next_lease(
+        self,
+        heartbeat: Option<Arc<Heartbeat>>,
+        token: Token,
+    ) -> Result<(), BoxError> {
+        let Some(heartbeat) = heartbeat else {
+            return Ok(());
+        };
         let report = |fault| self.endpoint.report(fault);
-        if let Some(heartbeat) = heartbeat.upgrade() {
-            let mut session = LeaseSession::open(&self.endpoint).await.map_err(report)?;
-            // Taken before the last one is let go, so that a standby never finds neither held.
-            session.try_take(self.key(token)).await.map_err(report)?;
-            let next = self.endpoint.driver.spawn(session.keep(self.key(token)));
-            *heartbeat.lock().unwrap_or_else(PoisonError::into_inner) = next;
-        }
-        Ok(self.raise_to(token).await?)
+        let mut session = LeaseSession::open(&self.endpoint).await.map_err(report)?;
+        // If an earlier try still holds it, the new task takes it once that is dropped.
+        session.try_take(self.key(token)).await.map_err(report)?;
+        let (is_kept, limit) = (
+            Arc::new(AtomicBool::new(false)),
+            self.endpoint.limits.lease.saturating_mul(3),
+        );
+        let flag = is_kept.clone();
+        // If the epoch goes to a rival instead, its standbys must not wait for this process.
+        let unless_kept = async move {
+            Threads.sleep(limit).await;
+            if flag.load(Ordering::Relaxed) {
+                std::future::pending::<()>().await;
+            }
+        };
+        let task = self
+            .endpoint
+            .driver
+            .spawn(or(session.keep(self.key(token)), unless_kept));
+        heartbeat
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .next = Some((token, task, is_kept));
+        Ok(())
     }
 
     /// Refuses a journal that is behind the fence. Claiming first would bring it one epoch closer

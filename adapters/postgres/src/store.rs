@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use tidegate_core::__private::log;
 use tidegate_core::Digest;
 use tidegate_core::journal::{
     Access, Batch, Damage, Durability, Position, Recovery, Store, StoreError, StoreErrorKind,
@@ -110,8 +111,14 @@ impl Store for PostgresStore {
         let find = "SELECT id FROM {schema}.journals WHERE name = $1";
         let mut id = self.number(find, params)?;
         if id.is_none() && access == Access::Create {
-            let create = "INSERT INTO {schema}.journals (name) VALUES ($1) ON CONFLICT DO NOTHING";
-            self.number(create, params)?;
+            let create = "INSERT INTO {schema}.journals (name) VALUES ($1) ON CONFLICT DO NOTHING RETURNING id";
+            if self.number(create, params)?.is_some() {
+                let schema = &self.endpoint.schema;
+                log!(
+                    INFO,
+                    "there was no journal {name:?} in schema {schema:?}, so a new one is created"
+                );
+            }
             id = self.number(find, params)?;
         }
         self.id = id.ok_or_else(|| {

@@ -52,6 +52,9 @@ pub(crate) enum Claim {
     Adopt,
     Either,
     Replace(Epoch),
+    /// Adopts it only from a claim of this same writer's, whose reply was lost.
+    #[cfg(feature = "std")]
+    Retake,
 }
 
 impl Claim {

@@ -158,3 +158,23 @@ fn a_recorded_effect_is_not_run_and_replaces_none_that_happened() {
         Err(JournalError::Refused(Violation::Fenced(_)))
     );
 }
+
+#[test]
+fn a_record_for_one_tenant_is_not_given_to_another() {
+    let owner = owner();
+    _ = owner
+        .dispatch_blocking(&scope_of("a"), action("order"), |_| {
+            Ok(Outcome::not_applied(""))
+        })
+        .unwrap();
+    let for_b = Action::with_any_payload("order").tenant("b".parse().unwrap());
+    let recorded = block_on(
+        owner
+            .journal()
+            .record("env", for_b, Outcome::applied("b's")),
+    );
+    assert_is!(
+        recorded,
+        Err(JournalError::Refused(Violation::Conflict { .. }))
+    );
+}

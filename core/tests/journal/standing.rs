@@ -271,3 +271,28 @@ fn a_pause_or_a_time_limit_of_zero_is_refused() {
         );
     }
 }
+
+#[test]
+fn a_move_to_the_next_epoch_that_is_left_in_doubt_is_finished_unless_a_rival_has_taken_over() {
+    use StoreErrorKind::Unavailable;
+    for has_rival in [false, true] {
+        for steps in [
+            vec![Step::Pass, Step::Refuse(Unavailable)],
+            vec![Step::LoseReply(Unavailable), Step::Refuse(Unavailable)],
+            vec![Step::LoseRequest(Unavailable), Step::Refuse(Unavailable)],
+        ] {
+            let (world, rig) = (World::new(), Rig::default());
+            let owner = declaring(rig.owner(), Lands::behind_fence());
+            let running = world.reconcile(Reconciler::new(&owner).fence(async |_| Ok(())));
+            world.pass(SECOND / 2);
+            world.lose(&owner, "missing");
+            rig.script(steps);
+            world.pass(SECOND);
+            let rival = has_rival.then(|| rig.owner());
+            world.pass(10 * SECOND);
+            assert_eq!(running.is_finished(), has_rival);
+            assert_eq!(apply(&owner, "missing").is_ok(), !has_rival);
+            assert!(rival.is_none_or(|rival| apply(&rival, "other").is_ok()));
+        }
+    }
+}

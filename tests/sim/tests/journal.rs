@@ -248,3 +248,30 @@ fn a_move_that_is_cut_off_at_any_step_leaves_at_most_one_live_journal_and_can_be
         }
     }
 }
+
+#[test]
+fn an_index_that_cannot_be_read_is_trouble_until_it_can() {
+    let disk = SimDisk::new(1);
+    let open = || {
+        Journal::open_blocking(store(&disk))
+            .unwrap()
+            .claim_blocking("env")
+            .unwrap()
+    };
+    let first = open();
+    // Enough that the oldest is not on the page that opening reads.
+    for name in ["old", "1", "2", "3", "4", "5", "6", "7", "8", "9"] {
+        _ = apply(&first, name).unwrap();
+    }
+    first.journal().compact_blocking().unwrap();
+    drop(first);
+    let owner = open();
+    disk.stop(Fault::Kill);
+    assert!(apply(&owner, "old").is_err() && owner.journal().trouble().is_some());
+    disk.restart();
+    assert!(matches!(
+        apply(&owner, "old"),
+        Ok(Dispatched::AlreadyApplied(_))
+    ));
+    assert!(owner.journal().trouble().is_none());
+}

@@ -221,3 +221,41 @@ fn salvage_names_the_events_that_damage_has_cost() {
     );
     assert_eq!(salvaged.json("show", &["paid"])["state"], "unknown");
 }
+
+#[test]
+fn record_never_guesses_between_a_name_and_an_id() {
+    let (site, _) = Site::running();
+    let id = ActionId::from_name("by id").to_string();
+    site.fails(
+        "record",
+        &[&id, "--applied", "--no-receipt"],
+        1,
+        "--as name or --as id",
+    );
+    for kind in ["id", "name"] {
+        site.text(
+            "record",
+            &[&id, "--applied", "--receipt", kind, "--as", kind],
+        );
+    }
+    let owner = site.owner("payments");
+    assert_eq!(apply(&owner, "by id").unwrap().receipt(), b"id");
+    assert_eq!(apply(&owner, &id).unwrap().receipt(), b"name");
+}
+
+#[test]
+fn a_mistaken_record_can_be_taken_back() {
+    let (site, _) = Site::running();
+    for (name, compacts) in [("a", false), ("b", true)] {
+        site.text("record", &[name, "--applied", "--no-receipt"]);
+        site.text("resolve", &[name, "--amend", "--not-applied"]);
+        if compacts {
+            site.text("compact", &[]);
+        }
+        assert!(matches!(
+            apply(&site.owner("payments"), name),
+            Ok(Dispatched::Applied(_))
+        ));
+    }
+    assert_eq!(site.json("verify", &[])["ok"], true);
+}

@@ -168,3 +168,67 @@ fn a_last_batch_that_is_torn_or_wiped_is_still_a_torn_tail() {
         ));
     }
 }
+
+/// A journal whose index has had two commits, and a copy from between them.
+fn indexed_twice() -> (Site, Site) {
+    let site = Site::new();
+    charged(&site, 0..1).journal().compact_blocking().unwrap();
+    let old = site.copy();
+    charged(&site, 1..2).journal().compact_blocking().unwrap();
+    (site, old)
+}
+
+#[test]
+fn no_flipped_bit_at_the_start_of_the_database_undoes_a_commit() {
+    let (site, _) = indexed_twice();
+    let index = fs::read(site.index_path()).unwrap();
+    // These bytes have no checksum of ours, and one of them chooses between the last two commits.
+    for (place, bit) in (4096 + 8..4096 + 16).flat_map(|place| (0..3).map(move |bit| (place, bit)))
+    {
+        let (flipped, mut bytes) = (Site::holding(&site.bytes()), index.clone());
+        bytes[place] ^= 1 << bit;
+        fs::write(flipped.index_path(), bytes).unwrap();
+        let verified = Inspector::new(FileStore::new(&flipped.path)).verify();
+        assert!(verified.is_err() || verified.unwrap().indexed() == 2);
+        if let Ok(journal) = flipped.open() {
+            let _answered_or_refused = probe(&journal.claim_blocking("env").unwrap(), "1");
+        }
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn an_old_index_copied_over_the_open_one_stops_the_owner_and_is_never_taken_for_current() {
+    for is_during_an_effect in [false, true] {
+        let (site, old) = indexed_twice();
+        let owner = site.owner();
+        let overwrite = || {
+            let file = fs::File::options().write(true).open(site.index_path());
+            std::io::Write::write_all(&mut file.unwrap(), &fs::read(old.index_path()).unwrap())
+        };
+        let _either_way =
+            owner.dispatch_blocking(&Scope::root(Threads), Action::new("2", ""), |_| {
+                is_during_an_effect.then(overwrite).transpose()?;
+                Ok(Outcome::applied(""))
+            });
+        (!is_during_an_effect).then(overwrite).transpose().unwrap();
+        assert!(probe(&owner, "3").is_err());
+        drop(owner);
+        assert_eq!(kind_of_refusal(&site), StoreErrorKind::Lost);
+
+        let to = Site::new();
+        let salvaged = Transfer::new(
+            FileStore::new(&site.path).salvaging(),
+            FileStore::new(&to.path),
+        )
+        .salvage();
+        assert!(
+            salvaged
+                .unwrap()
+                .index_error()
+                .unwrap()
+                .to_string()
+                .contains("rolled back")
+        );
+    }
+}

@@ -4,6 +4,7 @@ use std::sync::{Mutex, mpsc};
 use std::thread;
 use std::time::Duration;
 
+use tidegate_core::fencing::Token;
 use tidegate_core::journal::*;
 use tidegate_core::runtime::{Runtime, Threads, block_on};
 use tidegate_core::scope::Scope;
@@ -114,4 +115,39 @@ fn a_journal_that_was_refused_its_writes_goes_on_by_itself() {
         dispatch(lease.owner(), "order"),
         Ok(Dispatched::Applied(_))
     ));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL installed"]
+fn the_next_epochs_lease_is_held_before_it_is_claimed() {
+    let server = Server::start();
+    let (database, scope) = (database(&server.url()), Scope::root(Threads));
+    let lease = take_over(&database);
+    let (owner, first) = (lease.owner(), lease.owner().token());
+    let action = Action::new("order", "").lands(Lands::behind_fence());
+    owner
+        .dispatch_blocking(&scope, action, |_| Err("no reply".into()))
+        .unwrap_err();
+    // The claim cannot be written.
+    server.sql(
+        "CREATE FUNCTION no_room() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END';
+         CREATE TRIGGER no_room BEFORE INSERT ON tidegate.batches EXECUTE FUNCTION no_room()",
+    );
+    let (reconciler, running) = (Reconciler::new(owner), scope.clone());
+    let _task = Threads.spawn(async move {
+        reconciler
+            .run(&running, async |_| Ok(Finding::NotFound))
+            .await
+    });
+    let next = Token::new(first.environment(), first.epoch().next().unwrap());
+    eventually("it is held", || {
+        block_on(database.is_lease_held(next)).unwrap()
+    });
+    assert!(owner.token() == first && block_on(database.is_lease_held(first)).unwrap());
+    server.sql("DROP TRIGGER no_room ON tidegate.batches");
+    eventually("it has moved on", || {
+        !block_on(database.is_lease_held(first)).unwrap()
+    });
+    assert!(owner.token() == next && block_on(database.is_lease_held(next)).unwrap());
+    scope.cancel();
 }

@@ -62,13 +62,9 @@ impl Condition {
                     .as_ref()
                     .is_none_or(|before| before.kind() != error.kind()) =>
             {
-                log!(
-                    WARN,
-                    error = Chain(error),
-                    "the journal cannot be written to"
-                );
+                log!(WARN, error = Chain(error), "the journal's store is failing");
             }
-            None if before.is_some() => log!(INFO, "the journal can be written to again"),
+            None if before.is_some() => log!(INFO, "the journal's store works again"),
             _ => {}
         }
     }

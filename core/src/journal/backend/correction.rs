@@ -45,6 +45,13 @@ impl Correction {
                     stage: found.stage,
                 });
             }
+            (Self::Record(_, action, _), Some(found))
+                if action.tenant.is_some() && !found.is_open_to(action.audience()) =>
+            {
+                return Err(Violation::Conflict {
+                    action: attempt.action(),
+                });
+            }
             (Self::Record(..), Some(found)) => match found.verdict() {
                 None | Some(Verdict::NotApplied) => found,
                 Some(verdict) => {

@@ -94,6 +94,12 @@ impl Engine {
     ) -> Result<Ack, JournalError> {
         let result = self.guarded(|engine| {
             engine.recover()?;
+            // The trouble lasts until that same read succeeds.
+            if let Some((action, _)) = engine.scratch.unreadable
+                && engine.read(|lookup| lookup.action(action)).is_ok()
+            {
+                engine.scratch.unreadable = None;
+            }
             let ack = engine.commit_once(now, stage)?;
             if engine.scratch.needs_barrier {
                 let mut written = Ok(());
@@ -161,10 +167,11 @@ impl Engine {
         result
     }
 
-    /// Why the store cannot be written to, if it cannot.
+    /// Why the store cannot be used, if it cannot.
     pub(in crate::journal) fn trouble(&self) -> Option<&StoreError> {
         let failure = self.failure.as_ref().map(|failure| &failure.error);
-        failure.or(self.setback.as_ref())
+        let unreadable = self.scratch.unreadable.as_ref().map(|(_, error)| error);
+        failure.or(self.setback.as_ref()).or(unreadable)
     }
 
     /// Asks for a compaction that covers everything committed so far, and gives the number that

@@ -12,6 +12,7 @@ use crate::journal::format::{Batch, Builder};
 use crate::journal::model::{
     Change, Details, Event, Ladder, Record, Source, Standing, View, Violation, judge,
 };
+use crate::journal::store::StoreError;
 use crate::journal::values::{ActionStatus, JournalError};
 use crate::storage::Growable;
 
@@ -20,6 +21,8 @@ pub(super) struct Scratch {
     pub(super) builder: Builder<Vec<u8>>,
     /// Whether a batch with only a barrier must follow this one.
     pub(super) needs_barrier: bool,
+    /// An action that the store could not be asked about, and why.
+    pub(super) unreadable: Option<(ActionKey, StoreError)>,
     /// What the draft has changed. `None` is an action that it has forgotten.
     actions: HashMap<ActionKey, Option<Standing>>,
     environments: HashMap<EnvironmentId, Tenure>,
@@ -38,6 +41,7 @@ impl Scratch {
         Self {
             builder: Builder::new(Vec::new(), writer),
             needs_barrier: false,
+            unreadable: None,
             actions: HashMap::new(),
             environments: HashMap::new(),
             indexed: HashMap::new(),
@@ -51,7 +55,7 @@ pub(in crate::journal) struct Draft<'a> {
     pub(in crate::journal) now: Now,
     lookup: Lookup<'a>,
     scratch: &'a mut Scratch,
-    writer: u64,
+    pub(in crate::journal) writer: u64,
     /// Why nothing may be written, if so.
     refusal: Option<JournalError>,
 }
@@ -168,11 +172,15 @@ impl<'a> Draft<'a> {
         &mut self,
         action: ActionKey,
     ) -> Result<Option<ActionStatus>, JournalError> {
-        match self.in_memory(action) {
+        let status = match self.in_memory(action) {
             Some(Some(standing)) => self.lookup.load(&standing, self.scratch.builder.records()),
             Some(None) => Ok(None),
             None => self.consult_index(action),
+        };
+        if let Err(JournalError::Store(error)) = &status {
+            self.scratch.unreadable = Some((action, error.clone()));
         }
+        status
     }
 
     pub(in crate::journal) fn retention(&self, environment: EnvironmentId) -> Retention {
@@ -224,7 +232,7 @@ impl<'a> Draft<'a> {
             && self.in_memory(action).is_none()
             && !self.scratch.indexed.contains_key(&action)
         {
-            self.consult_index(action)?;
+            self.status(action)?;
         }
         let undo = match judge(self, sequence, event, Source::Log)? {
             Change::Action(action, now) => {

@@ -43,6 +43,8 @@ pub(in crate::journal) struct Fold {
 #[derive(Default)]
 pub(in crate::journal) struct ClaimMarks {
     pub(in crate::journal) name: String,
+    /// The writer that made the claim, unless that is lost in a snapshot.
+    pub(in crate::journal) writer: Option<u64>,
     pub(super) claimed_at: u64,
     /// 0 while it is open.
     pub(super) closed_at: u64,
@@ -122,7 +124,7 @@ impl Fold {
             Kind::Snapshot | Kind::SnapshotEnd => (Source::Snapshot, &mut self.snapshot_bytes),
         };
         *bytes += batch.as_bytes().len() as u64;
-        batch.try_for_each(|record| self.apply(&record, source))
+        batch.try_for_each(|record| self.apply(&record, source, batch.writer))
     }
 
     /// Checks that the journal may end after the batches so far.
@@ -174,7 +176,7 @@ impl Fold {
     }
 
     #[inline]
-    fn apply(&mut self, record: &Record<'_>, source: Source) -> Result<(), Damage> {
+    fn apply(&mut self, record: &Record<'_>, source: Source, writer: u64) -> Result<(), Damage> {
         let Record {
             sequence,
             event,
@@ -201,6 +203,7 @@ impl Fold {
                 self.touched.insert(token.environment());
                 let marks = ClaimMarks {
                     name: name.into(),
+                    writer: (source == Source::Log).then_some(writer),
                     claimed_at: *sequence,
                     closed_at: 0,
                 };

@@ -22,7 +22,7 @@ pub(in crate::journal) struct Flights {
     pub(in crate::journal) condition: Arc<Condition>,
     pub(super) table: Mutex<Table>,
     /// Whether the store's lock keeps other writers out.
-    pub(in crate::journal) is_exclusive: bool,
+    is_exclusive: bool,
 }
 
 pub(super) struct Table {

@@ -74,6 +74,7 @@ pub struct Batch<'a> {
     kind: Kind,
     count: u32,
     sequence: u64,
+    pub(in crate::journal) writer: u64,
     link: &'a [u8; HASH_LEN],
     pub(super) body: &'a [u8],
     head: &'a [u8; HASH_LEN],
@@ -164,7 +165,7 @@ impl<'a> Batch<'a> {
         let (&[version, kind], rest) = rest.split_first_chunk()?;
         let (count, rest) = rest.split_first_chunk()?;
         let (sequence, rest) = rest.split_first_chunk()?;
-        let (_writer, rest) = rest.split_first_chunk::<8>()?;
+        let (writer, rest) = rest.split_first_chunk()?;
         let (link, rest) = rest.split_first_chunk()?;
         let (count, sequence) = (u32::from_le_bytes(*count), u64::from_le_bytes(*sequence));
         let (kind, (body, head)) = match kind {
@@ -181,6 +182,7 @@ impl<'a> Batch<'a> {
             kind,
             count,
             sequence,
+            writer: u64::from_le_bytes(*writer),
             link,
             body,
             head,

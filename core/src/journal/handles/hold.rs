@@ -12,7 +12,7 @@ use crate::journal::values::Environment;
 use crate::sync::{Mutex, Watched};
 
 /// Makes the resource refuse every token below this one.
-pub(super) type Raise =
+pub(crate) type Raise =
     Arc<dyn Fn(Token) -> Pin<Box<dyn Future<Output = Result<(), BoxError>> + Send>> + Send + Sync>;
 
 /// Lets the environment be claimed again once nobody can use its epoch.
@@ -21,6 +21,8 @@ pub(super) struct Hold {
     pub(super) terms: Watched<Terms>,
     /// The fence that came with the journal, if one did.
     pub(super) raise: Mutex<Option<Raise>>,
+    /// Told of the token that the owner is about to move to, before it does.
+    pub(super) announce: Mutex<Option<Raise>>,
     condition: Arc<Condition>,
 }
 
@@ -50,6 +52,7 @@ impl Hold {
             environment,
             terms: Watched::new(terms),
             raise: Mutex::new(None),
+            announce: Mutex::new(None),
             condition,
         }
     }

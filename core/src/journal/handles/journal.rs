@@ -63,7 +63,7 @@ impl Journal {
         &self.0.recovery
     }
 
-    /// Why the store cannot be written to, while it cannot. It does no I/O. The journal keeps
+    /// Why the store is failing, while it is. It does no I/O. The journal keeps
     /// trying, and goes on by itself once the cause is gone.
     pub fn trouble(&self) -> Option<StoreError> {
         self.flights().condition.trouble()

@@ -7,6 +7,7 @@ use core::time::Duration;
 
 use super::hold::{Hold, Raise};
 use super::journal::Journal;
+use crate::SettingError;
 use crate::fencing::{Authority, Claim, Epoch, Fenced, Token};
 use crate::journal::backend::{Reply, Wait};
 use crate::journal::model::{Lands, TextField, check_len};
@@ -14,7 +15,6 @@ use crate::journal::queue::block_on;
 use crate::journal::values::{Action, ActionStatus, Environment, JournalError};
 use crate::scope::Scope;
 use crate::sync::Lock;
-use crate::{BoxError, SettingError};
 
 impl Journal {
     /// Becomes the owner of an environment, at the epoch after the highest ever claimed, or at
@@ -238,7 +238,7 @@ impl Owner {
     ///
     /// # Errors
     ///
-    /// [`ClaimError::NotHeld`] if a later owner has it, whose hold is left alone.
+    /// [`ClaimError::NotHeld`](crate::fencing::ClaimError::NotHeld) if a later owner has it, whose hold is left alone.
     ///
     /// # Cancel safety
     ///
@@ -268,12 +268,10 @@ impl Owner {
         Ok(())
     }
 
-    /// Gives this owner's reconcilers the means to raise a fence.
-    pub(crate) fn set_fence<F>(&self, raise: impl Fn(Token) -> F + Send + Sync + 'static)
-    where
-        F: Future<Output = Result<(), BoxError>> + Send + 'static,
-    {
-        let raise: Raise = Arc::new(move |token| Box::pin(raise(token)));
+    /// Gives this owner's reconcilers the means to raise a fence, and what to do before they move it
+    /// to a new token.
+    pub(crate) fn set_fence(&self, announce: Raise, raise: Raise) {
+        drop(self.hold.announce.with(|slot| slot.replace(announce)));
         drop(self.hold.raise.with(|slot| slot.replace(raise)));
     }
 

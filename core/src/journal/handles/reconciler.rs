@@ -14,10 +14,10 @@ use super::hold::Raise;
 use super::owner::Owner;
 use super::rounds::Rounds;
 use crate::error::Chain;
-use crate::fencing::{Claim, Token};
+use crate::fencing::{Claim, Epoch, Token};
 use crate::journal::backend::Wait;
 use crate::journal::flights::{Listed, Ticket};
-use crate::journal::model::{Lands, Violation};
+use crate::journal::model::Lands;
 use crate::journal::values::{JournalError, ReconcileError, Unknown};
 use crate::runtime::{Panic, catch_panic};
 use crate::scope::Scope;
@@ -226,14 +226,16 @@ impl Reconciler {
         fencing: &mut Fencing,
     ) -> Result<Vec<Listed>, ReconcileError> {
         let owner = &self.owner;
-        // Nobody else can write to an exclusive store, so a later epoch there is this owner's own.
-        if fencing.is_in_doubt && owner.journal().flights().is_exclusive {
-            let claim = match scope.run(owner.survey(scope, Wait::Async)).await? {
-                Err(JournalError::Refused(Violation::Fenced(_))) => Claim::Adopt,
-                _ => Claim::Replace(owner.epoch()),
-            };
-            fencing.is_in_doubt = scope.run(owner.renew(claim)).await?.is_err();
-            if fencing.is_in_doubt && !owner.journal().flights().condition.is_closing() {
+        if fencing.is_in_doubt {
+            // If the last move was committed after all, the later epoch is this owner's own.
+            let mut renewed = scope
+                .run(self.renew(scope, Claim::Replace(owner.epoch())))
+                .await?;
+            if let Err(JournalError::Claim(_)) = renewed {
+                renewed = scope.run(self.renew(scope, Claim::Retake)).await?;
+            }
+            fencing.is_in_doubt = is_in_doubt(&renewed);
+            if fencing.is_in_doubt {
                 return Ok(Vec::new());
             }
         }
@@ -253,8 +255,10 @@ impl Reconciler {
             && fencing.next_renewal <= scope.timer().now()
             && listed.iter().any(is_own)
         {
-            let renewed = scope.run(self.renew(scope)).await?;
-            fencing.is_in_doubt = matches!(renewed, Err(JournalError::InDoubt(_)));
+            let renewed = scope
+                .run(self.renew(scope, Claim::Replace(terms.token.epoch())))
+                .await?;
+            fencing.is_in_doubt = is_in_doubt(&renewed);
             fencing.next_renewal = scope.timer().now() + RENEWAL_GAP;
         }
         if owner.hold.terms().fence < Some(owner.epoch()) {
@@ -275,7 +279,7 @@ impl Reconciler {
     }
 
     /// Lets running effects end first if they are quick, since the fence will refuse their token.
-    async fn renew(&self, scope: &Scope) -> Result<(), JournalError> {
+    async fn renew(&self, scope: &Scope, claim: Claim) -> Result<(), JournalError> {
         /// Lets dispatches go on, if the wait is dropped.
         struct HeldBack<'a>(&'a Owner);
 
@@ -286,6 +290,22 @@ impl Reconciler {
         }
 
         let (owner, timer) = (&self.owner, scope.timer());
+        let (environment, condition) = (
+            owner.hold.environment.id,
+            &owner.journal().flights().condition,
+        );
+        let next = condition
+            .broker(|broker| broker.epoch(environment))
+            .and_then(Epoch::next);
+        if let (Some(announce), Some(next)) = (owner.hold.announce.with(|it| it.clone()), next) {
+            let announced = self
+                .limited(scope, || announce(Token::new(environment, next)))
+                .await;
+            announced
+                .ok()
+                .and_then(Result::ok)
+                .ok_or(JournalError::Contended)?;
+        }
         owner.hold.terms.update(|terms| terms.is_renewing = true);
         let (held_back, until) = (HeldBack(owner), timer.now() + QUIET_WAIT);
         while owner
@@ -297,7 +317,7 @@ impl Reconciler {
             timer.sleep(QUIET_WAIT / 100).await;
         }
         drop(held_back);
-        owner.renew(Claim::Replace(owner.epoch())).await
+        owner.renew(claim).await
     }
 
     /// A store that is failing has said so in the log, and the next round tries again.
@@ -374,6 +394,14 @@ impl Reconciler {
     {
         catch_panic(async { scope.timer().timeout(self.time_limit, call()).await? }).await
     }
+}
+
+/// Whether a move to the next epoch must be tried again before anything else.
+fn is_in_doubt(renewed: &Result<(), JournalError>) -> bool {
+    !matches!(
+        renewed,
+        Ok(()) | Err(JournalError::Claim(_) | JournalError::Closed | JournalError::Refused(_))
+    )
 }
 
 impl From<&Owner> for Reconciler {

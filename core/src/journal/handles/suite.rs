@@ -20,7 +20,7 @@ use crate::scope::Scope;
 ///
 /// It is given a function from a journal's name to a store that is not yet open. The same name must
 /// lead to the same journal, and a new name to none. Names are lower-case letters and underscores.
-/// If the store [is exclusive](super::Recovery::is_exclusive), a second writer must be refused. If
+/// If the store [is exclusive](crate::journal::Recovery::is_exclusive), a second writer must be refused. If
 /// not, rival writers are raced.
 ///
 /// ```

@@ -193,7 +193,8 @@ pub(in crate::journal) fn check_len(field: TextField, len: usize) -> Result<(), 
 fn admit(before: Option<Standing>, sequence: u64, key: &EffectKey) -> Result<Change, Violation> {
     let (action, attempt, fingerprint) = (key.action(), key.attempt(), Fingerprint::of(key));
     if let Some(before) = before {
-        if before.fingerprint != fingerprint {
+        // A digest of zeros stands for a payload that nobody knows.
+        if ![fingerprint, Fingerprint([0; 16])].contains(&before.fingerprint) {
             return Err(Violation::Conflict { action });
         }
         if !matches!(

@@ -107,8 +107,8 @@ pub enum Violation {
         /// The action's latest attempt.
         latest: Attempt,
     },
-    /// The action was admitted before with another digest.
-    #[error("{action} was admitted before with a different payload")]
+    /// The action was admitted before with another digest, or for another tenant.
+    #[error("{action} was admitted before with a different payload or tenant")]
     Conflict {
         /// The action named.
         action: ActionKey,

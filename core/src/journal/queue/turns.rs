@@ -99,7 +99,6 @@ enum Turn {
     /// A blocking caller, in place of the commit thread.
     Led,
     /// The commit thread, to see whether a failing store is well again.
-    #[cfg_attr(loom, expect(dead_code))]
     Probe,
 }
 

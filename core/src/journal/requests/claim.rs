@@ -40,6 +40,15 @@ impl Request for Take {
                 },
                 _ => held,
             });
+        let is_own = fold
+            .claims
+            .get(&id)
+            .is_some_and(|marks| marks.writer == Some(draft.writer));
+        if matches!(self.claim, Claim::Retake)
+            && !(is_own && draft.tenure(id).is_some_and(|now| now.open))
+        {
+            return Err(ClaimError::NotHeld(Fenced::Closed { environment: id }).into());
+        }
         let token = self.claim.plan(id, held, draft.history(id))?;
         if let (true, Some(marks)) = (environment.name.is_empty(), fold.claims.get(&id)) {
             environment.name.clone_from(&marks.name);

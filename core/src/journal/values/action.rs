@@ -63,7 +63,8 @@ impl Action {
         }
     }
 
-    /// An action with no name, for callers that have their own ids and digests.
+    /// An action with no name, for callers that have their own ids and digests. A digest of zeros
+    /// stands for [any payload](Self::with_any_payload).
     pub fn from_id(id: ActionId, digest: Digest) -> Self {
         Self {
             id,

@@ -28,6 +28,13 @@ pub(in crate::journal) struct FileIndex {
     /// `None` if there is none yet, or for a salvage, none any more.
     file: Option<Arc<dyn DiskFile>>,
     header: IndexHeader,
+    /// The header as the file last had it. After a failed write, the file may have either.
+    written: IndexHeader,
+    /// The database must hold the commit of this generation, or a later one.
+    least: u64,
+    /// A salvage reads even one that does not, and says so at the end.
+    is_salvaging: bool,
+    is_stale: bool,
     path: PathBuf,
     is_writer: bool,
     /// A failure has lost staged changes, so the rest must not be committed.
@@ -86,7 +93,11 @@ impl FileIndex {
             Some(header) if header.generation < log.index_generation => {
                 Err(place.lost(format_args!("is newer than its index {path:?}")))
             }
-            Some(header) => Ok(Self::new(place, file, header, is_writer)),
+            Some(header) => {
+                let mut index = Self::new(place, file, header, is_writer);
+                index.least = log.index_generation;
+                Ok(index)
+            }
         }
     }
 
@@ -105,7 +116,10 @@ impl FileIndex {
             generation: 1,
             ..empty(Marker::default())
         };
-        (file.is_some() || needed > 0).then(|| Self::new(place, file, header, false))
+        let mut index =
+            (file.is_some() || needed > 0).then(|| Self::new(place, file, header, false))?;
+        (index.least, index.is_salvaging) = (needed, true);
+        Some(index)
     }
 
     /// Makes the file if it is not there and would hold nothing.
@@ -115,7 +129,7 @@ impl FileIndex {
             self.header.write(&*file)?;
             file.sync()?;
             place.sync_dir()?;
-            self.file = Some(file.into());
+            (self.file, self.written) = (Some(file.into()), self.header);
         }
         Ok(())
     }
@@ -125,21 +139,21 @@ impl FileIndex {
             return Ok(false);
         };
         let size = self.tree.as_ref().map_or(self.size, Tree::size);
-        Ok(file.size_at(&self.path)? >= Some(size))
+        Ok(file.size_at(&self.path)? >= Some(size) && self.has_own_header()?)
     }
 
     pub(in crate::journal) fn acknowledge(&mut self, sequence: u64) -> io::Result<()> {
-        self.header.acknowledged = sequence;
-        self.write_header()
+        self.change_header(|header| header.acknowledged = sequence)
     }
 
     /// The generation for a new snapshot to insist on.
     pub(in crate::journal) fn durable_generation(&mut self) -> io::Result<u64> {
         if self.header.generation > 0 {
-            self.write_header()?;
+            // Written again, since a failed sync may have left it clean and not on the disk.
+            self.change_header(|_| {})?;
             self.file()?.sync()?;
         }
-        Ok(self.header.generation)
+        Ok(self.least)
     }
 
     fn new(
@@ -153,6 +167,10 @@ impl FileIndex {
             tree: None,
             file,
             header,
+            written: header,
+            least: 0,
+            is_salvaging: false,
+            is_stale: false,
             path,
             is_writer,
             has_lost_changes: false,
@@ -166,13 +184,25 @@ impl FileIndex {
             .ok_or_else(|| io::ErrorKind::NotFound.into())
     }
 
-    fn write_header(&self) -> io::Result<()> {
-        self.header.write(&**self.file()?)
+    fn has_own_header(&self) -> io::Result<bool> {
+        let found = IndexHeader::read(&**self.file()?)?;
+        Ok(found.is_some_and(|found| [self.header, self.written].contains(&found)))
+    }
+
+    /// Never writes over another header, which would make an old copy of the file pass for current.
+    fn change_header(&mut self, change: impl FnOnce(&mut IndexHeader)) -> io::Result<()> {
+        let found = IndexHeader::read(&**self.file()?)?
+            .filter(|found| [self.header, self.written].contains(found));
+        self.written = found.ok_or_else(|| io::Error::other("it has been overwritten"))?;
+        change(&mut self.header);
+        self.header.write(&**self.file()?)?;
+        self.written = self.header;
+        Ok(())
     }
 
     fn next_generation(&mut self) -> tree::Result<()> {
-        self.header.generation += 1;
-        self.write_header().map_err(boxed)
+        self.change_header(|header| header.generation += 1)
+            .map_err(boxed)
     }
 
     fn tree(&mut self) -> tree::Result<&mut Tree> {
@@ -195,8 +225,14 @@ impl FileIndex {
         }
         let mut tree = Tree::open(file.clone(), self.is_writer)?;
         if is_new {
-            tree.commit()?;
+            tree.commit(0)?;
         }
+        let stamp = tree.stamp()?;
+        self.is_stale = stamp < self.least;
+        if self.is_stale && !self.is_salvaging {
+            return Err(boxed(io::Error::other(RolledBack)));
+        }
+        self.least = self.least.max(stamp);
         if self.is_writer {
             self.next_generation()?;
         }
@@ -276,6 +312,14 @@ impl FileIndex {
         })
     }
 
+    fn check_current(&self) -> Result<(), StoreError> {
+        if self.is_stale {
+            Err(rolled_back(&self.path))
+        } else {
+            Ok(())
+        }
+    }
+
     fn describe(&self, error: redb::Error) -> StoreError {
         let redb::Error::Io(error) = error else {
             return match error {
@@ -286,6 +330,12 @@ impl FileIndex {
                 _ => damaged(&self.path, START, Damage::Malformed),
             };
         };
+        if error
+            .get_ref()
+            .is_some_and(|cause| cause.is::<RolledBack>())
+        {
+            return rolled_back(&self.path);
+        }
         match error.get_ref().and_then(|cause| cause.downcast_ref()) {
             Some(BadPage { offset }) => damaged(&self.path, *offset, Damage::Checksum),
             None if error.kind() == io::ErrorKind::InvalidData => {
@@ -310,14 +360,14 @@ impl Index for FileIndex {
         loop {
             let run = self.read(|tree| tree.run_from(&from, most))?;
             let Some((last, _)) = run.last() else {
-                return Ok(());
+                return self.check_current();
             };
             if run
                 .iter()
                 .try_for_each(|(key, value)| visit(key, value))
                 .is_break()
             {
-                return Ok(());
+                return self.check_current();
             }
             (from, most) = ([last, &[0][..]].concat(), most.saturating_mul(4));
         }
@@ -331,7 +381,9 @@ impl Index for FileIndex {
         self.write(|index| {
             index.tree()?;
             index.next_generation()?;
-            index.tree()?.commit()?;
+            let generation = index.header.generation;
+            index.tree()?.commit(generation)?;
+            index.least = generation;
             index.next_generation()
         })
     }
@@ -348,6 +400,17 @@ impl Drop for FileIndex {
     fn drop(&mut self) {
         self.drop_tree();
     }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("it lacks a commit that the journal needs")]
+struct RolledBack;
+
+fn rolled_back(path: &Path) -> StoreError {
+    let problem = format!(
+        "the index {path:?} has been rolled back: {RolledBack}; see `tidegate journal salvage`"
+    );
+    StoreError::new(StoreErrorKind::Lost, problem)
 }
 
 fn empty(marker: Marker) -> IndexHeader {

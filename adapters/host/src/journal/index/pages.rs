@@ -3,7 +3,8 @@
 //! redb checks its own checksums only when it repairs a file. A page that had rotted could so hide
 //! an action, which would then run again. Here each page is followed by a hash of its number and
 //! its bytes, which every read checks. The first page is exempt: redb rewrites parts of it in an
-//! order that makes its commits atomic, and checks it itself.
+//! order that makes its commits atomic, and the generation inside the database shows if damage there has
+//! undone one.
 
 use std::collections::BTreeMap;
 use std::fmt;

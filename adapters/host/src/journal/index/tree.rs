@@ -14,6 +14,8 @@ use super::pages::{Backend, Pages};
 use crate::journal::disk::DiskFile;
 
 const TABLE: TableDefinition<'_, &[u8], &[u8]> = TableDefinition::new("settled");
+/// One number: the generation at which the last durable commit was made.
+const STAMP: TableDefinition<'_, (), u64> = TableDefinition::new("generation");
 const CACHE_BYTES: usize = 6 << 20;
 /// Reads and writes go in runs of about this many bytes,
 const RUN_BYTES: usize = 64 << 10;
@@ -97,25 +99,49 @@ impl Tree {
         self.staged.push((key.to_vec(), value.map(<[u8]>::to_vec)));
         if self.staged_bytes >= RUN_BYTES || self.staged.len() >= RUN_KEYS {
             self.committed()?;
-            self.write(Durability::None)?;
+            self.write(None)?;
         }
         Ok(())
     }
 
-    pub(super) fn commit(&mut self) -> Result<()> {
+    pub(super) fn commit(&mut self, generation: u64) -> Result<()> {
         // A commit that is still being read cannot give its pages back.
         self.committed = None;
-        self.write(Durability::Immediate)?;
+        self.write(Some(generation))?;
         self.is_staging = false;
         Ok(())
     }
 
-    fn write(&mut self, durability: Durability) -> Result<()> {
+    /// The generation that the last commit was given. It must be asked before anything is staged.
+    pub(super) fn stamp(&self) -> Result<u64> {
+        let table = self
+            .database
+            .begin_read()
+            .map_err(boxed)?
+            .open_table(STAMP)
+            .map_err(boxed)?;
+        Ok(table
+            .get(())
+            .map_err(boxed)?
+            .map_or(0, |stamp| stamp.value()))
+    }
+
+    /// The commit is durable if it has a `stamp`.
+    fn write(&mut self, stamp: Option<u64>) -> Result<()> {
         let mut transaction = self.database.begin_write().map_err(boxed)?;
         // A durable commit then records which pages are free, so that opening need not walk them
         // all.
-        transaction.set_quick_repair(matches!(durability, Durability::Immediate));
-        transaction.set_durability(durability);
+        transaction.set_quick_repair(stamp.is_some());
+        match stamp {
+            Some(stamp) => {
+                _ = transaction
+                    .open_table(STAMP)
+                    .map_err(boxed)?
+                    .insert((), stamp)
+                    .map_err(boxed)?
+            }
+            None => transaction.set_durability(Durability::None),
+        }
         let mut table = transaction.open_table(TABLE).map_err(boxed)?;
         self.staged_bytes = 0;
         for (key, value) in self.staged.drain(..) {
