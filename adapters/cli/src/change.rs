@@ -1,13 +1,16 @@
 //! The commands that write: `resolve`, `record` and `compact`.
 
+use std::time::UNIX_EPOCH;
+
 use clap::ArgGroup;
 use serde_json::json;
-use tidegate::fencing::EffectKey;
-use tidegate::journal::{Inspector, Journal, Outcome, Verdict};
+use tidegate::fencing::{EffectKey, EnvironmentId, Epoch, Token};
+use tidegate::journal::{Event, Inspector, Journal, Outcome, Verdict};
 use tidegate::runtime::block_on;
 
 use crate::choice::{Choice, Kind};
 use crate::failure::Failure;
+use crate::naming::Naming;
 use crate::output::{Output, name_or, put_key, size, warn};
 use crate::target::Target;
 
@@ -46,6 +49,9 @@ pub(crate) struct Record {
     /// What ACTION is, if it has 32 hex digits
     #[arg(long = "as", value_name = "KIND")]
     kind: Option<Kind>,
+    /// Record it even though the program has named no other action in this way
+    #[arg(long)]
+    force: bool,
 }
 
 /// What an operator says has happened.
@@ -116,16 +122,45 @@ impl Resolve {
 
 impl Record {
     pub(crate) fn run(self, out: &mut Output) -> Result<(), Failure> {
-        let summary = Inspector::new(self.target.watched()?).summarize()?;
-        let environment = self.choice.only_environment(summary.status())?;
         let action = self.choice.action(self.kind)?;
-        let action = if self.per_tenant {
-            action.per_tenant()
-        } else {
-            action
+        let (action, naming) = match (self.per_tenant, self.choice.has_tenant()) {
+            (true, _) => (action.per_tenant(), Naming::PerTenant),
+            (false, true) => (action, Naming::Exclusive),
+            (false, false) => (action, Naming::Untenanted),
         };
-        let (journal, (verdict, outcome)) = (open(&self.target)?, self.word.outcome());
+        let reader = Inspector::new(self.target.watched()?);
+        let (summary, found) = reader.look_up(|status| self.choice.keys(status))?;
+        let new = self.choice.new_environment(summary.status());
+        let environment = match new {
+            Some(name) => EnvironmentId::from_name(name),
+            None => self.choice.only_environment(summary.status())?,
+        };
         let key = action.key(environment);
+        if found
+            .iter()
+            .any(|it| it.key().action() == key && !it.stage().is_settled())
+        {
+            return Err(Failure::Refused(format!(
+                "{} is unknown; settle it with `resolve`",
+                self.choice
+            )));
+        }
+        // Under the wrong name it would run again, or go to the wrong tenant.
+        if !self.force
+            && let Some(usual) = naming.check(&self.target, environment)?
+        {
+            return Err(Failure::Refused(format!(
+                "the program names no other action {naming}, but names them {usual}: pass {}, or --force",
+                usual.options()
+            )));
+        }
+        let (journal, (verdict, outcome)) = (open(&self.target)?, self.word.outcome());
+        if let Some(name) = new {
+            // As in a salvage, since earlier epochs have been lost.
+            let epoch = Epoch::new(UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
+            let token = Token::new(environment, epoch.unwrap_or(Epoch::FIRST));
+            journal.append_blocking(&[Event::Claimed { token, name }, Event::Closed { token }])?;
+        }
         block_on(journal.record(environment, action, outcome))?;
         let recorded = block_on(journal.look_up(key))?;
         journal.close_blocking()?;

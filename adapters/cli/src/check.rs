@@ -8,6 +8,7 @@ use tidegate::journal::Inspector;
 
 use crate::failure::Failure;
 use crate::output::{Output, name_or, put_key, timestamp};
+use crate::status::finished;
 use crate::target::Target;
 
 #[derive(clap::Args)]
@@ -23,6 +24,7 @@ impl Check {
     pub(crate) fn run(self, out: &mut Output) -> Result<(), Failure> {
         let reader = Inspector::new(self.target.watched()?);
         let (summary, twice) = reader.look_up(|status| status.ran_twice().to_vec())?;
+        finished(summary.status())?;
         let now = UNIX_EPOCH.elapsed().unwrap_or_default();
         let old = summary.unknowns().iter();
         let old = old

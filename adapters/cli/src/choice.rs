@@ -73,17 +73,32 @@ impl Choice {
                 return Err(Failure::Refused(format!("{self} {ask}")));
             }
         };
-        if let Some(run) = &self.run {
-            action = action.in_run(run.parse().unwrap_or_else(|_| RunId::from_name(run)));
-        }
+        action = self.run().into_iter().fold(action, Action::in_run);
         Ok(self.tenant.iter().cloned().fold(action, Action::tenant))
+    }
+
+    pub(crate) fn run(&self) -> Option<RunId> {
+        self.run
+            .as_ref()
+            .map(|run| run.parse().unwrap_or_else(|_| RunId::from_name(run)))
+    }
+
+    pub(crate) fn has_tenant(&self) -> bool {
+        self.tenant.is_some()
+    }
+
+    /// The environment that is named, for a journal that knows none.
+    pub(crate) fn new_environment(&self, status: &Status) -> Option<&str> {
+        self.environment
+            .as_deref()
+            .filter(|_| status.environments().is_empty())
     }
 
     pub(crate) fn only_environment(&self, status: &Status) -> Result<EnvironmentId, Failure> {
         match self.environments(status).collect::<Vec<_>>()[..] {
             [environment] => Ok(environment),
             [] => Err(Failure::Refused(
-                "the journal has no such environment; `status` lists them".into(),
+                "the journal has no such environment; name one with --environment, as `status` lists them".into(),
             )),
             _ => Err(Failure::Refused(
                 "the journal has several environments; choose one with --environment".into(),

@@ -1,7 +1,7 @@
 //! `copy` and `salvage`.
 
 use serde_json::{Value, json};
-use tidegate::journal::{Copied, Transfer};
+use tidegate::journal::{Copied, Gap, Seal, Transfer};
 
 use crate::failure::Failure;
 use crate::output::{Output, timestamp};
@@ -20,7 +20,7 @@ pub(crate) struct Copy {
 
 #[derive(clap::Args)]
 pub(crate) struct Salvage {
-    /// The damaged journal or the backup, which is only read
+    /// The path of the damaged journal or the backup, even if only its index is left
     from: Target,
     /// A path or a postgres:// URL with no journal
     to: Target,
@@ -60,37 +60,66 @@ impl Copy {
 
 impl Salvage {
     pub(crate) fn run(self, out: &mut Output) -> Result<(), Failure> {
+        if self.from.has_living_owner()? {
+            return Err(Failure::Refused(
+                "the journal's owner holds its lease: stop it first".into(),
+            ));
+        }
         let copied = Transfer::new(self.from.salvaging()?, self.to.store()?).salvage()?;
         let mut lines = vec![format!("{}. These may be missing:", counts(&copied))];
-        lines.extend(
-            copied
-                .gaps()
-                .iter()
-                .map(|gap| format!("- events {} to {}", gap.start(), gap.end())),
-        );
+        lines.extend(copied.gaps().iter().map(|gap| {
+            let when = gap.unix_times().map_or("of any age".into(), |times| {
+                format!(
+                    "written between {} and {}",
+                    timestamp(*times.start()),
+                    timestamp(*times.end())
+                )
+            });
+            format!(
+                "- events {} to {}, {when}",
+                gap.events().start(),
+                gap.events().end()
+            )
+        }));
         lines.extend(
             copied
                 .index_error()
                 .map(|error| format!("- older settled actions: {error}")),
         );
-        lines.push(match copied.last_sequence() {
-            0 => "- everything that was in the log".into(),
-            last => format!(
-                "- anything after event {last}, at {}",
-                timestamp(copied.last_unix_time())
-            ),
+        lines.push(match (copied.source_seal(), copied.last_sequence()) {
+            (Some(seal @ Seal::Arriving), _) => {
+                format!("- actions of any age, since the source {seal}")
+            }
+            (_, 0) => "- everything that was in the log".into(),
+            (seal, _) => {
+                let moved = if seal == Some(Seal::MovedAway) {
+                    ", when the source was moved to a copy that went on"
+                } else {
+                    ""
+                };
+                format!(
+                    "- anything done after {}{moved}",
+                    timestamp(copied.last_unix_time())
+                )
+            }
         });
+        if copied.id().is_none() {
+            lines.push("- the journal's id: it gets a new one at the first start".into());
+        }
         lines.push(
             "A missing action would run again. Before starting the service, look at the resource, and \
              add each with `tidegate journal record`."
                 .into(),
         );
+        let describe = |gap: &Gap| {
+            let times = gap
+                .unix_times()
+                .map(|times| [*times.start(), *times.end()].map(timestamp));
+            json!({"from": gap.events().start(), "to": gap.events().end(), "between": times})
+        };
         let mut json = to_json(&copied);
-        json["gaps"] = copied
-            .gaps()
-            .iter()
-            .map(|gap| json!({"from": gap.start(), "to": gap.end()}))
-            .collect();
+        json["gaps"] = copied.gaps().iter().map(describe).collect();
+        json["source_seal"] = copied.source_seal().map(Seal::label).into();
         json["index_error"] = copied.index_error().map(ToString::to_string).into();
         Ok(out.either(&json, lines.join("\n"))?)
     }
@@ -106,6 +135,7 @@ fn counts(copied: &Copied) -> String {
 
 fn to_json(copied: &Copied) -> Value {
     json!({
+        "id": copied.id().map(|id| id.to_string()),
         "actions": copied.actions(),
         "unknown": copied.unknowns(),
         "last": {"sequence": copied.last_sequence(), "time": timestamp(copied.last_unix_time())},

@@ -6,6 +6,7 @@ mod choice;
 mod copy;
 mod failure;
 mod log;
+mod naming;
 mod output;
 mod progress;
 mod show;

@@ -5,6 +5,7 @@ use tidegate::journal::{AttemptStage, Inspector, Witness};
 
 use crate::choice::Choice;
 use crate::failure::Failure;
+use crate::naming::Naming;
 use crate::output::{Output, name_or, printable, put_bytes, put_key, table, timestamp};
 use crate::target::Target;
 
@@ -28,6 +29,7 @@ impl Show {
             .iter()
             .find(|known| known.id() == key.environment());
         let environment = environment.map_or("", |known| known.name());
+        let naming = Naming::of(key, action.tenant(), self.choice.run());
         let state = match action.stage() {
             AttemptStage::Prepared => "unknown",
             stage => stage.label(),
@@ -38,6 +40,7 @@ impl Show {
             "name": action.name(),
             "environment_name": environment,
             "tenant": action.tenant(),
+            "per_tenant": naming.map(|naming| naming == Naming::PerTenant),
             "state": state,
             "attempts": attempts.get(),
             "time": time,
@@ -61,6 +64,7 @@ impl Show {
             ("action", Some(name_or(action.name(), key.action().id()))),
             ("environment", Some(name_or(environment, key.environment()))),
             ("tenant", action.tenant().map(printable)),
+            ("named", naming.map(|naming| naming.to_string())),
             ("state", Some(state.into())),
             ("since", Some(time)),
             (

@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 use tidegate::journal::{
-    AttemptStage, Inspector, JournalError, Position, Recovery, Seal, StoreErrorKind, Verified,
+    AttemptStage, Inspector, JournalError, Position, Recovery, Seal, Status, StoreErrorKind,
+    Verified, Violation,
 };
 
 use crate::failure::Failure;
@@ -100,7 +101,7 @@ pub(crate) fn verify(target: &Target, out: &mut Output) -> Result<(), Failure> {
     let (bytes, history) = (target.watched()?, target.watched()?);
     let check = || -> Result<Verified, JournalError> {
         let verified = Inspector::new(bytes).verify()?;
-        Inspector::new(history).summarize().map(|_| verified)
+        finished(Inspector::new(history).summarize()?.status()).map(|()| verified)
     };
     let verified = check().inspect_err(|error| {
         if out.json {
@@ -131,6 +132,14 @@ pub(crate) fn verify(target: &Target, out: &mut Output) -> Result<(), Failure> {
             .chain([tail]),
     );
     Ok(out.either(&json, text)?)
+}
+
+/// A copy that was cut off has sound batches, and lacks actions all the same.
+pub(crate) fn finished(status: &Status) -> Result<(), JournalError> {
+    match status.seal() {
+        Some(seal @ Seal::Arriving) => Err(Violation::Sealed(seal).into()),
+        _ => Ok(()),
+    }
 }
 
 fn describe(target: &Target, recovery: &Recovery, tail: Position) -> Value {

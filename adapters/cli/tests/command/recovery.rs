@@ -1,5 +1,7 @@
 //! Finding one action, monitoring, and getting over a mistake or a loss with no Rust.
 
+use std::time::{Duration, UNIX_EPOCH};
+
 use tidegate::fencing::RunId;
 
 use super::*;
@@ -152,7 +154,7 @@ fn a_backup_is_restored_and_what_it_missed_is_recorded() {
 
     let report = backup.text("salvage", &[&live]);
     assert!(
-        report.contains("anything after event") && report.contains("journal record"),
+        report.contains("anything done after") && report.contains("journal record"),
         "{report}"
     );
     restored.fails(
@@ -172,6 +174,7 @@ fn a_backup_is_restored_and_what_it_missed_is_recorded() {
             "--tenant",
             "acme",
             "--per-tenant",
+            "--force",
         ],
     );
 
@@ -215,10 +218,12 @@ fn salvage_names_the_events_that_damage_has_cost() {
     let receipt = bytes.windows(4).position(|text| text == b"ch_1").unwrap();
     bytes[receipt] ^= 1;
     fs::write(&site.path, bytes).unwrap();
+    let gaps = &site.json("salvage", &[&to])["gaps"];
     assert_eq!(
-        site.json("salvage", &[&to])["gaps"],
-        json!([{"from": 6, "to": 6}])
+        (&gaps[0]["from"], &gaps[0]["to"], &gaps[1]),
+        (&json!(6), &json!(6), &Value::Null)
     );
+    assert!(gaps[0]["between"][0].as_str().unwrap() <= gaps[0]["between"][1].as_str().unwrap());
     assert_eq!(salvaged.json("show", &["paid"])["state"], "unknown");
 }
 
@@ -258,4 +263,112 @@ fn a_mistaken_record_can_be_taken_back() {
         ));
     }
     assert_eq!(site.json("verify", &[])["ok"], true);
+}
+
+#[test]
+fn a_restored_backup_says_since_when_actions_are_missing_unless_it_is_not_whole() {
+    let site = Site::empty();
+    let then = Journal::options().wall_clock(|| UNIX_EPOCH + Duration::from_secs(86_400));
+    let owner = then
+        .open_blocking(FileStore::new(&site.path))
+        .unwrap()
+        .claim_blocking("payments")
+        .unwrap();
+    _ = apply(&owner, "paid").unwrap();
+    site.fails("salvage", &[&elsewhere().1], 1, "is locked");
+    let (backup, to) = elsewhere();
+    site.text("copy", &[&to]);
+    let ((_whole, live), (_partial, other)) = (elsewhere(), elsewhere());
+    assert!(
+        backup
+            .text("salvage", &[&live])
+            .contains("anything done after 1970-01-02T00:00:00.000Z")
+    );
+
+    let bytes = fs::read(&backup.path).unwrap();
+    fs::write(&backup.path, &bytes[..bytes.len() / 2]).unwrap();
+    assert!(
+        backup
+            .text("salvage", &[&other])
+            .contains("actions of any age")
+    );
+}
+
+#[test]
+fn a_copy_that_was_never_finished_fails_verify_and_check() {
+    let (site, owner) = Site::running();
+    owner.journal().compact_blocking().unwrap();
+    drop(owner);
+    let index = site.path.with_extension("index");
+    fs::write(&index, &fs::read(&index).unwrap()[..100_000]).unwrap();
+    let (copy, to) = elsewhere();
+    let ran = site.run("copy", &[&to]);
+    assert!(
+        ran.code == 1 && ran.stderr.contains("cut short") && !ran.stderr.contains("panicked"),
+        "{ran:?}"
+    );
+    ["verify", "check"]
+        .iter()
+        .for_each(|verb| copy.fails(verb, &[], 1, "never finished"));
+}
+
+#[test]
+fn record_refuses_a_naming_that_the_program_does_not_use() {
+    let site = Site::empty();
+    let own = Action::new("paid", "")
+        .tenant("acme".parse().unwrap())
+        .per_tenant();
+    _ = site
+        .owner("payments")
+        .dispatch_blocking(&Scope::root(Threads), own, |_| Ok(Outcome::applied("")))
+        .unwrap();
+    let record = [
+        "missed",
+        "--applied",
+        "--no-receipt",
+        "--tenant",
+        "bob",
+        "--per-tenant",
+    ];
+    for _ in 0..2 {
+        assert_eq!(
+            site.json("show", &["paid", "--tenant", "acme"])["per_tenant"],
+            true
+        );
+        for forgetful in [&record[..3], &record[..5]] {
+            site.fails("record", forgetful, 1, "pass --tenant and --per-tenant");
+        }
+        site.text("compact", &[]);
+    }
+    site.text("record", &record);
+}
+
+#[test]
+fn actions_can_be_recorded_when_nothing_is_left_of_the_journal() {
+    let (site, _) = Site::running();
+    site.fails(
+        "record",
+        &["lost", "--applied", "--no-receipt"],
+        1,
+        "settle it with `resolve`",
+    );
+    fs::remove_file(&site.path).unwrap();
+    let (salvaged, to) = elsewhere();
+    assert!(site.text("salvage", &[&to]).contains("the journal's id"));
+    salvaged.text(
+        "record",
+        &[
+            "paid",
+            "--applied",
+            "--receipt",
+            "ch_1",
+            "--environment",
+            "payments",
+        ],
+    );
+    let owner = salvaged.owner("payments");
+    assert!(
+        owner.epoch().get() > 2
+            && matches!(apply(&owner, "paid"), Ok(Dispatched::AlreadyApplied(_)))
+    );
 }

@@ -159,7 +159,8 @@ impl Log {
         self.stamp(false)
     }
 
-    /// Whether the file, of `size` bytes, still holds what was written to it, as far as a glance can tell.
+    /// Whether the file, of `size` bytes, still holds what was written to it, as far as a glance
+    /// can tell.
     pub(super) fn is_intact(&self, size: u64) -> io::Result<bool> {
         for (end, expected) in self.checked.into_iter().chain(self.extent.last) {
             let mut hash = [0; 32];

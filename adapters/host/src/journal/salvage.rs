@@ -14,13 +14,15 @@ pub(super) fn salvage(
     visit: &mut Visitor<'_>,
 ) -> Result<(Option<FileIndex>, Recovery), StoreError> {
     let cannot_read = place.cannot("read");
-    let file = match place.disk.open(&place.path, OpenMode::Read) {
+    let mut file = match place.disk.open(&place.path, OpenMode::Read) {
         Ok(file) => file,
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
             return Ok((FileIndex::salvage(place, None), Recovery::new(VERSION)));
         }
         Err(error) => return Err(cannot_read(error)),
     };
+    // A running owner would go on, and the salvaged journal would lack what it did.
+    file.lock().map_err(&cannot_read)?;
     let header = Header::read(&*file, place);
     let marker = match &header {
         Ok(header) => header.marker,

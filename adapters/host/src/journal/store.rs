@@ -203,6 +203,14 @@ impl Store for FileStore {
     }
 
     fn read(&mut self, after: u64, visit: &mut Visitor<'_>) -> Result<(), StoreError> {
+        // A journal that is idle, or only answers repeats, still reads at its tail.
+        if self
+            .writable()
+            .is_ok_and(|(_, log)| after >= log.extent.tail.sequence())
+        {
+            self.check_in_place()
+                .map_err(|error| self.stop_for(error))?;
+        }
         let log = self.log.as_ref().ok_or_else(|| not_open(&self.place))?;
         log.read(&self.place, after, |batch, _| visit(batch))
     }
@@ -218,7 +226,8 @@ impl Store for FileStore {
         if let Err(error) = log.commit(&batch) {
             return Err(WriteError::InDoubt(self.stop("write to", error)));
         }
-        // Together these two steps cost a sixth of a fast sync, so each is taken only where it counts.
+        // Together these two steps cost a sixth of a fast sync, so each is taken only where it
+        // counts.
         let is_acted_on = is_acted_on(&batch);
         if is_acted_on && let Err(error) = self.check_in_place() {
             return Err(WriteError::InDoubt(self.stop_for(error)));

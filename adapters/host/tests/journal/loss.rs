@@ -232,3 +232,16 @@ fn an_old_index_copied_over_the_open_one_stops_the_owner_and_is_never_taken_for_
         );
     }
 }
+
+#[cfg(unix)]
+#[test]
+fn a_journal_that_only_reads_notices_too() {
+    let site = Site::new();
+    let owner = charged(&site, 0..1);
+    fs::remove_file(&site.path).unwrap();
+    assert!(owner.journal().unknowns_blocking().is_err());
+    assert_eq!(
+        owner.journal().trouble().unwrap().kind(),
+        StoreErrorKind::Lost
+    );
+}

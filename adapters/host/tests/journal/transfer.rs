@@ -163,7 +163,7 @@ fn a_salvage_keeps_what_lies_beyond_damage_and_says_what_is_missing() {
         copied
             .gaps()
             .iter()
-            .map(|gap| gap.clone().count())
+            .map(|gap| gap.events().count())
             .collect::<Vec<_>>(),
         [2]
     );
@@ -197,9 +197,30 @@ fn a_salvage_takes_what_is_left_of_either_part() {
 
     let [no_log, no_index, rotten] = [no_log, no_index, rotten].map(|site| salvage(&site).1);
     assert_eq!((no_log.actions(), no_log.last_sequence()), (200, 0));
+    assert!(no_log.id().is_some() && no_log.id() == rotten.id());
     assert!(no_index.actions() == 12 && no_index.index_error().is_some());
     assert!(
         (170..212).contains(&rotten.actions()) && rotten.index_error().is_some(),
         "{rotten:?}"
     );
+}
+
+#[test]
+fn an_index_that_has_lost_only_its_unused_end_is_salvaged_whole() {
+    let site = Site::holding_nothing();
+    drop(busy(&site));
+    let index = fs::read(site.index_path()).unwrap();
+    let used = index.iter().rposition(|byte| *byte != 0).unwrap();
+    fs::write(
+        site.index_path(),
+        &index[..(used + 4104).min(index.len() - 1)],
+    )
+    .unwrap();
+    assert!(
+        site.open()
+            .unwrap_err()
+            .to_string()
+            .ends_with("it is cut short")
+    );
+    assert_eq!(salvage(&site).1.actions(), 212);
 }

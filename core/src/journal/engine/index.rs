@@ -3,6 +3,7 @@
 //! | Key | Value |
 //! |---|---|
 //! | `e`, then a sequence number | that `Settled` record |
+//! | `i` | the journal's id, for a salvage that has lost the log |
 //! | `k`, then a hash of an action's ids | the sequence number of its record |
 //! | `s` | the [`IndexSummary`] |
 //!
@@ -13,7 +14,7 @@ use alloc::vec::Vec;
 use core::ops::ControlFlow;
 use core::time::Duration;
 
-use crate::fencing::ActionKey;
+use crate::fencing::{ActionKey, JournalId};
 use crate::journal::format::{Damage, Decoder};
 use crate::journal::model::{Record, STAGES};
 use crate::journal::store::{Index, StoreError};
@@ -95,6 +96,14 @@ impl IndexSummary {
         let bytes: Vec<_> = words.flat_map(u64::to_le_bytes).collect();
         index.stage(Self::KEY, Some(&bytes))
     }
+}
+
+pub(super) const ID_KEY: &[u8] = b"i";
+
+pub(in crate::journal) fn id_in_index(index: &mut dyn Index) -> Option<JournalId> {
+    JournalId::new(u128::from_be_bytes(
+        index.get(ID_KEY).ok()??.try_into().ok()?,
+    ))
 }
 
 pub(super) fn get(

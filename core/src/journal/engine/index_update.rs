@@ -8,7 +8,7 @@ use hashbrown::{HashMap, HashSet};
 
 use super::fold::Fold;
 use super::index::{self, IndexSummary, NameKey, name_key, record_key, scan_index};
-use crate::fencing::{ActionKey, EnvironmentId};
+use crate::fencing::{ActionKey, EnvironmentId, JournalId};
 use crate::journal::backend::{Now, Retention};
 use crate::journal::format::Encoder;
 use crate::journal::store::{Index, StoreError};
@@ -16,6 +16,7 @@ use crate::journal::values::ActionStatus;
 
 pub(super) struct IndexUpdate {
     summary: IndexSummary,
+    id: Option<JournalId>,
     /// How many of the summary's sweeps are done.
     sweeps_done: usize,
     /// Actions whose entry is removed when their newer status arrives, and so not by a sweep.
@@ -47,6 +48,7 @@ impl IndexUpdate {
                 ages_at,
                 swept: swept.collect(),
             },
+            id: fold.id.map(|(_, id)| id),
             sweeps_done: 0,
             reopened: fold.reopened.clone(),
             names: Vec::new(),
@@ -142,6 +144,9 @@ impl IndexUpdate {
     }
 
     pub(super) fn commit(self, index: &mut dyn Index) -> Result<IndexSummary, StoreError> {
+        if let Some(id) = self.id {
+            index.stage(index::ID_KEY, Some(&id.get().to_be_bytes()))?;
+        }
         self.summary.stage(index)?;
         index.commit().map(|()| self.summary)
     }

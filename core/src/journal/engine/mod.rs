@@ -26,5 +26,5 @@ mod snapshot;
 pub(super) use commit::{Engine, panicked};
 pub(super) use draft::Draft;
 pub(super) use fold::{Fold, damaged};
-pub(super) use index::{check_index, scan_index};
+pub(super) use index::{check_index, id_in_index, scan_index};
 pub(super) use lookup::Lookup;

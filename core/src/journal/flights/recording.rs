@@ -121,7 +121,8 @@ impl Flights {
             table.contradictions += u64::from(contradicts);
             let is_open = table.is_open();
             match (result, table.attempts.get_mut(&action)) {
-                // An effect that ends after the store has closed is one that the close did not wait for.
+                // An effect that ends after the store has closed is one that the close did not wait
+                // for.
                 (Ok(_) | Err(JournalError::Refused(_) | JournalError::Closed), _) => {}
                 (Err(error), Some(flight)) if is_open => {
                     flight.state = State::Owed(ending, error.clone());

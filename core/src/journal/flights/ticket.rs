@@ -1,6 +1,5 @@
 //! The right to one entry of the table.
 
-use alloc::string::ToString;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::fmt::Display;
@@ -9,7 +8,6 @@ use super::table::{Flights, State, Table};
 use crate::journal::backend::{Ending, Finish, Wait, answer};
 use crate::journal::values::{ActionStatus, JournalError};
 use crate::sync::Lock;
-use crate::telemetry::log;
 use crate::time::Instant;
 
 /// An attempt in somebody's hands. However it is dropped, the journal hears of it.
@@ -113,13 +111,7 @@ impl Ticket {
         self.flights
             .table
             .with(|table| table.seen.insert(sequence, (key.environment(), started_at)));
-        log!(
-            WARN,
-            action = self.held.name(),
-            cause = cause.to_string(),
-            "{} is unknown",
-            key.attempt()
-        );
+        self.held.warn_of("is unknown", cause);
     }
 
     fn give_up_as_planned(&mut self) -> Option<Finish> {

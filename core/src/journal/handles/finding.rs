@@ -63,7 +63,7 @@ pub enum Unresolved {
     #[error("the reconciler {0}")]
     Panicked(Panic),
     /// It has crashed its reconciler too often, and waits for an operator.
-    #[error("it kept crashing its reconciler, and waits for an operator")]
+    #[error("a panic or a crash has cut its look-up off too often, so it waits for an operator")]
     Parked,
 }
 

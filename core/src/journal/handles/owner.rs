@@ -238,7 +238,8 @@ impl Owner {
     ///
     /// # Errors
     ///
-    /// [`ClaimError::NotHeld`](crate::fencing::ClaimError::NotHeld) if a later owner has it, whose hold is left alone.
+    /// [`ClaimError::NotHeld`](crate::fencing::ClaimError::NotHeld) if a later owner has it, whose
+    /// hold is left alone.
     ///
     /// # Cancel safety
     ///
@@ -268,8 +269,8 @@ impl Owner {
         Ok(())
     }
 
-    /// Gives this owner's reconcilers the means to raise a fence, and what to do before they move it
-    /// to a new token.
+    /// Gives this owner's reconcilers the means to raise a fence, and what to do before they move
+    /// it to a new token.
     pub(crate) fn set_fence(&self, announce: Raise, raise: Raise) {
         drop(self.hold.announce.with(|slot| slot.replace(announce)));
         drop(self.hold.raise.with(|slot| slot.replace(raise)));

@@ -5,7 +5,6 @@ use alloc::vec::Vec;
 use super::finding::{Finding, Reconciled, Unresolved, conclude, may_land};
 use super::owner::Owner;
 use crate::BoxError;
-use crate::error::Chain;
 use crate::journal::backend::{Examination, Wait};
 use crate::journal::flights::{Listed, Ticket};
 use crate::journal::model::AttemptStage;
@@ -13,7 +12,7 @@ use crate::journal::queue::block_on;
 use crate::journal::values::{ActionStatus, JournalError, ReconcileError, Unknown};
 use crate::runtime::catch_panic;
 use crate::scope::Scope;
-use crate::telemetry::{log, metrics};
+use crate::telemetry::metrics;
 use crate::time::Clock;
 
 /// How many attempts share a commit. It is also the most that one crash sends the slow way.
@@ -112,13 +111,7 @@ impl Owner {
                     .and_then(|found| found.map_err(Unresolved::CannotTell));
                 let result = found.and_then(|finding| conclude(finding, may_land));
                 if let Err(why @ Unresolved::Undeclared) = &result {
-                    let (unknown, attempt) = (&listed.unknown, listed.unknown.key().attempt());
-                    log!(
-                        WARN,
-                        action = unknown.name(),
-                        cause = Chain(why),
-                        "{attempt} is still unknown"
-                    );
+                    listed.unknown.0.warn_of("is still unknown", why);
                 }
                 ticket.rest(report.count(listed.unknown.clone(), result));
                 examined.push(ticket);
@@ -147,13 +140,10 @@ impl Owner {
             .filter(|listed| listed.is_new)
             .map(|listed| &listed.unknown)
         {
-            let (attempt, epoch) = (unknown.key().attempt(), unknown.key().epoch());
-            let cause = alloc::format!("the owner at epoch {epoch} recorded no outcome");
-            log!(
-                WARN,
-                action = unknown.name(),
-                cause = cause,
-                "{attempt} is unknown"
+            let epoch = unknown.key().epoch();
+            unknown.0.warn_of(
+                "is unknown",
+                &format_args!("the owner at epoch {epoch} recorded no outcome"),
             );
         }
         let oldest = listed.iter().map(|listed| listed.unknown.unix_time()).min();

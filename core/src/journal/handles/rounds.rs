@@ -12,7 +12,6 @@ use hashbrown::{HashMap, HashSet};
 use super::finding::{Reconciled, Unresolved};
 use crate::error::Chain;
 use crate::journal::flights::Listed;
-use crate::telemetry::log;
 use crate::time::Instant;
 
 /// How many look-ups that began in one round may run at once. Older ones do not count, so those
@@ -169,13 +168,7 @@ impl<F: Future<Output = Reconciled>> Rounds<F> {
                 _ if misses.is_multiple_of(20)
                     || matches!(why, Unresolved::Parked | Unresolved::Panicked(_)) =>
                 {
-                    let attempt = unknown.key().attempt();
-                    log!(
-                        WARN,
-                        action = unknown.name(),
-                        cause = Chain(&why),
-                        "{attempt} is still unknown"
-                    );
+                    unknown.0.warn_of("is still unknown", &Chain(&why));
                 }
                 _ => {}
             }

@@ -20,8 +20,8 @@ use crate::scope::Scope;
 ///
 /// It is given a function from a journal's name to a store that is not yet open. The same name must
 /// lead to the same journal, and a new name to none. Names are lower-case letters and underscores.
-/// If the store [is exclusive](crate::journal::Recovery::is_exclusive), a second writer must be refused. If
-/// not, rival writers are raced.
+/// If the store [is exclusive](crate::journal::Recovery::is_exclusive), a second writer must be
+/// refused. If not, rival writers are raced.
 ///
 /// ```
 /// use std::collections::HashMap;

@@ -163,8 +163,8 @@ impl fmt::Display for Seal {
                 "is a backup, and lacks what was done since it was made: \
                  restore it with `tidegate journal salvage`"
             }
-            Self::MovedAway => "has been moved, and is closed for good: open the copy",
-            Self::Arriving => "is a copy that was never finished",
+            Self::MovedAway => "has been moved, and is closed for good: open the copy or, if the move was cut off, repeat it",
+            Self::Arriving => "is a copy that was never finished, or has lost its end",
             Self::Arrived => "is a finished copy",
         })
     }

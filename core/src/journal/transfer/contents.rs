@@ -11,7 +11,7 @@ use hashbrown::HashMap;
 
 use crate::Digest;
 use crate::fencing::{ActionKey, EffectKey, EnvironmentId, Epoch, JournalId, Token};
-use crate::journal::format::{Batch, Chain, Damage};
+use crate::journal::format::{Batch, Chain, Damage, Kind};
 use crate::journal::model::{AttemptStage, Event, Record, Seal};
 use crate::journal::values::{ANY_PAYLOAD, ActionStatus};
 
@@ -23,13 +23,35 @@ pub(super) struct Contents {
     pub(super) environments: BTreeMap<EnvironmentId, Owned>,
     pub(super) actions: HashMap<ActionKey, ActionStatus>,
     /// The events that could not be read.
-    pub(super) gaps: Vec<RangeInclusive<u64>>,
+    pub(super) gaps: Vec<Gap>,
     /// The number and the time of the last event.
     pub(super) last: (u64, u64),
     /// `None` when it is salvaging.
     chain: Option<Chain>,
     /// The hash of the batch before, which the next one must name.
     link: Digest,
+    /// What follows is in the order in which it happened, as a snapshot and a copy are not.
+    is_in_time_order: bool,
+}
+
+/// Events that a salvage could not read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Gap {
+    events: RangeInclusive<u64>,
+    millis: Option<(u64, u64)>,
+}
+
+impl Gap {
+    /// Their numbers.
+    pub fn events(&self) -> RangeInclusive<u64> {
+        self.events.clone()
+    }
+
+    /// When they were written, since the Unix epoch. It is `None` if they may be of any age.
+    pub fn unix_times(&self) -> Option<RangeInclusive<Duration>> {
+        self.millis
+            .map(|(from, to)| Duration::from_millis(from)..=Duration::from_millis(to))
+    }
 }
 
 pub(super) struct Owned {
@@ -51,6 +73,7 @@ impl Contents {
             last: (0, 0),
             chain: (!allows_gaps).then_some(Chain::START),
             link: Chain::START.tail().head(),
+            is_in_time_order: false,
         }
     }
 
@@ -64,12 +87,19 @@ impl Contents {
         let mut gap = (batch.parent().head() != self.link).then_some(self.last.0 + 1);
         let read = batch.try_for_each(|record| {
             if let Some(from) = gap.take() {
-                self.gaps.push(from..=from.max(record.sequence - 1));
+                self.gaps.push(Gap {
+                    events: from..=from.max(record.sequence - 1),
+                    millis: self
+                        .is_in_time_order
+                        .then_some((self.last.1, record.millis)),
+                });
             }
             self.take(&record);
             Ok::<(), Damage>(())
         });
         (self.link, self.last.0) = (batch.position().head(), batch.sequence());
+        let is_arriving = matches!(self.seal, Some((Seal::Arriving, _)));
+        self.is_in_time_order = batch.kind() != Kind::Snapshot && !is_arriving;
         read
     }
 
@@ -110,7 +140,12 @@ impl Contents {
             }
             Event::Retention { actions } => self.retention = Some(actions),
             Event::Identified { id } => self.id = Some(id),
-            Event::Sealed { seal, transfer } => self.seal = Some((seal, transfer)),
+            Event::Sealed { seal, transfer } => {
+                self.seal = Some((seal, transfer));
+                if seal != Seal::MovedAway {
+                    self.gaps.iter_mut().for_each(|gap| gap.millis = None);
+                }
+            }
             _ => {}
         }
         if let Some(status) = ActionStatus::begun_by(record) {

@@ -2,17 +2,17 @@
 
 use alloc::boxed::Box;
 use alloc::vec::Vec;
-use core::ops::{ControlFlow, RangeInclusive};
+use core::ops::ControlFlow;
 use core::time::Duration;
 
-use super::contents::Contents;
+use super::contents::{Contents, Gap};
 use super::writer::Writer;
-use crate::fencing::Epoch;
-use crate::journal::engine::{Fold, damaged, scan_index};
+use crate::fencing::{Epoch, JournalId};
+use crate::journal::engine::{Fold, damaged, id_in_index, scan_index};
 use crate::journal::format::Position;
 use crate::journal::handles::JournalOptions;
 use crate::journal::model::{Event, Seal, Violation};
-use crate::journal::store::{Access, Index, Store, StoreError};
+use crate::journal::store::{Access, Index, Store, StoreError, StoreErrorKind};
 use crate::journal::values::{ActionStatus, JournalError};
 
 /// Copies one journal into another, which must be empty. Its calls block.
@@ -40,7 +40,9 @@ pub struct Copied {
     actions: u64,
     unknowns: u64,
     last_event: (u64, u64),
-    gaps: Vec<RangeInclusive<u64>>,
+    gaps: Vec<Gap>,
+    id: Option<JournalId>,
+    source_seal: Option<Seal>,
     index_error: Option<StoreError>,
 }
 
@@ -57,7 +59,7 @@ impl<From: Store, To: Store> Transfer<From, To> {
         if let Some((seal @ Seal::Arriving, _)) = contents.seal {
             return Err(Violation::Sealed(seal).into());
         }
-        let (mut writer, transfer) = begin(self.to, None)?;
+        let (mut writer, transfer) = begin(self.to, None, contents.last.1)?;
         let copied = copy(&mut self.from, &mut contents, &mut writer)?;
         end(writer, &contents, Seal::Backup, transfer, copied.whole()?)
     }
@@ -79,7 +81,7 @@ impl<From: Store, To: Store> Transfer<From, To> {
     /// the present time in seconds, or from its last known epoch if that is higher.
     pub fn salvage(mut self) -> Result<Copied, JournalError> {
         let mut contents = read(&mut self.from, true)?;
-        let (mut writer, transfer) = begin(self.to, None)?;
+        let (mut writer, transfer) = begin(self.to, None, contents.last.1)?;
         let copied = copy(&mut self.from, &mut contents, &mut writer)?;
         for owned in contents.environments.values_mut() {
             let above =
@@ -111,8 +113,20 @@ impl Copied {
         Duration::from_millis(self.last_event.1)
     }
 
-    /// The numbers of the earlier events that a salvage could not read.
-    pub fn gaps(&self) -> &[RangeInclusive<u64>] {
+    /// The journal's id, if the source had one that could be read. Otherwise the copy gets a new
+    /// one with its first claim.
+    pub fn id(&self) -> Option<JournalId> {
+        self.id
+    }
+
+    /// Whether the source was itself a backup, had been moved, or was an
+    /// [unfinished copy](Seal::Arriving), which lacks actions of any age.
+    pub fn source_seal(&self) -> Option<Seal> {
+        self.source_seal
+    }
+
+    /// The earlier events that a salvage could not read.
+    pub fn gaps(&self) -> &[Gap] {
         &self.gaps
     }
 
@@ -136,7 +150,7 @@ fn move_from(source: &mut Writer, to: impl Store) -> Result<Copied, JournalError
         }
         _ => None,
     };
-    let (mut writer, transfer) = begin(to, resumed)?;
+    let (mut writer, transfer) = begin(to, resumed, 0)?;
     if resumed.is_none() {
         source.seal(Event::Sealed {
             seal: Seal::MovedAway,
@@ -165,8 +179,20 @@ fn read(store: &mut dyn Store, allows_gaps: bool) -> Result<Contents, JournalErr
 }
 
 /// Opens the copy and marks it as arriving, unless it is that already for the move `resumed`.
-fn begin(mut to: impl Store, resumed: Option<u64>) -> Result<(Writer, u64), JournalError> {
-    let (fold, _) = Fold::load(&mut to, Access::Create)?;
+fn begin(
+    mut to: impl Store,
+    resumed: Option<u64>,
+    as_of: u64,
+) -> Result<(Writer, u64), JournalError> {
+    let access = if resumed.is_some() {
+        Access::Write
+    } else {
+        Access::Create
+    };
+    let (fold, _) = Fold::load(&mut to, access).map_err(|error| match (error.kind(), resumed) {
+        (StoreErrorKind::NotFound, Some(_)) => Violation::Sealed(Seal::MovedAway).into(),
+        _ => JournalError::from(error),
+    })?;
     let arriving = fold
         .seal
         .filter(|(_, seal, _)| *seal == Seal::Arriving)
@@ -174,6 +200,7 @@ fn begin(mut to: impl Store, resumed: Option<u64>) -> Result<(Writer, u64), Jour
     // One that holds only its mark is what a transfer leaves that was cut off before it began.
     let is_empty = fold.tail().sequence() <= 2 * u64::from(arriving.is_some());
     let mut writer = Writer::new(JournalOptions::default().engine(Box::new(to), fold));
+    writer.backdate(as_of);
     let refusal = match (resumed, arriving) {
         (Some(resumed), Some(arriving)) if resumed == arriving => return Ok((writer, resumed)),
         (Some(_), _) => Violation::Sealed(Seal::MovedAway).into(),
@@ -219,6 +246,11 @@ fn copy(
         unknowns,
         last_event: contents.last,
         gaps: contents.gaps.clone(),
+        id: contents.id,
+        source_seal: contents
+            .seal
+            .map(|(seal, _)| seal)
+            .filter(|seal| *seal != Seal::Arrived),
         index_error,
     })
 }
@@ -229,6 +261,7 @@ fn copy_index(
     contents: &mut Contents,
     writer: &mut Writer,
 ) -> Result<Option<StoreError>, JournalError> {
+    contents.id = contents.id.or_else(|| id_in_index(index));
     let (mut last, mut skip, mut first_error) = (0, 0, None);
     loop {
         let mut written = Ok(());

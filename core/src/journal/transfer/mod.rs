@@ -7,4 +7,5 @@ mod contents;
 mod copy;
 mod writer;
 
+pub use contents::Gap;
 pub use copy::{Copied, Transfer};

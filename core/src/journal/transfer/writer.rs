@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 
 use super::contents::Contents;
 use crate::fencing::Token;
-use crate::journal::backend::WallClock;
+use crate::journal::backend::{Now, WallClock};
 use crate::journal::engine::{Draft, Engine};
 use crate::journal::model::{AttemptStage, Details, Event, Record, View};
 use crate::journal::values::{ActionStatus, JournalError};
@@ -16,6 +16,8 @@ const BATCH_BYTES: usize = 1 << 20;
 pub(super) struct Writer {
     pub(super) engine: Engine,
     clock: WallClock,
+    /// The time that the copy's own events are given.
+    now: Now,
     queued: Vec<ActionStatus>,
     bytes: usize,
     pub(super) actions: u64,
@@ -26,6 +28,7 @@ impl Writer {
         engine.is_copying = true;
         Self {
             engine,
+            now: clock.now(),
             clock,
             queued: Vec::new(),
             bytes: 0,
@@ -33,10 +36,17 @@ impl Writer {
         }
     }
 
+    /// Has the copy end when its source did, so that it tells truly since when actions are missing.
+    pub(super) fn backdate(&mut self, millis: u64) {
+        if millis != 0 {
+            (self.now.wall, self.now.earliest) = (millis, millis.min(self.now.earliest));
+        }
+    }
+
     pub(super) fn unique(&mut self) -> Result<u64, JournalError> {
         let mut unique = 0;
         self.engine
-            .commit(self.clock.now(), &mut |draft| unique = draft.unique())?;
+            .commit(self.now, &mut |draft| unique = draft.unique())?;
         Ok(unique)
     }
 
@@ -46,7 +56,7 @@ impl Writer {
 
     /// Writes an event that must not be lost as a torn tail.
     pub(super) fn seal(&mut self, event: Event<'_>) -> Result<(), JournalError> {
-        self.engine.write(self.clock.now(), |draft| {
+        self.engine.write(self.now, |draft| {
             draft.write([event]).map(|()| draft.follow_with_barrier())
         })
     }
@@ -73,7 +83,7 @@ impl Writer {
         self.flush(contents)?;
         for (&environment, owned) in &contents.environments {
             let token = Token::new(environment, owned.epoch);
-            self.engine.write(self.clock.now(), |draft| {
+            self.engine.write(self.now, |draft| {
                 claim(draft, token, contents)?;
                 let is_open = draft.tenure(environment).is_some_and(|tenure| tenure.open);
                 let closed = (is_open && !owned.is_open).then_some(Event::Closed { token });
@@ -85,7 +95,7 @@ impl Writer {
         let retention = contents
             .retention
             .map(|actions| Event::Retention { actions });
-        self.engine.write(self.clock.now(), |draft| {
+        self.engine.write(self.now, |draft| {
             draft.write(id.into_iter().chain(retention))
         })
     }
@@ -93,14 +103,14 @@ impl Writer {
     fn flush(&mut self, contents: &Contents) -> Result<(), JournalError> {
         let queued = core::mem::take(&mut self.queued);
         self.bytes = 0;
-        self.engine.write(self.clock.now(), |draft| {
+        self.engine.write(self.now, |draft| {
             queued
                 .iter()
                 .try_for_each(|status| write(draft, status, contents))
         })?;
         while self.engine.wants_compaction() {
             self.engine
-                .compact_a_little(self.clock.now())
+                .compact_a_little(self.now)
                 .map_or(Ok(()), |(_, result)| result)?;
         }
         Ok(())

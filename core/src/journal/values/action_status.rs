@@ -1,8 +1,9 @@
 //! All that a journal knows of one action, and the records that say it.
 
-use alloc::string::String;
+use alloc::string::{String, ToString};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::fmt::Display;
 use core::time::Duration;
 
 use super::action::Action;
@@ -13,6 +14,7 @@ use crate::journal::model::{
     AttemptStage, Audience, Declared, Details, Event, Lands, MAX_RECEIPT_LEN, Record, Verdict,
     Witness,
 };
+use crate::telemetry::log;
 
 /// Where an action stands: its latest attempt, and that attempt's outcome if it has one.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -89,6 +91,19 @@ impl ActionStatus {
     /// Whether it is [known to have run twice](super::Status::ran_twice).
     pub fn ran_twice(&self) -> bool {
         self.ran_twice
+    }
+
+    /// Logs that the attempt is unknown, with all that it takes to look it up.
+    pub(in crate::journal) fn warn_of(&self, state: &str, cause: &dyn Display) {
+        log!(
+            WARN,
+            action = self.name(),
+            tenant = self.tenant().unwrap_or_default(),
+            idempotency_key = self.idempotency_key().to_string(),
+            cause = cause.to_string(),
+            "{} {state}",
+            self.key.attempt()
+        );
     }
 
     /// An intent with no name, which anyone may repeat.

@@ -98,7 +98,7 @@ impl fmt::Display for JournalError {
                 Some(found) => write!(f, "this is journal {found}, and not {expected}"),
                 None => write!(f, "this journal has no id, so it is not {expected}"),
             },
-            Self::NotEmpty => f.write_str("the journal to copy into is not empty"),
+            Self::NotEmpty => f.write_str("the journal to copy into is not empty; if it is an unfinished copy, delete it first"),
             Self::Closed => f.write_str("the journal is closed"),
             Self::Setting(error) => write!(f, "{error}"),
         }

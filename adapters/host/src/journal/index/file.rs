@@ -179,9 +179,12 @@ impl FileIndex {
     }
 
     fn file(&self) -> io::Result<&Arc<dyn DiskFile>> {
-        self.file
-            .as_ref()
-            .ok_or_else(|| io::ErrorKind::NotFound.into())
+        self.file.as_ref().ok_or_else(|| {
+            io::Error::new(
+                io::ErrorKind::NotFound,
+                "it is missing, empty or another journal's",
+            )
+        })
     }
 
     fn has_own_header(&self) -> io::Result<bool> {
@@ -221,9 +224,12 @@ impl FileIndex {
             file.truncate(START).map_err(boxed)?;
         } else if file.size().map_err(boxed)? < 2 * START + 8 {
             // redb would take it for a place to make a new database in.
-            return Err(boxed(io::Error::other(BadPage { offset: START })));
+            return Err(boxed(io::Error::other(BadPage {
+                offset: START,
+                damage: Damage::CutShort,
+            })));
         }
-        let mut tree = Tree::open(file.clone(), self.is_writer)?;
+        let mut tree = Tree::open(file.clone(), self.is_writer, self.is_salvaging)?;
         if is_new {
             tree.commit(0)?;
         }
@@ -337,7 +343,7 @@ impl FileIndex {
             return rolled_back(&self.path);
         }
         match error.get_ref().and_then(|cause| cause.downcast_ref()) {
-            Some(BadPage { offset }) => damaged(&self.path, *offset, Damage::Checksum),
+            Some(BadPage { offset, damage }) => damaged(&self.path, *offset, *damage),
             None if error.kind() == io::ErrorKind::InvalidData => {
                 damaged(&self.path, START, Damage::Malformed)
             }

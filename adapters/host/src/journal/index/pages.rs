@@ -3,14 +3,16 @@
 //! redb checks its own checksums only when it repairs a file. A page that had rotted could so hide
 //! an action, which would then run again. Here each page is followed by a hash of its number and
 //! its bytes, which every read checks. The first page is exempt: redb rewrites parts of it in an
-//! order that makes its commits atomic, and the generation inside the database shows if damage there has
-//! undone one.
+//! order that makes its commits atomic, and the generation inside the database shows if damage
+//! there has undone one.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::io;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tidegate_core::journal::Damage;
 
 use crate::journal::disk::DiskFile;
 use crate::journal::format::field;
@@ -42,14 +44,38 @@ struct Overlay {
     len: Option<u64>,
 }
 
-/// The error for a page that does not match its checksum.
+/// The error for a page that is missing, or does not match its checksum.
 #[derive(Debug, thiserror::Error)]
-#[error("a page does not match its checksum")]
+#[error("{damage}")]
 pub(super) struct BadPage {
     pub(super) offset: u64,
+    pub(super) damage: Damage,
 }
 
 impl Pages {
+    /// Whether the file is shorter than the database says, which redb would answer with a panic. A
+    /// reader that `goes_on` is shown the full length, and fails only at the pages that are gone.
+    pub(super) fn is_cut_short(&self, goes_on: bool) -> io::Result<bool> {
+        // redb's header: the pages in a region's header and its data, how many regions are full,
+        // and the data pages of the last one if that is not.
+        let mut bytes = [0; 16];
+        self.file.read_fully(&mut bytes, START + 16)?;
+        let [header, data, full, last] =
+            [0, 4, 8, 12].map(|at| u128::from(u32::from_le_bytes(field(&bytes, at))));
+        let pages = 1 + full * (header + data) + if last > 0 { header + last } else { 0 };
+        let is_short = u128::from(self.size.load(Ordering::Relaxed))
+            < u128::from(START) + pages * BLOCK as u128;
+        // No index has that many, so then it is the header that is damaged.
+        match self
+            .overlay()
+            .filter(|_| is_short && goes_on && pages < 1 << 30)
+        {
+            Some(mut overlay) => overlay.len = Some(pages as u64 * PAGE as u64),
+            None => return Ok(is_short && !self.is_blank.load(Ordering::Relaxed)),
+        }
+        Ok(false)
+    }
+
     pub(super) fn new(file: Arc<dyn DiskFile>, is_writer: bool) -> io::Result<Self> {
         let size = file.size()?;
         Ok(Self {
@@ -89,7 +115,12 @@ impl Pages {
         let (page, sum) = block.split_at(PAGE);
         let is_checked = number != 0 && !self.is_blank.load(Ordering::Relaxed);
         if filled < BLOCK || (is_checked && sum != checksum(number, page)) {
-            return Err(io::Error::other(BadPage { offset }));
+            let damage = if filled < BLOCK {
+                Damage::CutShort
+            } else {
+                Damage::Checksum
+            };
+            return Err(io::Error::other(BadPage { offset, damage }));
         }
         out.extend_from_slice(page);
         Ok(())

@@ -9,8 +9,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use redb::{Database, Durability, ReadOnlyTable, TableDefinition};
+use tidegate_core::journal::Damage;
 
-use super::pages::{Backend, Pages};
+use super::pages::{Backend, BadPage, Pages};
 use crate::journal::disk::DiskFile;
 
 const TABLE: TableDefinition<'_, &[u8], &[u8]> = TableDefinition::new("settled");
@@ -38,8 +39,16 @@ pub(super) struct Tree {
 
 impl Tree {
     /// Makes a database if the file has none.
-    pub(super) fn open(file: Arc<dyn DiskFile>, is_writer: bool) -> Result<Self> {
+    pub(super) fn open(
+        file: Arc<dyn DiskFile>,
+        is_writer: bool,
+        is_salvaging: bool,
+    ) -> Result<Self> {
         let pages = Arc::new(Pages::new(file, is_writer).map_err(boxed)?);
+        if pages.is_cut_short(is_salvaging).map_err(boxed)? {
+            let (offset, damage) = (pages.size.load(Ordering::Relaxed), Damage::CutShort);
+            return Err(boxed(std::io::Error::other(BadPage { offset, damage })));
+        }
         let database = Database::builder()
             .set_cache_size(CACHE_BYTES)
             .create_with_file_format_v3(true)
@@ -138,7 +147,7 @@ impl Tree {
                     .open_table(STAMP)
                     .map_err(boxed)?
                     .insert((), stamp)
-                    .map_err(boxed)?
+                    .map_err(boxed)?;
             }
             None => transaction.set_durability(Durability::None),
         }
