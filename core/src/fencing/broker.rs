@@ -267,6 +267,8 @@ impl<S: Storage> Broker<S> {
             })
     }
 
+    // Returned through memory, it would cost a firmware 40 bytes.
+    #[inline(always)]
     pub(crate) fn tenure(&self, environment: EnvironmentId) -> Option<Tenure> {
         self.tenures.get(&environment).copied()
     }
