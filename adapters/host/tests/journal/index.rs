@@ -131,6 +131,58 @@ fn each_environment_forgets_at_its_own_age_and_nothing_younger_goes() {
 }
 
 #[test]
+fn an_action_with_an_age_of_its_own_goes_alone() {
+    let (site, seconds) = (Site::holding_nothing(), Arc::new(AtomicU64::new(1)));
+    let open = || {
+        let clock = seconds.clone();
+        let options = Journal::options()
+            .wall_clock(move || UNIX_EPOCH + Duration::from_secs(clock.load(Ordering::Relaxed)));
+        let journal = options.open_blocking(FileStore::new(&site.path)).unwrap();
+        journal.claim_blocking("payments").unwrap()
+    };
+    let run = |owner: &Owner, name: &str, age| {
+        let (action, mut key) = (Action::new(name, "").forget_after(age), None);
+        let done = owner.dispatch_blocking(&Scope::root(Threads), action, |handoff| {
+            key = Some(handoff.idempotency_key());
+            Ok(Outcome::applied(""))
+        });
+        done.map(|_| key)
+    };
+    let (owner, age) = (open(), Duration::from_secs(10));
+    assert!(run(&owner, "none", Duration::ZERO).is_err());
+    let _ = apply(&owner, "plain");
+    let first = run(&owner, "short", age).unwrap();
+    run(&owner, "again", age).unwrap();
+    run(&owner, "never", Duration::MAX).unwrap();
+    owner.journal().compact_blocking().unwrap();
+    drop(owner);
+
+    let owner = open();
+    seconds.store(11, Ordering::Relaxed);
+    owner.journal().compact_blocking().unwrap();
+    assert_eq!(
+        (run(&owner, "short", age).unwrap(), indexed(&site)),
+        (None, 4)
+    );
+    seconds.store(18, Ordering::Relaxed);
+    owner.journal().compact_blocking().unwrap();
+    assert_eq!(indexed(&site), 2);
+    assert!(
+        run(&owner, "short", age)
+            .unwrap()
+            .is_some_and(|key| Some(key) != first)
+    );
+    assert!(probe(&owner, "plain").is_ok());
+
+    block_on(owner.forget_after(Duration::from_secs(1))).unwrap();
+    owner.journal().compact_blocking().unwrap();
+    assert_eq!(
+        (run(&owner, "never", age).unwrap(), indexed(&site)),
+        (None, 2)
+    );
+}
+
+#[test]
 fn rot_in_the_index_never_hides_an_action() {
     let site = Site::new();
     let owner = site.owner();

@@ -25,8 +25,10 @@ pub(in crate::journal) struct Intent {
 #[derive(Clone, Copy, Debug)]
 pub(in crate::journal) struct Retention {
     pub(in crate::journal) age: Option<Duration>,
-    /// The incarnation for a new action: 0 if nothing was ever to be forgotten, and else unique.
-    pub(in crate::journal) incarnation: u64,
+    /// Whether any of its actions can have been forgotten, or is going to be.
+    pub(in crate::journal) ever_forgets: bool,
+    /// A number that is never given again, and is not 0.
+    pub(in crate::journal) unique: u64,
 }
 
 /// The step for a backend to take.
@@ -51,14 +53,21 @@ pub(in crate::journal) enum Begun {
 }
 
 impl Retention {
+    /// `age` is that of the action's environment.
     pub(in crate::journal) fn has_expired(
         age: Option<Duration>,
         status: &ActionStatus,
         now: Now,
     ) -> bool {
+        let own = (status.lifetime != 0).then(|| Duration::from_millis(status.lifetime));
+        own.or(age)
+            .is_some_and(|age| Self::is_older(age, status, now))
+    }
+
+    pub(in crate::journal) fn is_older(age: Duration, status: &ActionStatus, now: Now) -> bool {
         let elapsed = Duration::from_millis(now.earliest.saturating_sub(status.millis));
         // Both times are rounded down, so only a difference above the age proves it.
-        status.stage.is_settled() && !status.ran_twice && age.is_some_and(|age| elapsed > age)
+        status.stage.is_settled() && !status.ran_twice && elapsed > age
     }
 }
 
@@ -71,10 +80,16 @@ impl Intent {
         now: Now,
         is_current: impl FnOnce(Token) -> bool,
     ) -> Result<Plan, Violation> {
+        let may_be_forgotten = retention.ever_forgets || self.action.lifetime.is_some();
+        let incarnation = if may_be_forgotten {
+            retention.unique
+        } else {
+            0
+        };
         let Some(found) = found else {
             return Ok(Plan::Prepare(self.attempt(
                 Attempt::FIRST,
-                retention.incarnation,
+                incarnation,
                 now,
             )));
         };
@@ -83,11 +98,7 @@ impl Intent {
             .next()
             .ok_or(Violation::StaleAttempt { attempt, latest });
         if Retention::has_expired(retention.age, found, now) {
-            return Ok(Plan::Replace(self.attempt(
-                next?,
-                retention.incarnation,
-                now,
-            )));
+            return Ok(Plan::Replace(self.attempt(next?, retention.unique, now)));
         }
         Ok(match found.stage {
             _ if !self.matches(found) => Plan::Answer,

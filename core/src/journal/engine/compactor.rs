@@ -49,7 +49,8 @@ impl Compactor {
         let ages: HashMap<_, _> = ages.collect();
         // Counting needs every action in memory. An index with nothing to hold is never made.
         let indexes = has_index && !fold.forgets_by_count();
-        let has_work = fold.ladder.settled.len() > 0 || !ages.is_empty();
+        let has_work =
+            fold.ladder.settled.len() > 0 || !ages.is_empty() || !fold.indexed.swept.is_empty();
         Self {
             cut: fold.tail(),
             now,
@@ -146,7 +147,7 @@ impl Compactor {
         let missing = &self.filter.missing;
         if !missing.is_empty() {
             // Only another writer's compaction can have removed them, and only for their age.
-            if fold.ages.is_empty() {
+            if !fold.forgets_by_age {
                 return Err(JournalError::Contended);
             }
             let settled = fold

@@ -186,11 +186,8 @@ impl<'a> Draft<'a> {
     pub(in crate::journal) fn retention(&self, environment: EnvironmentId) -> Retention {
         Retention {
             age: self.fold.age(environment),
-            incarnation: if self.fold.ever_forgets(environment) {
-                self.unique()
-            } else {
-                0
-            },
+            ever_forgets: self.fold.ever_forgets(environment),
+            unique: self.unique(),
         }
     }
 

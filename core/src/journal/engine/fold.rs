@@ -27,6 +27,8 @@ pub(in crate::journal) struct Fold {
     pub(in crate::journal) id: Option<(u64, JournalId)>,
     pub(in crate::journal) seal: Option<(u64, Seal, u64)>,
     pub(super) retention_at: u64,
+    /// An environment or an action has been given an age.
+    pub(super) forgets_by_age: bool,
     pub(super) ran_twice: HashSet<ActionKey>,
     /// The actions in memory that had an earlier status, which the index may still hold.
     pub(super) reopened: HashSet<ActionKey>,
@@ -60,6 +62,7 @@ impl Fold {
             id: None,
             seal: None,
             retention_at: 0,
+            forgets_by_age: false,
             ran_twice: HashSet::new(),
             reopened: HashSet::new(),
             indexed: IndexSummary::default(),
@@ -183,6 +186,7 @@ impl Fold {
             details,
             ..
         } = record;
+        self.forgets_by_age |= details.lifetime != 0;
         if let Event::Admitted { key, .. } = event {
             let is_first = key.attempt().number() == Attempt::FIRST;
             // The writer may have forgotten an action that this reader still remembers.
@@ -228,7 +232,8 @@ impl Fold {
             }
             Event::Retention { .. } => self.retention_at = *sequence,
             Event::ForgetAfter { environment, age } => {
-                _ = self.ages.insert(environment, (*sequence, age));
+                self.ages.insert(environment, (*sequence, age));
+                self.forgets_by_age = true;
             }
             Event::Identified { id } => self.id = Some((*sequence, id)),
             Event::Sealed { seal, transfer } => self.seal = Some((*sequence, seal, transfer)),

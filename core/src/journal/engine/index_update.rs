@@ -33,6 +33,8 @@ impl IndexUpdate {
         let before = &fold.indexed;
         let ages_at = fold.ages.values().map(|(at, _)| *at).max().unwrap_or(0);
         let mut distinct: Vec<_> = ages.values().copied().collect();
+        let earlier = before.swept.iter().map(|(age, _)| *age);
+        distinct.extend(earlier.filter(|age| bucket(*age) == *age));
         distinct.sort_unstable();
         distinct.dedup();
         // After any age has changed, every sweep starts again from the oldest record.
@@ -72,15 +74,13 @@ impl IndexUpdate {
         let (mut expired, mut left) = (Vec::new(), budget);
         scan_index(index, through, |record| {
             let status = ActionStatus::begun_by(record);
-            let Some(status) =
-                status.filter(|status| Retention::has_expired(Some(age), status, now))
-            else {
+            let Some(status) = status.filter(|status| Retention::is_older(age, status, now)) else {
                 return ControlFlow::Break(());
             };
             (through, left) = (status.sequence, left - 1);
             let action = status.key.action();
-            if ages.get(&status.key.environment()) == Some(&age) && !self.reopened.contains(&action)
-            {
+            let swept_at = own_bucket(&status).or(ages.get(&status.key.environment()).copied());
+            if swept_at == Some(age) && !self.reopened.contains(&action) {
                 expired.push((action, status.sequence, status.stage as usize));
             }
             if left == 0 {
@@ -117,6 +117,13 @@ impl IndexUpdate {
             Encoder::default().push(&mut self.encoded, &status.record());
             index.stage(&record_key(status.sequence), Some(&self.encoded))?;
             self.summary.counts[status.stage as usize] += 1;
+            let swept = &mut self.summary.swept;
+            if let Some(age) = own_bucket(status)
+                && swept.iter().all(|(known, _)| *known != age)
+            {
+                swept.push((age, 0));
+                self.sweeps_done += 1;
+            }
         }
         if status.is_some() || earlier.is_some() {
             self.names
@@ -160,4 +167,17 @@ impl IndexUpdate {
         self.summary.counts[stage] = self.summary.counts[stage].saturating_sub(1);
         index.stage(&record_key(sequence), None)
     }
+}
+
+/// The sweep that removes an action which has an age of its own.
+fn own_bucket(status: &ActionStatus) -> Option<Duration> {
+    (status.lifetime != 0).then(|| bucket(Duration::from_millis(status.lifetime)))
+}
+
+/// Rounds up to a power of two seconds, so that any number of ages share a few sweeps.
+fn bucket(age: Duration) -> Duration {
+    let seconds = age
+        .as_secs()
+        .saturating_add((age.subsec_nanos() != 0).into());
+    Duration::from_secs(seconds.checked_next_power_of_two().unwrap_or(u64::MAX))
 }

@@ -146,7 +146,7 @@ impl Lookup<'_> {
             }
             // Another writer's compaction has forgotten it. If instead that writer has changed it,
             // the tail has moved, and this answer will not be used.
-            None if stage.is_settled() && !self.fold.ages.is_empty() => Ok(None),
+            None if stage.is_settled() && self.fold.forgets_by_age => Ok(None),
             _ => Err(JournalError::Contended),
         }
     }

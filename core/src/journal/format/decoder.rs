@@ -167,20 +167,26 @@ impl<'a> Decoder<'a> {
             (true, false) => Audience::Tenant(self.text()?),
             (true, true) => return None,
         };
-        let declared = match has(detail::DECLARED) {
-            false => Declared::Inherited,
-            true => match self.array()? {
-                [0] => Declared::Nothing,
-                [1] => Declared::As(Lands::behind_fence()),
-                [2] => Declared::As(Lands::within(self.duration()?)),
-                [3] => Declared::As(Lands::deduplicated_for(self.duration()?)),
+        let (mut declared, mut lifetime) = (Declared::Inherited, 0);
+        if has(detail::DECLARED) {
+            let [kind] = self.array()?;
+            declared = match kind & !detail::THEN_LIFETIME {
+                0 => Declared::Nothing,
+                1 => Declared::As(Lands::behind_fence()),
+                2 => Declared::As(Lands::within(self.duration()?)),
+                3 => Declared::As(Lands::deduplicated_for(self.duration()?)),
+                4 => Declared::Inherited,
                 _ => return None,
-            },
-        };
+            };
+            if kind & detail::THEN_LIFETIME != 0 {
+                lifetime = self.number()?;
+            }
+        }
         let mut number = |flag| if has(flag) { self.number() } else { Some(0) };
         Some(Details {
             audience,
             declared,
+            lifetime,
             incarnation: number(detail::INCARNATION)?,
             first_millis: number(detail::FIRST_TIME)?,
             lost_receipt: number(detail::LOST_RECEIPT)?,

@@ -175,7 +175,7 @@ fn details(out: &mut impl Buffer, details: &Details<'_>) {
         }
     };
     let declared = match details.declared {
-        Declared::Inherited => None,
+        Declared::Inherited => (details.lifetime != 0).then_some((4, None)),
         Declared::Nothing => Some((0, None)),
         Declared::As(Lands(Landing::BehindFence)) => Some((1, None)),
         Declared::As(Lands(Landing::Within(limit))) => Some((2, Some(limit))),
@@ -183,8 +183,11 @@ fn details(out: &mut impl Buffer, details: &Details<'_>) {
     };
     if let Some((kind, span)) = declared {
         present |= detail::DECLARED;
-        out.put(&[kind]);
+        out.put(&[kind | (u8::from(details.lifetime != 0) * detail::THEN_LIFETIME)]);
         span.into_iter().for_each(|span| duration(out, span));
+        if details.lifetime != 0 {
+            number(out, details.lifetime);
+        }
     }
     for (flag, value) in [
         (detail::INCARNATION, details.incarnation),

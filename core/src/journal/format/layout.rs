@@ -51,6 +51,8 @@ pub(super) mod detail {
     pub(in super::super) const LOST_RECEIPT: u8 = 32;
     pub(in super::super) const RAN_TWICE: u8 = 64;
     pub(in super::super) const WITHDRAWN: u8 = 128;
+    /// In the declaration's first byte.
+    pub(in super::super) const THEN_LIFETIME: u8 = 0x80;
 }
 
 /// The fields that a record may inherit from those before it.

@@ -5,7 +5,6 @@ use alloc::sync::Arc;
 use core::time::Duration;
 
 use super::owner::Owner;
-use crate::BoxError;
 use crate::error::Chain;
 use crate::fencing::{Attempt, Authority, Fenced};
 use crate::journal::backend::{Ending, Intent, Wait};
@@ -23,6 +22,7 @@ use crate::sync::first;
 use crate::sync::oneshot::channel;
 use crate::telemetry::{log, metrics};
 use crate::time::{Clock, Instant, Timer};
+use crate::{BoxError, SettingError};
 
 /// How long an effect is kept running for a caller that has gone, if it declares no time.
 const KEPT_RUNNING: Duration = Duration::from_secs(300);
@@ -207,14 +207,7 @@ impl Owner {
         mut action: Action,
         wait: Wait,
     ) -> Result<Result<Cleared, Dispatched>, DispatchError> {
-        check_len(TextField::Name, action.name.len())
-            .and(check_len(TextField::Note, action.note.len()))
-            .map_err(JournalError::from)?;
-        action
-            .lands
-            .map(Lands::check)
-            .transpose()
-            .map_err(JournalError::from)?;
+        check(&action)?;
         action.tenant = action.tenant.or_else(|| scope.tenant().cloned());
         let (flights, key) = (
             self.journal().flights(),
@@ -393,7 +386,25 @@ impl Owner {
     }
 }
 
-fn counted(result: Result<Dispatched, DispatchError>) -> Result<Dispatched, DispatchError> {
+pub(super) fn check(action: &Action) -> Result<(), JournalError> {
+    check_len(TextField::Name, action.name.len())?;
+    check_len(TextField::Note, action.note.len())?;
+    action.lands.map(Lands::check).transpose()?;
+    let (age, least) = (
+        action.lifetime.unwrap_or(Duration::MAX),
+        Duration::from_millis(1),
+    );
+    Ok(SettingError::check_duration(
+        "forget_after",
+        age,
+        least,
+        Duration::MAX,
+    )?)
+}
+
+pub(super) fn counted(
+    result: Result<Dispatched, DispatchError>,
+) -> Result<Dispatched, DispatchError> {
     let label = match &result {
         Ok(Dispatched::Applied(_)) => "applied",
         Ok(Dispatched::AlreadyApplied(_)) => "already-applied",

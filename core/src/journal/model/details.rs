@@ -96,6 +96,9 @@ impl<T> Audience<T> {
 pub(in crate::journal) struct Details<'a> {
     pub(in crate::journal) audience: Audience<&'a str>,
     pub(in crate::journal) declared: Declared,
+    /// For how many milliseconds it is remembered once settled, or 0 to leave that to its
+    /// environment.
+    pub(in crate::journal) lifetime: u64,
     /// Tells an action from a forgotten one of the same name. It is 0 where nothing is forgotten.
     pub(in crate::journal) incarnation: u64,
     /// When the action's first attempt was prepared, or 0 for the record's own time.
@@ -111,6 +114,7 @@ impl Details<'_> {
     pub(in crate::journal) const NONE: Self = Self {
         audience: Audience::Anyone,
         declared: Declared::Inherited,
+        lifetime: 0,
         incarnation: 0,
         first_millis: 0,
         lost_receipt: 0,

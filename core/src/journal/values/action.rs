@@ -2,6 +2,7 @@
 
 use alloc::string::String;
 use alloc::vec::Vec;
+use core::time::Duration;
 
 use crate::Digest;
 use crate::fencing::{ActionId, ActionKey, EnvironmentId, NO_REVISION, RunId};
@@ -32,6 +33,7 @@ pub struct Action {
     pub(in crate::journal) name: String,
     pub(in crate::journal) note: Vec<u8>,
     pub(in crate::journal) lands: Option<Lands>,
+    pub(in crate::journal) lifetime: Option<Duration>,
     /// If it is `None` at the dispatch, it becomes the scope's.
     pub(in crate::journal) tenant: Option<Tenant>,
     naming: Naming,
@@ -74,6 +76,7 @@ impl Action {
             name: String::new(),
             note: Vec::new(),
             lands: None,
+            lifetime: None,
             tenant: None,
             naming: Naming::Exclusive,
         }
@@ -120,6 +123,14 @@ impl Action {
     /// Declares when its effect can no longer land, in place of the environment's declaration.
     pub fn lands(mut self, lands: Lands) -> Self {
         self.lands = Some(lands);
+        self
+    }
+
+    /// Forgets it once it has been settled for `age`, whatever its
+    /// [environment forgets](crate::journal::Owner::forget_after). It would then be run again. The
+    /// age must be at least 1 ms, and `Duration::MAX` is never.
+    pub fn forget_after(mut self, age: Duration) -> Self {
+        self.lifetime = Some(age);
         self
     }
 

@@ -24,6 +24,9 @@ pub struct ActionStatus {
     pub(in crate::journal) note: Vec<u8>,
     pub(in crate::journal) audience: Audience<String>,
     pub(in crate::journal) declared: Declared,
+    /// For how many milliseconds it is remembered once settled, or 0 to leave that to its
+    /// environment.
+    pub(in crate::journal) lifetime: u64,
     pub(in crate::journal) incarnation: u64,
     /// When the action's first attempt was prepared.
     pub(in crate::journal) first_millis: u64,
@@ -114,6 +117,7 @@ impl ActionStatus {
             note: Vec::new(),
             audience: Audience::Anyone,
             declared: Declared::Inherited,
+            lifetime: 0,
             incarnation: 0,
             first_millis: millis,
             stage: AttemptStage::Admitted,
@@ -132,6 +136,9 @@ impl ActionStatus {
             name: action.name.clone(),
             note: action.note.clone(),
             audience: action.audience().map(|tenant| String::from(*tenant)),
+            lifetime: action.lifetime.map_or(0, |age| {
+                u64::try_from(age.as_nanos().div_ceil(1_000_000)).unwrap_or(u64::MAX)
+            }),
             ..Self::bare(key.with_revision(action.revision), 0, millis)
         }
     }
@@ -151,6 +158,7 @@ impl ActionStatus {
             note: note.into(),
             audience: details.audience.map(|tenant| String::from(*tenant)),
             declared: details.declared,
+            lifetime: details.lifetime,
             incarnation: details.incarnation,
             ..Self::bare(key, record.sequence, record.millis)
         };
@@ -221,6 +229,7 @@ impl ActionStatus {
         let details = Details {
             audience: self.audience.map(String::as_str),
             declared: self.declared,
+            lifetime: self.lifetime,
             incarnation: self.incarnation,
             first_millis: if is_first { 0 } else { self.first_millis },
             lost_receipt: self.lost_receipt,
