@@ -10,13 +10,14 @@ use tidegate_core::runtime::Threads;
 use tidegate_core::time::{Clock, Timer};
 use tokio_postgres::types::Type;
 
-use crate::connection::{BACKOFF, Connection, Purpose, in_order};
 use crate::database::Database;
-use crate::endpoint::{Endpoint, millis};
 use crate::error::Error;
 use crate::fault::{Fault, column};
+use crate::link::connection::{Connection, in_order};
+use crate::link::dial::{BACKOFF, Purpose};
+use crate::link::endpoint::{Endpoint, millis};
+use crate::link::pool::{Pool, Pooled};
 use crate::param::{Param, Text};
-use crate::pool::{Pool, Pooled};
 use crate::schema;
 
 /// The SQLSTATE with which the fence refuses an older epoch. The detail is the current one.

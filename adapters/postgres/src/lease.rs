@@ -19,12 +19,13 @@ use tidegate_core::scope::Scope;
 use tidegate_core::time::{Clock, Timer};
 use tokio_postgres::types::Type;
 
-use crate::connection::{BACKOFF, Connection, Purpose, lock_key};
 use crate::database::Database;
-use crate::driver::Task;
-use crate::endpoint::{Endpoint, millis};
 use crate::error::Error;
 use crate::fault::{Fault, column};
+use crate::link::connection::{Connection, lock_key};
+use crate::link::dial::{BACKOFF, Purpose};
+use crate::link::driver::Task;
+use crate::link::endpoint::{Endpoint, millis};
 use crate::schema;
 
 /// The owner of an environment, and the connection that tells standbys that it is alive.

@@ -28,24 +28,21 @@
 
 #![forbid(unsafe_code)]
 
-mod connection;
-mod crypto;
+mod builder;
+mod config;
 mod database;
-mod driver;
-mod endpoint;
 mod error;
 mod fault;
 mod fence;
 mod lease;
+mod link;
 mod param;
-mod pool;
 mod schema;
 mod store;
 mod sweep;
-mod tls;
-mod url;
 
-pub use database::{Database, DatabaseBuilder};
+pub use builder::DatabaseBuilder;
+pub use database::Database;
 pub use error::{ConfigError, Error, StatementError};
 pub use fence::Transaction;
 pub use lease::Lease;

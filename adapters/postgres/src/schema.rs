@@ -3,9 +3,9 @@
 use tidegate_core::journal::{StoreError, StoreErrorKind};
 use tokio_postgres::types::Type;
 
-use crate::connection::{Connection, lock_key};
-use crate::endpoint::Endpoint;
 use crate::fault::{Fault, column};
+use crate::link::connection::{Connection, lock_key};
+use crate::link::endpoint::Endpoint;
 
 pub(crate) const VERSION: u32 = 1;
 

@@ -14,9 +14,10 @@ use tidegate_core::runtime::block_on;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Row, Statement};
 
-use crate::connection::{BY_INDEX, Connection, Purpose, in_order};
-use crate::endpoint::Endpoint;
 use crate::fault::{Fault, column};
+use crate::link::connection::{BY_INDEX, Connection, in_order};
+use crate::link::dial::Purpose;
+use crate::link::endpoint::Endpoint;
 use crate::schema;
 use crate::sweep::Sweeper;
 

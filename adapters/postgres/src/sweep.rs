@@ -10,10 +10,11 @@ use tokio_postgres::types::Type;
 
 use tidegate_core::__private::{Chain, log};
 
-use crate::connection::{BY_INDEX, Connection, Purpose};
-use crate::driver::{Task, within};
-use crate::endpoint::Endpoint;
 use crate::fault::Fault;
+use crate::link::connection::{BY_INDEX, Connection};
+use crate::link::dial::Purpose;
+use crate::link::driver::{Task, within};
+use crate::link::endpoint::Endpoint;
 
 const RETIRE: &str = "UPDATE {schema}.journals SET draft = draft + 1 WHERE id = $1 AND draft = $2";
 

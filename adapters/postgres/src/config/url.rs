@@ -8,8 +8,8 @@ use percent_encoding::percent_decode_str;
 use tokio_postgres::Config;
 use tokio_postgres::config::{ChannelBinding, TargetSessionAttrs};
 
+use crate::config::tls::{Mode, Roots, Tls};
 use crate::error::{ConfigError, OneLine};
-use crate::tls::{Mode, Roots, Tls};
 
 const PARAMETERS: [&str; 16] = [
     "application_name",
@@ -50,6 +50,7 @@ pub(crate) struct Url {
     pub(crate) connect_timeout: Option<Duration>,
     pub(crate) schema: Option<String>,
     pub(crate) journal: Option<String>,
+    pub(crate) may_add_journal: bool,
 }
 
 #[derive(Clone)]

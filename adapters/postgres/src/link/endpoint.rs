@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use tidegate_core::journal::{StoreError, StoreErrorKind};
 
-use crate::driver::Driver;
+use crate::config::url::Url;
 use crate::fault::Fault;
-use crate::url::Url;
+use crate::link::driver::Driver;
 
 pub(crate) struct Endpoint {
     pub(crate) url: Url,

@@ -6,10 +6,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use tidegate_core::journal::StoreErrorKind;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::connection::{Connection, Purpose};
-use crate::driver::within;
-use crate::endpoint::Endpoint;
 use crate::fault::{Fault, column};
+use crate::link::connection::Connection;
+use crate::link::dial::Purpose;
+use crate::link::driver::within;
+use crate::link::endpoint::Endpoint;
 
 pub(crate) struct Pool {
     size: usize,

@@ -62,7 +62,7 @@ impl Mode {
 impl Tls {
     /// Reads the files. It is done for each connection, so that renewed certificates are picked up.
     pub(crate) fn connector(&self) -> Result<MakeRustlsConnect, Fault> {
-        let provider = Arc::new(crate::crypto::provider());
+        let provider = Arc::new(crate::config::crypto::provider());
         let verifier = Verifier {
             trust: self.trust()?,
             check_name: self.mode == Mode::VerifyFull,

@@ -1,0 +1,7 @@
+//! Sessions with the server.
+
+pub(crate) mod connection;
+pub(crate) mod dial;
+pub(crate) mod driver;
+pub(crate) mod endpoint;
+pub(crate) mod pool;
