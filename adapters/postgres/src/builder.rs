@@ -1,14 +1,18 @@
 //! A database's settings.
 
+use std::ffi::OsString;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use tidegate_core::__private::{check_count, check_duration};
+use tidegate_core::BoxError;
 use tidegate_core::journal::{StoreError, StoreErrorKind};
 
-use crate::config::url::Url;
+use crate::config::conninfo::{Conninfo, Patience};
+use crate::config::environment::Environment;
+use crate::config::password::Password;
 use crate::database::Database;
 use crate::error::{ConfigError, Error};
 use crate::link::driver::Driver;
@@ -16,28 +20,54 @@ use crate::link::endpoint::{Endpoint, Limits};
 use crate::link::pool::Pool;
 
 impl Database {
-    /// The database at a `postgres://` URL, with the default settings.
+    /// The database that a connection string names, with the default settings.
     ///
-    /// Beside libpq's usual parameters, the URL may have [`schema`](DatabaseBuilder::schema) and
-    /// [`journal`](DatabaseBuilder::journal). What it leaves out is taken from `PGPASSWORD`,
-    /// `PGSSLMODE`, `PGSSLROOTCERT`, `PGSSLCERT` and `PGSSLKEY`.
+    /// The string is a `postgres://` URL or `key=value` pairs. As in libpq, what it leaves out is
+    /// taken from a service file, the `PG*` variables and the password file. Beside libpq's
+    /// parameters it may have [`schema`](DatabaseBuilder::schema),
+    /// [`journal`](DatabaseBuilder::journal) and [`add_journal`](DatabaseBuilder::add_journal).
     ///
     /// # Errors
     ///
-    /// If the URL is not understood in full.
+    /// If a parameter or a variable is not understood, or cannot be followed.
     pub fn new(url: &str) -> Result<Self, Error> {
         Self::builder(url).build()
     }
 
-    /// Settings to change and then build with. Each overrides the URL.
+    /// Settings to change and then build with. Each overrides the connection string.
     pub fn builder(url: &str) -> DatabaseBuilder {
-        let url = Url::parse(url, |name| std::env::var(name).ok());
-        let connect = url.as_ref().ok().and_then(|url| url.connect_timeout);
+        Self::builder_in(url, &Environment::of_process())
+    }
+
+    /// As [`builder`](Self::builder), with these variables in place of the process's own. Files in
+    /// the home folder are read only if `HOME` (on Windows, `APPDATA`) is among them.
+    ///
+    /// ```
+    /// use tidegate_postgres::Database;
+    ///
+    /// let variables = [("PGHOST", "db.example.com"), ("PGUSER", "app")];
+    /// let database = Database::builder_with_env("dbname=shop", variables).build()?;
+    /// assert_eq!(database.to_string(), "postgres://app@db.example.com:5432/shop");
+    /// # Ok::<(), tidegate_postgres::Error>(())
+    /// ```
+    pub fn builder_with_env(
+        url: &str,
+        variables: impl IntoIterator<Item = (impl Into<OsString>, impl Into<OsString>)>,
+    ) -> DatabaseBuilder {
+        Self::builder_in(url, &Environment::new(variables))
+    }
+
+    fn builder_in(url: &str, environment: &Environment) -> DatabaseBuilder {
+        let url = Conninfo::parse(url, environment);
+        let connect = match url.as_ref().map(|url| url.patience) {
+            Ok(Some(Patience::Limited(limit))) => limit,
+            _ => Duration::from_secs(5),
+        };
         DatabaseBuilder {
             url,
             connections: 8,
             limits: Limits {
-                connect: connect.unwrap_or(Duration::from_secs(5)),
+                connect,
                 statement: Duration::from_secs(10),
                 idle: Duration::from_secs(2),
                 lease: Duration::from_secs(10),
@@ -63,7 +93,7 @@ impl Database {
 #[derive(Clone)]
 #[must_use]
 pub struct DatabaseBuilder {
-    url: Result<Url, ConfigError>,
+    url: Result<Conninfo, ConfigError>,
     limits: Limits,
     connections: usize,
 }
@@ -88,14 +118,43 @@ impl DatabaseBuilder {
 
     /// The password, as it is, with no escapes.
     pub fn password(self, password: impl AsRef<[u8]>) -> Self {
-        self.edit(|url| _ = url.login.password(password))
+        self.edit(|url| url.set_password(Password::Fixed(password.as_ref().into())))
     }
 
-    /// The limit on connecting to one host, and how long a lost server is retried before a call
+    /// Takes the password from a function, for tokens that expire.
+    ///
+    /// It is called before each attempt to connect, so it should cache a token that is costly to
+    /// get. It runs on a thread of its own inside a tokio runtime, where it may block, and has
+    /// [`connect_timeout`](Self::connect_timeout) to answer. An error or a panic fails that attempt
+    /// as [`Unavailable`](StoreErrorKind::Unavailable). The error is shown, so it must hold no
+    /// secret.
+    ///
+    /// ```
+    /// use tidegate_postgres::Database;
+    ///
+    /// let database = Database::builder("postgres://app@db.example.com/shop?sslrootcert=system")
+    ///     .password_with(|| async { std::fs::read("/run/secrets/token") })
+    ///     .build()?;
+    /// # Ok::<(), tidegate_postgres::Error>(())
+    /// ```
+    pub fn password_with<F, P, E>(self, fetch: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<P, E>> + 'static,
+        P: AsRef<[u8]>,
+        E: Into<BoxError>,
+    {
+        let function = Password::Function(Arc::new(move || {
+            let fetching = fetch();
+            Box::pin(async { Ok(fetching.await.map_err(Into::into)?.as_ref().to_vec()) })
+        }));
+        self.edit(|url| url.set_password(function))
+    }
+
+    /// The limit on connecting to one address, and how long a lost server is retried before a call
     /// fails. The default is 5 s.
     pub fn connect_timeout(mut self, limit: Duration) -> Self {
         self.limits.connect = limit;
-        self
+        self.edit(|url| url.patience = Some(Patience::Limited(limit)))
     }
 
     /// The limit on each statement, and on waiting for a free connection. The server enforces it,
@@ -132,7 +191,7 @@ impl DatabaseBuilder {
     ///
     /// # Errors
     ///
-    /// If the URL is not understood in full, or a setting is out of range.
+    /// If the connection string cannot be followed, or a setting is out of range.
     pub fn build(self) -> Result<Database, Error> {
         let (mut url, limits) = (self.url?, self.limits);
         for (setting, limit) in [
@@ -184,7 +243,7 @@ impl DatabaseBuilder {
         Ok(Database { pool, endpoint })
     }
 
-    fn edit(mut self, edit: impl FnOnce(&mut Url)) -> Self {
+    fn edit(mut self, edit: impl FnOnce(&mut Conninfo)) -> Self {
         if let Ok(url) = &mut self.url {
             edit(url);
         }
@@ -195,7 +254,7 @@ impl DatabaseBuilder {
 impl fmt::Debug for DatabaseBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("DatabaseBuilder")
-            .field("url", &self.url.as_ref().map(Url::to_string))
+            .field("url", &self.url.as_ref().map(Conninfo::to_string))
             .field("limits", &self.limits)
             .finish_non_exhaustive()
     }

@@ -75,8 +75,8 @@ impl Error {
     }
 }
 
-/// A URL or a name that cannot be used. It quotes nothing from the URL, any part of which may be a
-/// mistyped password.
+/// A connection string, a variable or a name that cannot be used. It names the parameter, and
+/// quotes nothing that may be a mistyped password.
 #[derive(Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct ConfigError(pub(crate) String);

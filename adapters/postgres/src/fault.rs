@@ -1,9 +1,10 @@
 //! A failure on a connection, and what it says about the transaction and the session.
 
-use std::error::Error as _;
+use std::error::Error;
 use std::time::Duration;
 use std::{fmt, io, iter};
 
+use tidegate_core::BoxError;
 use tidegate_core::journal::StoreErrorKind;
 use tokio_postgres::Row;
 use tokio_postgres::error::{DbError, Severity, SqlState};
@@ -18,9 +19,62 @@ pub(crate) enum Fault {
     /// The limit that passed with no reply.
     Silent(Duration),
     Known(StoreErrorKind, String),
+    /// The message already tells the cause, which is kept for `source()`.
+    Caused(StoreErrorKind, String, BoxError),
 }
 
 impl Fault {
+    pub(crate) fn caused(
+        kind: StoreErrorKind,
+        what: impl fmt::Display,
+        cause: impl Into<BoxError>,
+    ) -> Self {
+        let cause = cause.into();
+        Self::Caused(kind, format!("{what}: {}", Chain(&*cause)), cause)
+    }
+
+    /// One fault for several attempts. It has the kind and the cause of the last.
+    pub(crate) fn all(mut faults: Vec<Self>) -> Self {
+        let mut messages: Vec<_> = faults.iter().map(Self::to_string).collect();
+        messages.dedup();
+        match faults.pop() {
+            Some(last) => last.reword(|_| messages.join("; ")),
+            None => Self::Known(
+                StoreErrorKind::Unavailable,
+                "the host has no address".into(),
+            ),
+        }
+    }
+
+    /// A failure to log in. The client reports its own refusals, and those of TLS, without a code.
+    pub(crate) fn in_login(error: tokio_postgres::Error) -> Self {
+        if let Some(reply) = error.as_db_error() {
+            let (kind, cause) = (kind_of(reply.code().code()), StatementError::of(reply));
+            return Self::Caused(kind, cause.to_string(), cause.into());
+        }
+        let is_refusal = match io_error(&error) {
+            Some(io) => io.kind() == io::ErrorKind::PermissionDenied || tls_error(io).is_some(),
+            None => !error.is_closed(),
+        };
+        let kind = match is_refusal {
+            true => StoreErrorKind::Denied,
+            false => StoreErrorKind::Unavailable,
+        };
+        Self::Caused(kind, Chain(&error).to_string(), error.into())
+    }
+
+    /// The same kind and cause, in other words.
+    pub(crate) fn reword(self, words: impl FnOnce(&Self) -> String) -> Self {
+        let (kind, message) = (self.kind(), words(&self));
+        self.recast(kind, message)
+    }
+
+    /// The same words and cause, as a failure that may pass.
+    pub(crate) fn into_temporary(self) -> Self {
+        let message = self.to_string();
+        self.recast(StoreErrorKind::Unavailable, message)
+    }
+
     /// The server's refusal of one statement, after which the session goes on.
     pub(crate) fn refusal(&self) -> Option<&DbError> {
         self.reply().filter(|reply| {
@@ -71,32 +125,22 @@ impl Fault {
         let error = match self {
             Self::Client(error) => error,
             Self::Silent(_) => return StoreErrorKind::Unavailable,
-            Self::Known(kind, _) => return *kind,
+            Self::Known(kind, _) | Self::Caused(kind, ..) => return *kind,
         };
         if let Some(code) = error.code() {
             return kind_of(code.code());
         }
-        let io = error
-            .source()
-            .and_then(|cause| cause.downcast_ref::<io::Error>());
-        match io {
+        match io_error(error) {
             Some(_) => StoreErrorKind::Unavailable,
             None if error.is_closed() => StoreErrorKind::Unavailable,
             None => StoreErrorKind::Other,
         }
     }
 
-    /// Takes a failure of TLS or of the login, which the client reports without a code, for a
-    /// denial.
-    pub(crate) fn in_handshake(self) -> Self {
-        let tls = matches!(&self, Self::Client(error) if error
-            .source()
-            .and_then(|cause| cause.downcast_ref::<io::Error>()?.get_ref())
-            .is_some_and(|cause| cause.is::<rustls::Error>()));
-        if tls || (self.reply().is_none() && self.kind() == StoreErrorKind::Other) {
-            Self::Known(StoreErrorKind::Denied, self.to_string())
-        } else {
-            self
+    fn recast(self, kind: StoreErrorKind, message: String) -> Self {
+        match self {
+            Self::Caused(_, _, cause) => Self::Caused(kind, message, cause),
+            _ => Self::Known(kind, message),
         }
     }
 
@@ -112,15 +156,39 @@ impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self, self.reply()) {
             (_, Some(reply)) => StatementError::of(reply).fmt(f),
-            (Self::Client(error), _) => {
-                write!(f, "{error}")?;
-                iter::successors(error.source(), |&cause| cause.source())
-                    .try_for_each(|cause| write!(f, ": {}", OneLine(&cause.to_string())))
-            }
+            (Self::Client(error), _) => Chain(error).fmt(f),
             (Self::Silent(limit), _) => write!(f, "the server did not answer within {limit:?}"),
-            (Self::Known(_, message), _) => f.write_str(message),
+            (Self::Known(_, message) | Self::Caused(_, message, _), _) => f.write_str(message),
         }
     }
+}
+
+impl Error for Fault {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        match self {
+            Self::Caused(_, _, cause) => Some(&**cause),
+            _ => None,
+        }
+    }
+}
+
+/// An error and its causes, on one line.
+struct Chain<'a>(&'a (dyn Error + 'static));
+
+impl fmt::Display for Chain<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        OneLine(&self.0.to_string()).fmt(f)?;
+        iter::successors(self.0.source(), |&cause| cause.source())
+            .try_for_each(|cause| write!(f, ": {}", OneLine(&cause.to_string())))
+    }
+}
+
+pub(crate) fn tls_error(error: &io::Error) -> Option<&rustls::Error> {
+    error.get_ref()?.downcast_ref()
+}
+
+fn io_error(error: &tokio_postgres::Error) -> Option<&io::Error> {
+    error.source()?.downcast_ref()
 }
 
 pub(crate) fn column<'a, T: FromSql<'a>>(row: &'a Row, index: usize) -> Result<T, Fault> {

@@ -18,6 +18,7 @@ use crate::fault::{Fault, column};
 use crate::link::connection::{BY_INDEX, Connection, in_order};
 use crate::link::dial::Purpose;
 use crate::link::endpoint::Endpoint;
+use crate::link::former;
 use crate::schema;
 use crate::sweep::Sweeper;
 
@@ -112,6 +113,7 @@ impl Store for PostgresStore {
         let find = "SELECT id FROM {schema}.journals WHERE name = $1";
         let mut id = self.number(find, params)?;
         if id.is_none() && access == Access::Create {
+            block_on(former::check(&self.endpoint, &self.endpoint.schema, &name))?;
             let create = "INSERT INTO {schema}.journals (name) VALUES ($1) ON CONFLICT DO NOTHING RETURNING id";
             if self.number(create, params)?.is_some() {
                 let schema = &self.endpoint.schema;

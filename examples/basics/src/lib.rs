@@ -32,6 +32,7 @@ compile! {
     lifecycle: "docs/lifecycle.md",
     migrating: "docs/migrating.md",
     postgres: "docs/postgres.md",
+    postgres_connecting: "docs/postgres-connecting.md",
     readiness: "docs/readiness.md",
     runtimes: "docs/runtimes.md",
     scopes: "docs/scopes.md",

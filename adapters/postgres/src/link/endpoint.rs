@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use tidegate_core::journal::{StoreError, StoreErrorKind};
 
-use crate::config::url::Url;
+use crate::config::conninfo::Conninfo;
 use crate::fault::Fault;
 use crate::link::driver::Driver;
 
 pub(crate) struct Endpoint {
-    pub(crate) url: Url,
+    pub(crate) url: Conninfo,
     pub(crate) schema: String,
     pub(crate) journal: String,
     pub(crate) limits: Limits,
@@ -40,7 +40,11 @@ impl Endpoint {
     }
 
     pub(crate) fn report(&self, fault: Fault) -> StoreError {
-        self.error(fault.kind(), fault)
+        let kind = fault.kind();
+        StoreError::new(
+            kind,
+            fault.reword(|message| format!("{}: {message}", self.url)),
+        )
     }
 }
 

@@ -1,32 +1,48 @@
-//! Passwords, hosts and TLS.
+//! Passwords and hosts.
 
+use std::fs;
 use std::net::TcpListener;
-use std::path::PathBuf;
+use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
-use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, date_time_ymd,
-};
 use tidegate_core::journal::{Journal, StoreError, StoreErrorKind};
-use tidegate_postgres::Database;
+use tidegate_postgres::{Database, DatabaseBuilder};
 
 use crate::server::Server;
 use crate::{assert_says, claim, database, store_error};
 
-/// Opens a journal, and says whether its connection is encrypted.
-fn connect(server: &Server, url: &str) -> Result<bool, StoreError> {
-    server.await_sessions(0, "application_name = 'tidegate'");
-    match Journal::open_blocking(database(url).store()) {
-        Ok(_journal) => {
-            let select = "SELECT ssl FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE application_name = 'tidegate'";
-            Ok(server.sql(select) == "t")
-        }
+pub(crate) type Variables<'a> = &'a [(&'a str, &'a str)];
+
+/// Settings that the process's own environment cannot change.
+pub(crate) fn builder(text: &str, variables: Variables<'_>) -> DatabaseBuilder {
+    Database::builder_with_env(text, variables.iter().copied())
+}
+
+pub(crate) fn try_open(database: &Database) -> Result<Journal, StoreError> {
+    match Journal::open_blocking(database.store()) {
+        Ok(journal) => Ok(journal),
         failed => Err(store_error(failed)),
     }
 }
 
+/// Opens a journal, and says whether its connection is encrypted.
+pub(crate) fn connect(server: &Server, text: &str) -> Result<bool, StoreError> {
+    connect_with(server, text, &[])
+}
+
+pub(crate) fn connect_with(
+    server: &Server,
+    text: &str,
+    variables: Variables<'_>,
+) -> Result<bool, StoreError> {
+    server.await_sessions(0, "application_name = 'tidegate'");
+    let _journal = try_open(&builder(text, variables).build().unwrap())?;
+    let select = "SELECT bool_and(ssl) FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE application_name = 'tidegate'";
+    Ok(server.sql(select) == "t")
+}
+
 #[track_caller]
-fn assert_denied(result: Result<bool, StoreError>, words: &str) {
+pub(crate) fn assert_denied(result: Result<bool, StoreError>, words: &str) {
     let error = result.unwrap_err();
     assert_eq!(error.kind(), StoreErrorKind::Denied, "{error}");
     assert_says(&error, words);
@@ -36,7 +52,7 @@ fn assert_denied(result: Result<bool, StoreError>, words: &str) {
     );
 }
 
-fn allow(server: &Server, rules: &str) {
+pub(crate) fn allow(server: &Server, rules: &str) {
     server.write("pg_hba.conf", &format!("local all all trust\n{rules}\n"));
 }
 
@@ -99,7 +115,7 @@ fn the_first_host_that_takes_writes_is_used() {
         primary.port(),
     ];
     let hosts = ports.map(|port| format!("127.0.0.1:{port}")).join(",");
-    let builder = Database::builder(&format!("postgres://postgres@{hosts}/postgres"));
+    let builder = builder(&format!("postgres://postgres@{hosts}/postgres"), &[]);
     drop(claim(
         &builder
             .connect_timeout(Duration::from_secs(2))
@@ -113,179 +129,105 @@ fn the_first_host_that_takes_writes_is_used() {
     assert_eq!(claim(&database(&socket)).epoch().get(), 2);
 }
 
-struct Authority(CertifiedIssuer<'static, KeyPair>);
-
-impl Authority {
-    fn new(name: &str) -> Self {
-        let mut params = subject(name);
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
+#[test]
+#[ignore = "needs PostgreSQL installed"]
+fn target_session_attrs_chooses_among_the_hosts() {
+    let (primary, mut standby) = (Server::start(), Server::start());
+    standby.write("standby.signal", "");
+    standby.configure("hot_standby = on");
+    standby.sql("CHECKPOINT");
+    standby.restart();
+    let open = |first: &Server, second: &Server, target: &str| {
+        let ports = format!("{},{}", first.port(), second.port());
+        let text = format!("host=127.0.0.1,127.0.0.1 port={ports} target_session_attrs={target}");
+        try_open(&builder(&text, &[("PGUSER", "postgres")]).build().unwrap())
+    };
+    for target in ["primary", "read-write", "''"] {
+        open(&standby, &primary, target).unwrap();
     }
-
-    /// A certificate and its key.
-    fn issue(&self, params: &CertificateParams) -> (String, String) {
-        let key = KeyPair::generate().unwrap();
-        (
-            params.signed_by(&key, &self.0).unwrap().pem(),
-            key.serialize_pem(),
-        )
+    open(&primary, &standby, "any").unwrap();
+    open(&primary, &primary, "prefer-standby").unwrap();
+    // A standby has no journal, and cannot make one.
+    assert_says(
+        &open(&primary, &standby, "prefer-standby").unwrap_err(),
+        "25006",
+    );
+    assert_says(
+        &open(&standby, &standby, "primary").unwrap_err(),
+        "not a primary",
+    );
+    for target in ["standby", "read-only"] {
+        assert_says(
+            &open(&primary, &standby, target).unwrap_err(),
+            "target_session_attrs",
+        );
     }
-
-    fn save(&self, server: &Server, name: &str) -> PathBuf {
-        server.write(name, &self.0.pem())
-    }
-}
-
-fn subject(name: &str) -> CertificateParams {
-    let mut params = CertificateParams::new([name.into()]).unwrap();
-    params.distinguished_name.push(DnType::CommonName, name);
-    params
-}
-
-fn present(server: &Server, (certificate, key): (String, String)) {
-    server.write("server.crt", &certificate);
-    server.write("server.key", &key);
-    server.configure("ssl = on");
 }
 
 #[test]
 #[ignore = "needs PostgreSQL installed"]
-fn each_sslmode_checks_what_libpq_would() {
-    let authority = Authority::new("ours");
-    let mut server =
-        Server::start_with(|server| present(server, authority.issue(&subject("127.0.0.1"))));
-    let ours = authority.save(&server, "ours.crt");
-    let theirs = Authority::new("theirs").save(&server, "theirs.crt");
-    let (ours, theirs) = (ours.display(), theirs.display());
-    let with = |server: &Server, query: &str| connect(server, &format!("{}?{query}", server.url()));
-
-    for (mode, encrypted) in [
-        ("", true),
-        ("disable", false),
-        ("allow", false),
-        ("prefer", true),
-        ("require", true),
-    ] {
-        assert_eq!(
-            with(&server, &format!("sslmode={mode}")).unwrap(),
-            encrypted,
-            "{mode}"
-        );
-    }
-    for mode in ["require", "verify-ca", "verify-full"] {
-        assert!(with(&server, &format!("sslmode={mode}&sslrootcert={ours}")).unwrap());
-        assert_denied(
-            with(&server, &format!("sslmode={mode}&sslrootcert={theirs}")),
-            "UnknownIssuer",
-        );
-        assert_denied(
-            with(&server, &format!("sslmode={mode}&sslrootcert={ours}.gone")),
-            "cannot read sslrootcert",
-        );
-    }
-    assert!(!with(&server, &format!("sslmode=prefer&sslrootcert={theirs}")).unwrap());
-    assert_denied(with(&server, "sslmode=verify-ca"), "set sslrootcert");
-    assert!(
-        matches!(with(&server, "sslrootcert=system"), Err(error) if error.kind() == StoreErrorKind::Denied)
-    );
-
-    present(&server, authority.issue(&subject("other.invalid")));
-    allow(&server, "hostssl all all 127.0.0.1/32 trust");
-    server.restart();
-    assert!(with(&server, &format!("sslmode=verify-ca&sslrootcert={ours}")).unwrap());
+fn a_refused_login_does_not_lead_to_the_next_host() {
+    let first = Server::start_with(|server| allow(server, "host all all 127.0.0.1/32 reject"));
+    let second = Server::start();
+    let ports = format!("{},{}", first.port(), second.port());
+    let text = format!("host=127.0.0.1,127.0.0.1 port={ports} user=postgres");
     assert_denied(
-        with(&server, &format!("sslmode=verify-full&sslrootcert={ours}")),
-        "not valid for name",
-    );
-    assert!(with(&server, "sslmode=allow").unwrap());
-    assert_denied(with(&server, "sslmode=disable"), "no encryption");
-
-    allow(&server, "host all all 127.0.0.1/32 trust");
-    server.configure("ssl = off");
-    server.restart();
-    assert!(!with(&server, "sslmode=prefer").unwrap());
-    assert_denied(
-        with(&server, "sslmode=require"),
-        "server does not support TLS",
+        connect(&second, &text),
+        &format!("at 127.0.0.1:{}: pg_hba", first.port()),
     );
 }
 
 #[test]
 #[ignore = "needs PostgreSQL installed"]
-fn a_self_signed_certificate_is_its_own_root_until_it_expires() {
-    let mut server = Server::start();
-    for expired in [false, true] {
-        let (mut params, key) = (subject("127.0.0.1"), KeyPair::generate().unwrap());
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        if expired {
-            params.not_after = date_time_ymd(2001, 1, 1);
-        }
-        present(
-            &server,
-            (params.self_signed(&key).unwrap().pem(), key.serialize_pem()),
-        );
-        server.restart();
-        let trusting = |root: PathBuf| {
-            connect(
-                &server,
-                &format!(
-                    "{}?sslmode=verify-full&sslrootcert={}",
-                    server.url(),
-                    root.display()
-                ),
-            )
-        };
-        assert_denied(
-            trusting(Authority::new("127.0.0.1").save(&server, "lookalike.crt")),
-            "certificate",
-        );
-        match trusting(server.path().join("db/server.crt")) {
-            itself if expired => assert_denied(itself, "expired"),
-            itself => assert!(itself.unwrap()),
-        }
-    }
+fn the_password_file_gives_its_first_matching_line() {
+    let server =
+        Server::start_with(|server| allow(server, "host all all 127.0.0.1/32 scram-sha-256"));
+    server.sql(r"ALTER ROLE postgres PASSWORD 'hunter:2\'");
+    let lines = format!(
+        "#*:*:*:*:hunter3\n*:1:*:*:hunter3\n\\*:*:*:*:hunter3\n*:*:*:post:hunter3\n\
+         127.0.0.1:{}:*:postgres:hunter\\:2\\\\\r\n*:*:*:*:hunter3\n",
+        server.port()
+    );
+    let path = server.write(".pgpass", &lines);
+    let (file, home) = (
+        path.to_str().unwrap(),
+        path.parent().unwrap().to_str().unwrap(),
+    );
+    let url = server.url();
+    connect_with(&server, &url, &[("HOME", home)]).unwrap();
+    connect_with(&server, &url, &[("PGPASSFILE", file)]).unwrap();
+    connect(&server, &format!("{url}?passfile={file}")).unwrap();
+    let outranked = connect_with(&server, &url, &[("HOME", home), ("PGPASSWORD", "hunter3")]);
+    assert_denied(outranked, "password authentication failed");
+
+    fs::set_permissions(&path, fs::Permissions::from_mode(0o640)).unwrap();
+    assert_denied(connect_with(&server, &url, &[("HOME", home)]), "0600");
 }
 
 #[test]
 #[ignore = "needs PostgreSQL installed"]
-fn a_client_certificate_and_channel_binding_log_in() {
-    let authority = Authority::new("ours");
-    let server = Server::start_with(|server| {
-        present(server, authority.issue(&subject("127.0.0.1")));
-        authority.save(server, "ours.crt");
-        server.configure("ssl_ca_file = 'ours.crt'");
-        allow(
-            server,
-            "hostssl all all 127.0.0.1/32 scram-sha-256 clientcert=verify-full",
-        );
-    });
+fn require_auth_limits_how_the_server_may_ask() {
+    let rules = "host all postgres 127.0.0.1/32 password\nhost all app 127.0.0.1/32 scram-sha-256\n\
+                 host all guest 127.0.0.1/32 trust";
+    let server = Server::start_with(|server| allow(server, rules));
     server.sql("ALTER ROLE postgres PASSWORD 'hunter2'");
-    let (certificate, key) = authority.issue(&subject("postgres"));
-    let (certificate, key) = (
-        server.write("client.crt", &certificate),
-        server.write("client.key", &key),
-    );
-    let (certificate, key) = (certificate.display(), key.display());
-    let url = format!(
-        "{}?password=hunter2&sslmode=require&channel_binding=require",
-        server.url()
-    );
+    server.sql("CREATE USER app SUPERUSER PASSWORD 'hunter2'; CREATE USER guest SUPERUSER");
+    let with = |user: &str, methods: &str| {
+        let query = format!("user={user}&require_auth={methods}&password=hunter2");
+        connect(&server, &format!("{}?{query}", server.url()))
+    };
+    with("app", "md5,scram-sha-256").unwrap();
+    with("postgres", "!md5,!none").unwrap();
+    with("guest", "!password").unwrap();
     assert_denied(
-        connect(&server, &url),
-        "requires a valid client certificate",
+        with("postgres", "scram-sha-256"),
+        "is password, which require_auth",
     );
+    assert_denied(with("app", "!scram-sha-256"), "is scram-sha-256, which");
+    assert_denied(with("guest", "scram-sha-256"), "is none, which");
+    let unbound = [("PGCHANNELBINDING", "require"), ("PGPASSWORD", "hunter2")];
     assert_denied(
-        connect(
-            &server,
-            &format!("{url}&sslcert={certificate}&sslkey={certificate}"),
-        ),
-        "holds no plain PEM key",
-    );
-    assert!(
-        connect(
-            &server,
-            &format!("{url}&sslcert={certificate}&sslkey={key}")
-        )
-        .unwrap()
+        connect_with(&server, &server.url(), &unbound),
+        "channel binding",
     );
 }

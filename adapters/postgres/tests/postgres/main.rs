@@ -3,6 +3,7 @@
 
 #![cfg(unix)]
 
+mod conninfo;
 mod effects;
 mod faults;
 mod fence;
@@ -11,6 +12,7 @@ mod lease;
 mod login;
 #[path = "../support/proxy.rs"]
 mod proxy;
+mod reconnecting;
 mod replication;
 mod runtimes;
 #[path = "../support/server.rs"]
@@ -18,6 +20,7 @@ mod server;
 mod settings;
 mod store;
 mod takeover;
+mod tls;
 
 use tidegate_core::journal::{
     Action, DispatchError, Dispatched, Journal, JournalError, Lands, Outcome, Owner, StoreError,

@@ -15,25 +15,38 @@ use crate::assert_says;
 const URL: &str = "postgres://app:hunter2@127.0.0.1/shop";
 
 #[test]
-fn a_bad_url_is_refused_without_quoting_it() {
+fn a_bad_connection_string_is_refused_without_quoting_it() {
     for (url, words) in [
-        ("", "must begin with postgres://"),
+        ("hunter2", "must begin with postgres://"),
+        ("mysql://app:hunter2@db?a=b", "must begin with postgres://"),
         ("mysql://app:hunter2@db", "must begin with postgres://"),
-        ("host=db password=hunter2", "must begin with postgres://"),
+        ("host=db password=a hunter2", "single quotes"),
+        ("host=db password=a hunter2=b", "after password"),
+        ("host=db password='hunter2", "never closed"),
+        ("user= password=hunter2", "user seems to hold a password"),
+        ("dbname=postgres://app:hunter2@db", "dbname seems to hold"),
+        ("password=hunter2\0", "password holds a zero byte"),
+        ("password='hunter2' hots=db", "unknown parameter, hots"),
+        (
+            "postgres://app:hunter2@db?pool=5",
+            "unknown parameter, pool",
+        ),
+        ("postgres://[::1", "[address]"),
+        ("host=a,b hostaddr=::1", "one address for each host"),
+        ("hostaddr=hunter2", "hostaddr must be an IP address"),
+        ("hostaddr=::1 sslmode=verify-full", "hostaddr needs a host"),
+        ("sslnegotiation=direct", "needs sslmode=require"),
+        ("require_auth=md5,!none", "require_auth must list"),
+        ("ssl_max_protocol_version=TLSv1.1", "at least TLSv1.2"),
+        ("keepalives_idle=99999999999", "keepalives_idle must be"),
+        ("add_journal=hunter2", "add_journal must be one of"),
         ("postgres://app:hunter2", "port"),
         ("postgres://app:12/hunter2@db/shop", "%2F"),
-        ("postgres://app:12?hunter2@db/shop", "%3F"),
-        (
-            "postgres://app:12?hunter2=@db/shop",
-            "a parameter other than",
-        ),
-        (
-            "postgres://db?password=a&hunter2=b",
-            "a parameter other than",
-        ),
+        ("postgres://db?password=a&hunter2", "%26"),
+        ("postgres://app:12/a?hunter2=@db/shop", "unknown parameter"),
+        ("postgres://db?password=a&hunter2=b", "after password"),
         ("postgres://app:hunter2%ff@db", "UTF-8"),
         ("postgres://app:hunter2%00@db", "zero"),
-        ("postgres://app:hunter2@/shop", "must name a host"),
         ("postgres://app;hunter2/shop", "must name a host"),
         ("postgres://db/shop&password=hunter2", "%3D"),
         ("postgres://app;password=hunter2@db", "%3D"),
@@ -47,19 +60,52 @@ fn a_bad_url_is_refused_without_quoting_it() {
             "postgres://db?sslmode=require&sslrootcert=system",
             "needs sslmode=verify-full",
         ),
-        ("postgres://db?sslcert=hunter2", "both sslcert and sslkey"),
         ("postgres://db?connect_timeout=hunter2", "seconds"),
-        ("postgres://db?connect_timeout=0", "connect_timeout is 0"),
+        ("connect_timeout=2073601", "connect_timeout is 2073601s"),
         ("postgres://db?schema=hunter2%22", "lower-case"),
         ("postgres://db?schema=pg_x", "pg_"),
         ("postgres://db?journal=", "the journal's name is 0"),
     ] {
-        let builder = Database::builder(url);
+        let builder = Database::builder_with_env(url, [("PGUSER", "app")]);
         let shown = format!("{builder:?}");
         let error = builder.build().unwrap_err();
         assert_says(&error, words);
         let shown = format!("{shown} {error} {error:?}");
         assert!(!shown.contains("hunter2"), "{shown}");
+    }
+}
+
+#[test]
+fn what_cannot_be_followed_is_refused_by_name() {
+    for (parameter, variable, value) in [
+        ("gssencmode", "PGGSSENCMODE", "require"),
+        ("gssdelegation", "PGGSSDELEGATION", "1"),
+        ("gsslib", "PGGSSLIB", "gssapi"),
+        ("krbsrvname", "PGKRBSRVNAME", "postgres"),
+        ("client_encoding", "PGCLIENTENCODING", "LATIN1"),
+        ("min_protocol_version", "PGMINPROTOCOLVERSION", "3.2"),
+        ("requirepeer", "PGREQUIREPEER", "postgres"),
+        ("sslcertmode", "PGSSLCERTMODE", "require"),
+        ("sslcompression", "PGSSLCOMPRESSION", "1"),
+        ("sslcrl", "PGSSLCRL", "root.crl"),
+        ("sslcrldir", "PGSSLCRLDIR", "lists"),
+        ("sslpassword", "", "hunter2"),
+        ("oauth_client_secret", "", "hunter2"),
+        ("replication", "", "database"),
+    ] {
+        let refusal = |text: &str, variable: &str| {
+            let builder = Database::builder_with_env(text, [(variable, value)]);
+            builder.build().unwrap_err().to_string()
+        };
+        let error = refusal(&format!("{URL}?{parameter}={value}"), "UNUSED");
+        assert_says(&error, &format!("parameter {parameter} is"));
+        assert!(!error.contains("hunter2"), "{error}");
+        if !variable.is_empty() {
+            assert_says(
+                &refusal(URL, variable),
+                &format!("{parameter} (from {variable})"),
+            );
+        }
     }
 }
 

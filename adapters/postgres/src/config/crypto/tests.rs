@@ -14,7 +14,7 @@ use rustls::{
 };
 
 /// Each key as PKCS #8, and in the older form that OpenSSL also writes. They protect nothing.
-const KEYS: &str = include_str!("../../tests/fixtures/test-keys.pem");
+const KEYS: &str = include_str!("../../../tests/fixtures/test-keys.pem");
 
 type Identity = (CertificateDer<'static>, PrivateKeyDer<'static>);
 
