@@ -49,7 +49,14 @@ impl Fault {
     /// A failure to log in. The client reports its own refusals, and those of TLS, without a code.
     pub(crate) fn in_login(error: tokio_postgres::Error) -> Self {
         if let Some(reply) = error.as_db_error() {
-            let (kind, cause) = (kind_of(reply.code().code()), StatementError::of(reply));
+            let cause = StatementError::of(reply);
+            let kind = match cause.code() {
+                // PgBouncer has this one code for a wrong password and for its passing troubles.
+                "08P01" if cause.message().contains("authentication failed") => {
+                    StoreErrorKind::Denied
+                }
+                code => kind_of(code),
+            };
             return Self::Caused(kind, cause.to_string(), cause.into());
         }
         let is_refusal = match io_error(&error) {

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::thread;
 
 use crate::assert_says;
-use crate::login::{Variables, builder, try_open};
+use crate::login::{Variables, assert_denied, builder, try_open};
 use crate::server::Server;
 
 /// The parameters of a client's startup message, as `name=value` with spaces between.
@@ -23,9 +23,9 @@ pub(crate) fn read_startup(client: &mut impl Read) -> String {
         .join(" ")
 }
 
-/// A server's refusal of a login.
+/// A pooler's refusal of a login.
 pub(crate) fn refusal(message: &str) -> Vec<u8> {
-    let fields = format!("SFATAL\0C28P01\0M{message}\0\0");
+    let fields = format!("SFATAL\0C08P01\0M{message}\0\0");
     let length = fields.len() as u32 + 4;
     [b"E", &length.to_be_bytes()[..], fields.as_bytes()].concat()
 }
@@ -112,13 +112,15 @@ fn only_what_was_asked_for_is_sent_at_startup() {
         let heard = thread::spawn(move || {
             let mut client = listener.accept().unwrap().0;
             let startup = read_startup(&mut client);
-            client.write_all(&refusal("enough")).unwrap();
+            client
+                .write_all(&refusal("SASL authentication failed"))
+                .unwrap();
             let mut rest = Vec::new();
             client.read_to_end(&mut rest).unwrap();
             (startup, rest)
         });
         let error = try_open(&builder(&url, variables).build().unwrap()).unwrap_err();
-        assert_says(&error, "enough");
+        assert_denied(Err(error), "authentication failed");
         assert_eq!(
             heard.join().unwrap(),
             (format!("{usual}{more}"), Vec::new())
