@@ -9,6 +9,7 @@ use tidegate_core::runtime::Threads;
 use tidegate_core::scope::Backoff;
 use tidegate_core::time::{Clock, Timer};
 use tokio::sync::oneshot;
+use tokio::task::coop::unconstrained;
 use tokio_postgres::Client;
 
 use super::endpoint::Endpoint;
@@ -81,7 +82,9 @@ pub(super) async fn connect_once(
         limit,
         resolver: SYSTEM_RESOLVER,
     };
-    endpoint.driver.spawn(search.run()).join().await?
+    // The search keeps its own time limits. A caller that blocks inside a tokio task never yields
+    // to it, so the wait must not depend on that task's budget.
+    unconstrained(endpoint.driver.spawn(search.run()).join()).await?
 }
 
 /// Ends an idle session with a goodbye, which keeps a complaint out of the server's log.

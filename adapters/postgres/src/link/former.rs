@@ -68,7 +68,7 @@ async fn holds(client: &Client, schema: &str, journal: &str) -> Result<bool, Fau
             Ok(rows) if rows.is_empty() => {}
             Ok(_) => return Ok(true),
             Err(error) => {
-                // The schema or the table is missing, is somebody else's, or is closed to this role.
+                // The schema or the table is missing, somebody else's, or closed to this role.
                 let class = error.code().and_then(|code| code.code().get(..2));
                 if !matches!(class, Some("3F" | "42")) {
                     return Err(Fault::Client(error));
