@@ -15,8 +15,15 @@ mod with_std {
 
     pub use crate::__log as log;
     use crate::admission::{AcquireOwned, Admission, Key};
-    use crate::fencing::Token;
-    use crate::journal::{Journal, Owner, ReconcileError, Reconciler};
+    use crate::fencing::{EnvironmentId, Token};
+    pub use crate::journal::handles::dispatch::counted;
+    #[cfg(feature = "test-util")]
+    pub use crate::journal::handles::owner_suite::run_owner_suite;
+    use crate::journal::rows::LocalEffect;
+    use crate::journal::{
+        Action, DispatchError, EnvironmentStatus, Journal, JournalError, Location, Owner,
+        ReconcileError, Reconciler,
+    };
     use crate::lifecycle::Lifecycle;
     pub use crate::runtime::block::block_on_timeout;
     pub use crate::runtime::panic::{CatchPanic, catch_panic};
@@ -30,6 +37,55 @@ mod with_std {
     /// The log's functions, beside the macro of the same name.
     pub mod log {
         pub use crate::telemetry::log::*;
+    }
+
+    /// The seam for a journal that is kept as rows.
+    pub mod table {
+        pub use crate::journal::rows::table::*;
+        pub use crate::journal::rows::{LocalEffect, Probed, Settled};
+    }
+
+    /// The journal in `table`.
+    pub fn location_of(table: impl table::Table) -> Location {
+        Location::of_table(table)
+    }
+
+    /// Begins an effect that commits with its outcome, unless the owner's journal is on a log.
+    pub fn local_effect(
+        owner: &Owner,
+        scope: &Scope,
+        action: Action,
+    ) -> Option<Result<LocalEffect, DispatchError>> {
+        owner.local_effect(scope, action)
+    }
+
+    /// One environment's part of [`Journal::status`], without the cost of the counts.
+    pub async fn environment_status(
+        journal: &Journal,
+        id: EnvironmentId,
+    ) -> Result<Option<EnvironmentStatus>, JournalError> {
+        journal.environment(id).await
+    }
+
+    /// Waits until the journal begins to close. The future does not keep it open.
+    pub fn closing(journal: &Journal) -> impl Future<Output = ()> + Send + use<> {
+        journal.closing()
+    }
+
+    /// Fences the owner and its clones in this process, with no I/O.
+    pub fn disown(owner: &Owner) {
+        owner.disown();
+    }
+
+    /// Whether the owner is one member of several.
+    pub fn is_member(owner: &Owner) -> bool {
+        owner.is_member()
+    }
+
+    /// What tells the journal that a later token has been issued to somebody else. It does not keep
+    /// the journal open.
+    pub fn observer(journal: &Journal) -> impl Fn(Token) + Send + Sync + use<> {
+        journal.observer()
     }
 
     /// [`Lifecycle::scope`] for all of a process's work, which nothing but abandonment cancels.

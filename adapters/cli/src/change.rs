@@ -87,15 +87,15 @@ impl Resolve {
     pub(crate) fn run(self, out: &mut Output) -> Result<(), Failure> {
         // Opening for writing repairs a crashed journal, which a refusal must not do.
         let reader = Inspector::new(self.target.watched()?);
-        let (summary, found) = reader.look_up(|status| self.choice.keys(status))?;
+        let found = reader.look_up(|environments| self.choice.keys(environments))?;
         let (name, key) = match self.amend {
             true => self
                 .choice
-                .settled(&found)
+                .settled(found.actions())
                 .map(|status| (status.name(), status.key()))?,
             false => self
                 .choice
-                .unknown(&summary, &found)
+                .unknown(&found)
                 .map(|unknown| (unknown.name(), unknown.key()))?,
         };
         if self.not_applied
@@ -129,14 +129,15 @@ impl Record {
             (false, false) => (action, Naming::Untenanted),
         };
         let reader = Inspector::new(self.target.watched()?);
-        let (summary, found) = reader.look_up(|status| self.choice.keys(status))?;
-        let new = self.choice.new_environment(summary.status());
+        let found = reader.look_up(|environments| self.choice.keys(environments))?;
+        let new = self.choice.new_environment(found.environments());
         let environment = match new {
             Some(name) => EnvironmentId::from_name(name),
-            None => self.choice.only_environment(summary.status())?,
+            None => self.choice.only_environment(found.environments())?,
         };
         let key = action.key(environment);
         if found
+            .actions()
             .iter()
             .any(|it| it.key().action() == key && !it.stage().is_settled())
         {
@@ -195,6 +196,7 @@ pub(crate) fn compact(target: &Target, out: &mut Output) -> Result<(), Failure> 
 
 /// Claims nothing, so no epoch is used up and no owner is fenced.
 fn open(target: &Target) -> Result<Journal, Failure> {
+    target.refuse_to_fence_first_release()?;
     let journal = Journal::options()
         .must_exist()
         .compact_after(u64::MAX)

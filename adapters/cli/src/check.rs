@@ -23,16 +23,17 @@ pub(crate) struct Check {
 impl Check {
     pub(crate) fn run(self, out: &mut Output) -> Result<(), Failure> {
         let reader = Inspector::new(self.target.watched()?);
-        let (summary, twice) = reader.look_up(|status| status.ran_twice().to_vec())?;
-        finished(summary.status())?;
+        let found = reader.look_up(|_| [])?;
+        finished(found.seal())?;
         let now = UNIX_EPOCH.elapsed().unwrap_or_default();
-        let old = summary.unknowns().iter();
+        let old = found.unknowns().iter();
         let old = old
             .filter(|unknown| now.saturating_sub(unknown.unix_time()) >= self.unknown_older_than);
         let old: Vec<_> = old
             .map(|it| Problem(it.name(), it.tenant(), it.key(), it.unix_time()))
             .collect();
-        let twice: Vec<_> = twice
+        let twice: Vec<_> = found
+            .ran_twice()
             .iter()
             .map(|it| Problem(it.name(), it.tenant(), it.key(), it.unix_time()))
             .collect();

@@ -4,7 +4,7 @@ use std::fmt;
 
 use tidegate::Digest;
 use tidegate::fencing::{ActionId, ActionKey, EffectKey, EnvironmentId, RunId};
-use tidegate::journal::{Action, ActionStatus, Status, Summary, Unknown};
+use tidegate::journal::{Action, ActionStatus, EnvironmentStatus, Excerpt, Unknown};
 use tidegate::scope::Tenant;
 
 use crate::failure::Failure;
@@ -33,7 +33,7 @@ pub(crate) enum Kind {
 
 impl Choice {
     /// Every key that the arguments could stand for.
-    pub(crate) fn keys(&self, status: &Status) -> Vec<ActionKey> {
+    pub(crate) fn keys(&self, environments: &[EnvironmentStatus]) -> Vec<ActionKey> {
         let ids = [
             Some(ActionId::from_name(&self.action)),
             self.action.parse().ok(),
@@ -43,7 +43,7 @@ impl Choice {
                 .into_iter()
                 .flatten()
                 .collect(),
-            None => self.environments(status).map(RunId::from).collect(),
+            None => self.among(environments).map(RunId::from).collect(),
         };
         let mut keys = Vec::new();
         for (id, run) in ids
@@ -52,7 +52,7 @@ impl Choice {
             .flat_map(|id| runs.iter().map(move |run| (id, *run)))
         {
             keys.push(ActionKey::new(run, id));
-            if let (Some(tenant), Some(any)) = (&self.tenant, status.environments().first()) {
+            if let (Some(tenant), Some(any)) = (&self.tenant, environments.first()) {
                 let action = Action::from_id(id, Digest::of(b"")).in_run(run);
                 keys.push(action.tenant(tenant.clone()).per_tenant().key(any.id()));
             }
@@ -88,14 +88,17 @@ impl Choice {
     }
 
     /// The environment that is named, for a journal that knows none.
-    pub(crate) fn new_environment(&self, status: &Status) -> Option<&str> {
+    pub(crate) fn new_environment(&self, environments: &[EnvironmentStatus]) -> Option<&str> {
         self.environment
             .as_deref()
-            .filter(|_| status.environments().is_empty())
+            .filter(|_| environments.is_empty())
     }
 
-    pub(crate) fn only_environment(&self, status: &Status) -> Result<EnvironmentId, Failure> {
-        match self.environments(status).collect::<Vec<_>>()[..] {
+    pub(crate) fn only_environment(
+        &self,
+        environments: &[EnvironmentStatus],
+    ) -> Result<EnvironmentId, Failure> {
+        match self.among(environments).collect::<Vec<_>>()[..] {
             [environment] => Ok(environment),
             [] => Err(Failure::Refused(
                 "the journal has no such environment; name one with --environment, as `status` lists them".into(),
@@ -128,12 +131,8 @@ impl Choice {
     }
 
     /// An unknown attempt is found by its name alone, in any run.
-    pub(crate) fn unknown<'a>(
-        &self,
-        summary: &'a Summary,
-        found: &[ActionStatus],
-    ) -> Result<&'a Unknown, Failure> {
-        let keys = self.keys(summary.status());
+    pub(crate) fn unknown<'a>(&self, found: &'a Excerpt) -> Result<&'a Unknown, Failure> {
+        let keys = self.keys(found.environments());
         let is_meant = |unknown: &&Unknown| {
             let (action, id) = (unknown.key().action(), unknown.key().action().id());
             let is_named = ActionId::from_name(&self.action) == id || self.action.parse() == Ok(id);
@@ -141,24 +140,18 @@ impl Choice {
                 && (self.run.is_none() || keys.contains(&action))
                 && self.allows(unknown.key(), unknown.tenant())
         };
-        let if_none = match self.settled(found) {
+        let if_none = match self.settled(found.actions()) {
             Ok(status) => format!(
                 "has no unknown attempt: it is {}, and --amend corrects that",
                 status.stage()
             ),
             Err(_) => "has no unknown attempt; `log --unknown` lists what can be settled".into(),
         };
-        self.only(
-            summary.unknowns().iter().filter(is_meant).collect(),
-            &if_none,
-        )
+        self.only(found.unknowns().iter().filter(is_meant).collect(), &if_none)
     }
 
-    fn environments(&self, status: &Status) -> impl Iterator<Item = EnvironmentId> {
-        let all = status
-            .environments()
-            .iter()
-            .map(|environment| environment.id());
+    fn among(&self, environments: &[EnvironmentStatus]) -> impl Iterator<Item = EnvironmentId> {
+        let all = environments.iter().map(|environment| environment.id());
         all.filter(|environment| self.is_environment(*environment))
     }
 

@@ -57,9 +57,8 @@ pub(crate) fn events(target: &Target, out: &mut Output) -> Result<(), Failure> {
 }
 
 pub(crate) fn unknowns(target: &Target, out: &mut Output) -> Result<(), Failure> {
-    let summary = Inspector::new(target.watched()?).summarize()?;
-    let environments: HashMap<_, _> = summary
-        .status()
+    let found = Inspector::new(target.watched()?).look_up(|_| [])?;
+    let environments: HashMap<_, _> = found
         .environments()
         .iter()
         .map(|env| (env.id(), env.name()))
@@ -78,7 +77,7 @@ pub(crate) fn unknowns(target: &Target, out: &mut Output) -> Result<(), Failure>
         ]
         .map(String::from),
     ];
-    for unknown in summary.unknowns() {
+    for unknown in found.unknowns() {
         let (key, time) = (unknown.key(), timestamp(unknown.unix_time()));
         let environment = environments
             .get(&key.environment())

@@ -20,11 +20,10 @@ pub(crate) struct Show {
 impl Show {
     pub(crate) fn run(self, out: &mut Output) -> Result<(), Failure> {
         let reader = Inspector::new(self.target.watched()?);
-        let (summary, found) = reader.look_up(|status| self.choice.keys(status))?;
-        let action = self.choice.one(&found)?;
+        let found = reader.look_up(|environments| self.choice.keys(environments))?;
+        let action = self.choice.one(found.actions())?;
         let (key, time) = (action.key(), timestamp(action.unix_time()));
-        let environment = summary
-            .status()
+        let environment = found
             .environments()
             .iter()
             .find(|known| known.id() == key.environment());

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 use tidegate::journal::{
-    AttemptStage, Inspector, JournalError, Position, Recovery, Seal, Status, StoreErrorKind,
-    Verified, Violation,
+    AttemptStage, Inspector, JournalError, Position, Recovery, Seal, StoreErrorKind, Verified,
+    Violation,
 };
 
 use crate::failure::Failure;
@@ -39,7 +39,7 @@ pub(crate) fn status(target: &Target, out: &mut Output) -> Result<(), Failure> {
         .collect();
     json["environments"] = environments
         .clone()
-        .map(|env| json!({"name": env.name(), "id": env.id().to_string(), "epoch": env.epoch().get(), "open": env.is_open(), "forget_after_seconds": env.forget_after().map(|age| age.as_secs_f64())}))
+        .map(|env| json!({"name": env.name(), "id": env.id().to_string(), "epoch": env.epoch().get(), "open": env.is_open(), "members": env.members().iter().map(|epoch| epoch.get()).collect::<Value>(), "forget_after_seconds": env.forget_after().map(|age| age.as_secs_f64())}))
         .collect();
 
     let version = [
@@ -69,11 +69,16 @@ pub(crate) fn status(target: &Target, out: &mut Output) -> Result<(), Failure> {
             ]),
     );
     let environments = environments.map(|env| {
-        let state = if env.is_open() { "open" } else { "closed" };
+        let state = match (env.members().len(), env.is_open()) {
+            (0, true) => "open".into(),
+            (0, false) => "closed".into(),
+            (1, _) => "1 member".into(),
+            (members, _) => format!("{members} members"),
+        };
         [
             printable(env.name()),
             env.epoch().to_string(),
-            state.into(),
+            state,
             env.id().to_string(),
             env.forget_after().map_or("never".into(), |age| {
                 humantime::format_duration(age).to_string()
@@ -101,7 +106,7 @@ pub(crate) fn verify(target: &Target, out: &mut Output) -> Result<(), Failure> {
     let (bytes, history) = (target.watched()?, target.watched()?);
     let check = || -> Result<Verified, JournalError> {
         let verified = Inspector::new(bytes).verify()?;
-        finished(Inspector::new(history).summarize()?.status()).map(|()| verified)
+        finished(Inspector::new(history).look_up(|_| [])?.seal()).map(|()| verified)
     };
     let verified = check().inspect_err(|error| {
         if out.json {
@@ -135,8 +140,8 @@ pub(crate) fn verify(target: &Target, out: &mut Output) -> Result<(), Failure> {
 }
 
 /// A copy that was cut off has sound batches, and lacks actions all the same.
-pub(crate) fn finished(status: &Status) -> Result<(), JournalError> {
-    match status.seal() {
+pub(crate) fn finished(seal: Option<Seal>) -> Result<(), JournalError> {
+    match seal {
         Some(seal @ Seal::Arriving) => Err(Violation::Sealed(seal).into()),
         _ => Ok(()),
     }

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use tidegate::fencing::Token;
-use tidegate::journal::{FileStore, Inspector, Store};
+use tidegate::journal::{Excerpt, FileStore, Inspector, Location};
 use tidegate::postgres::Database;
 use tidegate::runtime::block_on;
 
@@ -31,23 +31,28 @@ impl From<OsString> for Target {
 
 impl Target {
     /// The store, not yet opened.
-    pub(crate) fn store(&self) -> Result<Box<dyn Store>, Failure> {
+    pub(crate) fn store(&self) -> Result<Location, Failure> {
         match self {
-            Self::File(path) => Ok(Box::new(FileStore::new(path))),
-            Self::Url(url) => Ok(Box::new(database(url)?.store())),
+            Self::File(path) => Ok(FileStore::new(path).into()),
+            Self::Url(url) => Ok(database(url)?.store().into()),
         }
     }
 
-    /// The store, showing on a terminal how far it has been read.
-    pub(crate) fn watched(&self) -> Result<Box<dyn Store>, Failure> {
-        Ok(Watched::wrap(self.store()?))
+    /// The store, showing on a terminal how far a file has been read.
+    pub(crate) fn watched(&self) -> Result<Location, Failure> {
+        match self {
+            Self::File(path) => Ok(Watched::wrap(Box::new(FileStore::new(path))).into()),
+            Self::Url(_) => self.store(),
+        }
     }
 
     /// The store, passing over damage if it can.
-    pub(crate) fn salvaging(&self) -> Result<Box<dyn Store>, Failure> {
+    pub(crate) fn salvaging(&self) -> Result<Location, Failure> {
         match self {
-            Self::File(path) => Ok(Watched::wrap(Box::new(FileStore::new(path).salvaging()))),
-            Self::Url(_) => self.watched(),
+            Self::File(path) => {
+                Ok(Watched::wrap(Box::new(FileStore::new(path).salvaging())).into())
+            }
+            Self::Url(_) => self.store(),
         }
     }
 
@@ -56,15 +61,37 @@ impl Target {
         matches!(self, Self::File(_))
     }
 
-    /// Whether any owner in the journal holds a lease.
+    /// Whether any owner or member in the journal holds a lease.
     pub(crate) fn has_living_owner(&self) -> Result<bool, Failure> {
-        if matches!(self, Self::File(_)) {
-            return Ok(false);
+        match self {
+            Self::File(_) => Ok(false),
+            Self::Url(_) => self.is_anybody_alive(&Inspector::new(self.store()?).look_up(|_| [])?),
         }
-        let summary = Inspector::new(self.watched()?).summarize()?;
-        for environment in summary.status().environments() {
-            if self.is_lease_held(Token::new(environment.id(), environment.epoch()))? {
-                return Ok(true);
+    }
+
+    /// Writing to a database in format version 1 migrates it, which stops an owner that runs
+    /// release 0.1. That is for a deployment to do, and not a repair.
+    pub(crate) fn refuse_to_fence_first_release(&self) -> Result<(), Failure> {
+        if matches!(self, Self::File(_)) {
+            return Ok(());
+        }
+        let found = Inspector::new(self.store()?).look_up(|_| [])?;
+        if found.recovery().format_version() > 1 || !self.is_anybody_alive(&found)? {
+            return Ok(());
+        }
+        Err(Failure::Refused(
+            "the journal's owner runs release 0.1, and writing would migrate the journal and stop \
+             it: upgrade the service first, or use that release's command"
+                .into(),
+        ))
+    }
+
+    fn is_anybody_alive(&self, found: &Excerpt) -> Result<bool, Failure> {
+        for environment in found.environments() {
+            for epoch in environment.members().iter().chain([&environment.epoch()]) {
+                if self.is_lease_held(Token::new(environment.id(), *epoch))? {
+                    return Ok(true);
+                }
             }
         }
         Ok(false)

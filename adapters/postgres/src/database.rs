@@ -29,7 +29,7 @@ pub struct Database {
 impl Database {
     /// A store to open a [`Journal`](tidegate_core::journal::Journal) on, or to inspect.
     pub fn store(&self) -> PostgresStore {
-        PostgresStore::new(self.endpoint.clone())
+        PostgresStore(self.endpoint.clone())
     }
 
     /// The schema that holds the tables and the `fence` function.

@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 
 use tidegate_core::__private::debug_as_sentence;
 use tidegate_core::fencing::Fenced;
-use tidegate_core::journal::{JournalError, MAX_TEXT_LEN, Outcome, StoreError};
+use tidegate_core::journal::{DispatchError, JournalError, MAX_TEXT_LEN, Outcome, StoreError};
 use tidegate_core::scope::StepError;
 use tidegate_core::{BoxError, SettingError};
 use tokio_postgres::error::DbError;
@@ -13,13 +13,13 @@ use tokio_postgres::error::DbError;
 #[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The URL or a name cannot be used.
+    /// The URL, a name or an argument cannot be used.
     #[error(transparent)]
     Config(#[from] ConfigError),
     /// A setting is out of range.
     #[error(transparent)]
     Setting(#[from] SettingError),
-    /// A later owner has raised the fence.
+    /// A later owner has raised the fence, or the member has lost its lease.
     #[error(transparent)]
     Fenced(#[from] Fenced),
     /// The server refused a statement, and the transaction is rolled back.
@@ -37,6 +37,12 @@ pub enum Error {
     /// The journal failed, or refused a claim.
     #[error(transparent)]
     Journal(#[from] JournalError),
+    /// The journal did not let an effect run, or the effect was rejected.
+    #[error(transparent)]
+    Dispatch(#[from] DispatchError),
+    /// An effect failed, and its transaction is rolled back.
+    #[error("the effect failed, and its transaction is rolled back")]
+    Effect(#[source] BoxError),
     /// The scope was cancelled or ran out of time.
     #[error(transparent)]
     Stopped(#[from] StepError),

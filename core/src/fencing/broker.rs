@@ -55,6 +55,12 @@ pub(crate) enum Claim {
     /// Adopts it only from a claim of this same writer's, whose reply was lost.
     #[cfg(feature = "std")]
     Retake,
+    /// Becomes one of its members.
+    #[cfg(feature = "std")]
+    Join,
+    /// Becomes a new member, in place of the one at this epoch.
+    #[cfg(feature = "std")]
+    Rejoin(Epoch),
 }
 
 impl Claim {
@@ -73,6 +79,10 @@ impl Claim {
         let highest = held.map(|held| held.epoch).max(recorded);
         match (self, highest, history) {
             (Self::Replace(epoch), ..) => {
+                Tenure::check(held, Token::new(environment, epoch))?;
+            }
+            #[cfg(feature = "std")]
+            (Self::Rejoin(epoch), ..) => {
                 Tenure::check(held, Token::new(environment, epoch))?;
             }
             (Self::Register, Some(epoch), _) => {

@@ -44,6 +44,13 @@ pub enum Fenced {
         /// The token's environment.
         environment: EnvironmentId,
     },
+    /// The token is that of a member whose lease has run out. The member joins again by itself.
+    LeaseLost {
+        /// The token's environment.
+        environment: EnvironmentId,
+        /// The token's epoch.
+        presented: Epoch,
+    },
 }
 
 impl fmt::Display for Fenced {
@@ -56,6 +63,13 @@ impl fmt::Display for Fenced {
             Self::JournalStopped { environment } => {
                 write!(f, "the journal of environment {environment} has stopped")
             }
+            Self::LeaseLost {
+                environment,
+                presented,
+            } => write!(
+                f,
+                "member {presented} of environment {environment} has lost its lease"
+            ),
             Self::Superseded {
                 environment,
                 presented,

@@ -32,7 +32,9 @@
 // | `transfer` | Backups, moves and salvage |
 // | `handles` | What a program holds and calls |
 // | `flights` | The attempts that this process has in hand |
+// | `rows` | A journal in a table that many processes share |
 // | `requests`, `queue` | A journal on a log: its requests, and group commit |
+// | `contents` | What a log holds, read in order to copy it |
 // | `engine` | The state that a log adds up to, and compaction |
 // | `backend` | The seam under an owner, and the rules above it |
 // | `values`, `store` | Plain values, and where bytes are kept |
@@ -50,15 +52,19 @@ pub use model::{
 #[cfg(feature = "std")]
 mod backend;
 #[cfg(feature = "std")]
+mod contents;
+#[cfg(feature = "std")]
 mod engine;
 #[cfg(feature = "std")]
 mod flights;
 #[cfg(feature = "std")]
-mod handles;
+pub(crate) mod handles;
 #[cfg(feature = "std")]
 mod queue;
 #[cfg(feature = "std")]
 mod requests;
+#[cfg(feature = "std")]
+pub(crate) mod rows;
 #[cfg(feature = "std")]
 mod store;
 #[cfg(feature = "std")]
@@ -67,4 +73,4 @@ mod transfer;
 mod values;
 
 #[cfg(feature = "std")]
-pub use {handles::*, store::*, transfer::*, values::*};
+pub use {contents::Gap, handles::*, rows::Location, store::*, transfer::*, values::*};

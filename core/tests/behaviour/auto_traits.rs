@@ -94,9 +94,10 @@ fn fencing_and_journal_types_are_send_sync_and_unpin() {
         Journal, JournalOptions, Owner, Environment, Action, Handoff, Outcome, Dispatched, Settlement, Unknown,
         Finding, Unresolved, Reconciled, Ack, Status, EnvironmentStatus, Position, Batch<'_>, Event<'_>,
         Record<'_>, Verdict, Witness, AttemptStage, Ladder<Growable>, Ladder<Fixed<4>>, MemoryStore, Access,
-        Durability, Recovery, TornTail, WriteError, StoreErrorKind, Inspector<MemoryStore>, Verified,
-        TextField, Summary, StoreSuite<fn(&str) -> MemoryStore>,
+        Durability, Recovery, TornTail, WriteError, StoreErrorKind, Verified,
+        TextField, Summary, Excerpt, StoreSuite<fn(&str) -> MemoryStore>,
     );
+    all!(movable: Location, Inspector, Transfer);
 }
 
 /// The examples on the two types show that their fields are private.

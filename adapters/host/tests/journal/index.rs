@@ -223,10 +223,10 @@ fn a_reader_finds_old_actions_beside_a_compacting_owner_and_writes_nothing() {
     let oldest = apply(&owner, "oldest").settlement().key().action();
     let read = || {
         Inspector::new(FileStore::new(&site.path)).verify().unwrap();
-        let (_, found) = Inspector::new(FileStore::new(&site.path))
+        let found = Inspector::new(FileStore::new(&site.path))
             .look_up(|_| [oldest])
             .unwrap();
-        assert_eq!(found[0].receipt(), Some(&b"oldest"[..]));
+        assert_eq!(found.actions()[0].receipt(), Some(&b"oldest"[..]));
     };
     thread::scope(|threads| {
         threads.spawn(|| {

@@ -68,7 +68,7 @@ fn meaning(site: &Site) -> Vec<String> {
     actions.chain([whole]).collect()
 }
 
-fn transfer(from: &Site, to: &Site) -> Transfer<FileStore, FileStore> {
+fn transfer(from: &Site, to: &Site) -> Transfer {
     Transfer::new(FileStore::new(&from.path), FileStore::new(&to.path))
 }
 

@@ -20,16 +20,22 @@ use crate::fault::Fault;
 /// comes first.
 const MARGIN: Duration = Duration::from_secs(1);
 
-/// An acknowledged commit must survive a crash of the server, or an epoch could be issued twice.
-const SETTINGS: &str = "
-    SELECT set_config('statement_timeout', $1, false),
-           set_config('idle_in_transaction_session_timeout', $2, false),
-           set_config('default_transaction_isolation', 'read committed', false),
-           set_config('synchronous_commit', coalesce(nullif(current_setting('synchronous_commit'), 'off'), 'on'), false)";
+/// How long a statement may take that reads a whole journal.
+pub(crate) const LONG: Duration = Duration::from_secs(3600);
 
+/// An acknowledged commit must survive a crash of the server, or an epoch could be issued twice.
+pub(crate) const DURABLE: &str = "CASE WHEN current_setting('synchronous_commit') = 'off' \
+                                  THEN set_config('synchronous_commit', 'on', true) END";
+
+pub(crate) type Params<'a> = [(&'a (dyn ToSql + Sync), Type)];
+
+/// It sets nothing beyond a transaction and prepares no statement, so a pooler may give each of its
+/// transactions to another session.
 pub(crate) struct Connection {
     pub(crate) client: Client,
     limit: Duration,
+    /// What begins one of our own transactions.
+    begin: String,
     /// A reply is outstanding, or the session is over.
     unusable: AtomicBool,
     /// Takes the time that the socket may stay open for a goodbye, and is closed when the socket
@@ -39,18 +45,17 @@ pub(crate) struct Connection {
 
 impl Connection {
     pub(crate) async fn open(endpoint: &Endpoint, purpose: Purpose) -> Result<Self, Fault> {
-        let connection = Self::new(endpoint, connect(endpoint, purpose).await?);
-        let [statement, idle] = [endpoint.limits.statement, endpoint.limits.idle]
-            .map(|limit| millis(limit).to_string());
-        connection
-            .query(SETTINGS, &[(&statement, Type::TEXT), (&idle, Type::TEXT)])
-            .await?;
-        Ok(connection)
+        Ok(Self::new(endpoint, connect(endpoint, purpose).await?))
     }
 
     pub(crate) fn new(endpoint: &Endpoint, (client, hang_up): Session) -> Self {
+        let [statement, idle] = [endpoint.limits.statement, endpoint.limits.idle].map(millis);
         Self {
             client,
+            begin: format!(
+                "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = {statement}; \
+                 SET LOCAL idle_in_transaction_session_timeout = {idle}"
+            ),
             limit: endpoint.limits.statement + MARGIN,
             unusable: AtomicBool::new(false),
             hang_up: Some(hang_up),
@@ -67,19 +72,86 @@ impl Connection {
         &self,
         request: impl Future<Output = Result<T, tokio_postgres::Error>>,
     ) -> Result<T, Fault> {
+        let request = async { request.await.map_err(Fault::Client) };
+        self.run_within(self.limit, request).await
+    }
+
+    pub(crate) async fn run_within<T>(
+        &self,
+        limit: Duration,
+        request: impl Future<Output = Result<T, Fault>>,
+    ) -> Result<T, Fault> {
         let was_unusable = self.unusable.swap(true, Relaxed);
-        let reply = within(self.limit, async { request.await.map_err(Fault::Client) }).await;
+        let reply = within(limit, request).await;
         let ended = reply.as_ref().is_err_and(Fault::ends_session);
         self.unusable.store(was_unusable || ended, Relaxed);
         reply
     }
 
-    pub(crate) async fn query(
+    /// Begins a transaction of our own, with its limits.
+    pub(crate) async fn begin(&self) -> Result<(), Fault> {
+        self.script(&format!("{}; SELECT {DURABLE}", self.begin))
+            .await
+    }
+
+    /// Runs one statement in a transaction of its own, in one round trip. Only after a
+    /// [refusal](Fault::refusal) is it certain that nothing was committed.
+    pub(crate) async fn call(&self, sql: &str, params: &Params<'_>) -> Result<Vec<Row>, Fault> {
+        let begin = format!("{}; SELECT {DURABLE}", self.begin);
+        self.transact(self.limit, &begin, sql, params).await
+    }
+
+    /// [`call`](Self::call) for a statement that writes nothing, or sees to its own durability.
+    pub(crate) async fn call_lightly(
         &self,
         sql: &str,
-        params: &[(&(dyn ToSql + Sync), Type)],
+        params: &Params<'_>,
     ) -> Result<Vec<Row>, Fault> {
+        self.transact(self.limit, &self.begin, sql, params).await
+    }
+
+    /// [`call_lightly`](Self::call_lightly) for a statement that may read a whole journal.
+    pub(crate) async fn call_slowly(
+        &self,
+        sql: &str,
+        params: &Params<'_>,
+    ) -> Result<Vec<Row>, Fault> {
+        let begin = format!(
+            "{}; SET LOCAL statement_timeout = {}",
+            self.begin,
+            millis(LONG)
+        );
+        self.transact(LONG + MARGIN, &begin, sql, params).await
+    }
+
+    /// Runs a statement inside the transaction that is open.
+    pub(crate) async fn query(&self, sql: &str, params: &Params<'_>) -> Result<Vec<Row>, Fault> {
         self.run(self.client.query_typed(sql, params)).await
+    }
+
+    async fn transact(
+        &self,
+        limit: Duration,
+        begin: &str,
+        sql: &str,
+        params: &Params<'_>,
+    ) -> Result<Vec<Row>, Fault> {
+        let client = &self.client;
+        let statement = zip(
+            client.query_typed(sql, params),
+            client.batch_execute("COMMIT"),
+        );
+        let all = async {
+            let (begun, (rows, committed)) = zip(client.batch_execute(begin), statement).await;
+            let rows = rows.map_err(Fault::Client)?;
+            match begun.and(committed).map_err(Fault::Client) {
+                Err(fault) if fault.refusal().is_some() && !fault.rules_out_commit() => {
+                    Err(Fault::Known(fault.kind(), fault.to_string()))
+                }
+                ended => ended.map(|()| rows),
+            }
+        };
+        self.run_within(limit, all).await
     }
 
     pub(crate) async fn script(&self, sql: &str) -> Result<(), Fault> {
@@ -96,7 +168,7 @@ impl Connection {
         // to one.
         let write = "SELECT pg_logical_emit_message(true, 'tidegate', ''::text) FROM pg_advisory_xact_lock($1)";
         let key = lock_key(&format!("tidegate confirm {}", endpoint.schema));
-        self.query(write, &[(&key, Type::INT8)]).await.map(drop)
+        self.call(write, &[(&key, Type::INT8)]).await.map(drop)
     }
 
     /// Sends `sql` ahead of any later statement, and does not wait for its reply.
@@ -104,13 +176,6 @@ impl Connection {
         // The client queues a request when its future is first polled.
         let request = pin!(self.client.batch_execute(sql));
         drop(request.poll(&mut Context::from_waker(Waker::noop())));
-    }
-
-    /// Waits until the server or the network ends the session.
-    pub(crate) async fn closed(&mut self) {
-        if let Some(hang_up) = &mut self.hang_up {
-            hang_up.closed().await;
-        }
     }
 }
 
@@ -135,11 +200,6 @@ pub(crate) async fn in_order<A, B, E>(
     let (first, second) = zip(first, second).await;
     Ok((first?, second?))
 }
-
-/// Plans are kept for the session, and one made while the table was small must not scan it when it
-/// is large.
-pub(crate) const BY_INDEX: &str =
-    "SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off";
 
 /// The key of an advisory lock. Releases that run side by side must agree on it.
 pub(crate) fn lock_key(name: &str) -> i64 {

@@ -20,6 +20,7 @@ use crate::fault::Fault;
 /// Dropping it ends the thread and every task, without waiting for them.
 pub(crate) struct Driver {
     runtime: runtime::Handle,
+    thread: thread::ThreadId,
     _stop: oneshot::Sender<()>,
 }
 
@@ -37,13 +38,24 @@ impl Driver {
             }
             Err(error) => drop(started.send(Err(error))),
         };
-        thread::Builder::new()
+        let thread = thread::Builder::new()
             .name("tidegate-postgres".into())
             .spawn(serve)?;
         Ok(Self {
             runtime: handle.recv().map_err(io::Error::other)??,
+            thread: thread.thread().id(),
             _stop: stop,
         })
+    }
+
+    /// Whether this is its thread.
+    pub(crate) fn runs_here(&self) -> bool {
+        self.thread == thread::current().id()
+    }
+
+    /// Runs a task until it ends, or the driver does.
+    pub(crate) fn detach(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.runtime.spawn(task);
     }
 
     pub(crate) fn spawn<T: Send + 'static>(

@@ -5,6 +5,7 @@ pub(crate) mod dial;
 pub(crate) mod driver;
 pub(crate) mod endpoint;
 pub(crate) mod former;
+pub(crate) mod lane;
 mod login;
 pub(crate) mod pool;
 mod search;

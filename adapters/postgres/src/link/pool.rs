@@ -12,10 +12,15 @@ use crate::link::dial::Purpose;
 use crate::link::driver::within;
 use crate::link::endpoint::Endpoint;
 
+/// Names this run of the server. The start time outlasts recovery from the crash of one session,
+/// but the statistics do not.
+pub(crate) const RUN_OF_SERVER: &str = "(SELECT extract(epoch FROM pg_postmaster_start_time()) || ' ' || \
+                                        extract(epoch FROM stats_reset) FROM pg_stat_archiver)";
+
 pub(crate) struct Pool {
     size: usize,
     turns: Arc<Semaphore>,
-    idle: Mutex<Vec<Arc<Member>>>,
+    idle: Mutex<Vec<Arc<Session>>>,
     /// Last, so that its thread outlasts the idle connections.
     pub(crate) endpoint: Arc<Endpoint>,
 }
@@ -36,25 +41,22 @@ impl Pool {
         self.idle().clear();
     }
 
-    fn idle(&self) -> MutexGuard<'_, Vec<Arc<Member>>> {
+    fn idle(&self) -> MutexGuard<'_, Vec<Arc<Session>>> {
         self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-struct Member {
+struct Session {
     connection: Connection,
     run: Option<String>,
 }
 
-impl Member {
+impl Session {
     async fn open(endpoint: &Endpoint) -> Result<Self, Fault> {
-        // The start time outlasts recovery from the crash of one session, but the statistics do
-        // not.
-        let select = "
-            SELECT extract(epoch FROM pg_postmaster_start_time()) || ' ' || extract(epoch FROM stats_reset)
-            FROM pg_stat_archiver";
         let connection = Connection::open(endpoint, Purpose::Write).await?;
-        let rows = connection.query(select, &[]).await?;
+        let rows = connection
+            .call(&format!("SELECT {RUN_OF_SERVER}"), &[])
+            .await?;
         let run = rows.first().map_or(Ok(None), |row| column(row, 0))?;
         Ok(Self { connection, run })
     }
@@ -64,7 +66,7 @@ impl Member {
 /// transaction open.
 pub(crate) struct Pooled {
     pub(crate) pool: Arc<Pool>,
-    member: Arc<Member>,
+    session: Arc<Session>,
     _turn: OwnedSemaphorePermit,
 }
 
@@ -82,20 +84,20 @@ impl Pooled {
         })?;
         let kept =
             std::iter::from_fn(|| pool.idle().pop()).find(|kept| kept.connection.is_usable());
-        let member = match kept {
-            Some(member) => member,
-            None => Arc::new(Member::open(&pool.endpoint).await?),
+        let session = match kept {
+            Some(session) => session,
+            None => Arc::new(Session::open(&pool.endpoint).await?),
         };
         Ok(Self {
             pool: pool.clone(),
-            member,
+            session,
             _turn: turn,
         })
     }
 
-    /// Names this run of the server, if it can be told from others.
+    /// The run of the server when this connection was made, if it can be told from others.
     pub(crate) fn run_of_server(&self) -> Option<&str> {
-        self.member.run.as_deref()
+        self.session.run.as_deref()
     }
 }
 
@@ -103,14 +105,14 @@ impl Deref for Pooled {
     type Target = Connection;
 
     fn deref(&self) -> &Connection {
-        &self.member.connection
+        &self.session.connection
     }
 }
 
 impl Drop for Pooled {
     fn drop(&mut self) {
         if self.is_usable() {
-            self.pool.idle().push(self.member.clone());
+            self.pool.idle().push(self.session.clone());
         }
     }
 }

@@ -48,6 +48,8 @@ pub(in crate::journal) enum Begun {
     Prepared(Arc<ActionStatus>),
     Resent(Arc<ActionStatus>),
     Found(Arc<ActionStatus>),
+    /// Another process has it in hand.
+    Elsewhere(Arc<ActionStatus>),
     /// The attempt may or may not have been prepared.
     InDoubt(Arc<ActionStatus>, JournalError),
 }

@@ -16,6 +16,8 @@ pub(in crate::journal) enum Ending {
     Unsent,
     /// A reconciler returned in good order, and left it unknown.
     Inconclusive,
+    /// It is left as it is, for any process to take up.
+    LetGo,
 }
 
 /// An ending that is to be recorded.
@@ -33,7 +35,7 @@ pub(in crate::journal) enum Recording {
     Observe(Outcome, Witness),
     /// Store this in place of a settlement, or of a later attempt, that the outcome outranks.
     Overrule(Box<ActionStatus>, Impact),
-    /// Clear the attempt's strikes.
+    /// Leave it unknown, and clear its strikes if its look-up returned.
     Acquit,
     /// See to it that the prepare in doubt can never land.
     Cancel,
@@ -130,7 +132,7 @@ impl Finish {
             Ending::NeverStarted | Ending::Unsent => {
                 Some((Outcome::not_applied([]), Witness::Dispatcher))
             }
-            Ending::Inconclusive => None,
+            Ending::Inconclusive | Ending::LetGo => None,
         }
     }
 }

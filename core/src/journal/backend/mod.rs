@@ -15,4 +15,4 @@ pub(super) use clock::{Now, WallClock};
 pub(super) use condition::Condition;
 pub(super) use correction::Correction;
 pub(super) use finish::{Ending, Finish, Impact, Recorded, Recording};
-pub(super) use seam::{Backend, Examination, Reply, Wait, answer};
+pub(super) use seam::{Backend, Examination, Reply, Unsettled, Wait, answer};

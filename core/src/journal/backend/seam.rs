@@ -6,6 +6,7 @@ use alloc::vec::Vec;
 use core::time::Duration;
 
 use super::begin::{Begun, Intent};
+use super::clock::Now;
 use super::correction::Correction;
 use super::finish::{Finish, Recorded};
 use crate::fencing::{ActionKey, Claim, EffectKey, Token};
@@ -25,10 +26,13 @@ pub(in crate::journal) enum Wait {
 
 /// Keeps each action's status, and each environment's owner.
 ///
-/// Calls take effect in the order in which they are made. Their replies come in that order too, one
-/// at a time and under no lock, so a reply may make further calls. Only a refusal of a call that
-/// was never queued comes at once.
+/// Calls about one action take effect in the order in which they are made. Replies come in the
+/// order of the commits, one at a time and under no lock, so a reply may make further calls. Only a
+/// refusal of a call that was never queued comes at once.
 pub(in crate::journal) trait Backend: Send + Sync {
+    /// The time of day by the journal's clock.
+    fn now(&self) -> Now;
+
     /// Takes the step that [`Intent::plan`] decides, if the intent's owner is current.
     fn begin(&self, intent: Arc<Intent>, wait: Wait, reply: Reply<Begun>);
 
@@ -40,7 +44,7 @@ pub(in crate::journal) trait Backend: Send + Sync {
 
     /// Lists the prepared attempts that have no outcome, oldest first. For an `owner`, it lists
     /// those of its environment, and withdraws the intents that earlier owners left.
-    fn unknowns(&self, owner: Option<Token>, wait: Wait, reply: Reply<Vec<ActionStatus>>);
+    fn unknowns(&self, owner: Option<Token>, wait: Wait, reply: Reply<Vec<Unsettled>>);
 
     /// Gives each attempt a strike, before a reconciler looks at it, or parks it if it has
     /// `park_after` of them.
@@ -77,6 +81,15 @@ pub(in crate::journal) trait Backend: Send + Sync {
 
     /// Drops the closed store.
     fn unlock(&self);
+}
+
+/// A prepared attempt with no outcome.
+pub(in crate::journal) struct Unsettled {
+    pub(in crate::journal) status: ActionStatus,
+    /// Another member has it in hand.
+    pub(in crate::journal) is_elsewhere: bool,
+    /// It was made by a member that has left, so the journal's own fence refuses its token.
+    pub(in crate::journal) is_absent: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -73,6 +73,7 @@ impl Lookup<'_> {
                 id: *id,
                 epoch: tenure.epoch,
                 open: tenure.open,
+                members: Vec::new(),
                 forget_after: fold.age(*id),
             });
         let mut environments: Vec<_> = environments.collect();

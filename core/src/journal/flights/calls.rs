@@ -7,11 +7,11 @@ use alloc::vec::Vec;
 use hashbrown::HashSet;
 use hashbrown::hash_map::Entry;
 
-use super::table::{Flight, Flights, Heard, State, Table};
+use super::table::{Flight, Flights, Heard, Seen, State, Table};
 use super::ticket::Ticket;
 use crate::fencing::Token;
 use crate::journal::backend::{
-    Backend, Begun, Correction, Ending, Examination, Finish, Intent, Reply, Wait, answer,
+    Backend, Begun, Correction, Ending, Examination, Finish, Intent, Reply, Unsettled, Wait, answer,
 };
 use crate::journal::values::{Ack, ActionStatus, DispatchError, Dispatched, JournalError, Unknown};
 use crate::sync::Lock;
@@ -38,6 +38,8 @@ pub(in crate::journal) struct Listed {
     pub(in crate::journal) is_new: bool,
     /// It is being looked up, or sent again.
     pub(in crate::journal) is_in_hand: bool,
+    /// It was made by a member that has left.
+    pub(in crate::journal) is_absent: bool,
 }
 
 impl Flights {
@@ -118,7 +120,7 @@ impl Flights {
     ) -> impl Future<Output = Result<Vec<Listed>, JournalError>> {
         let (flights, owner) = (self.clone(), watcher.as_ref().map(|(owner, _)| *owner));
         self.call(move |backend, reply: Reply<Vec<Listed>>| {
-            let listed = move |prepared: Result<Vec<ActionStatus>, _>| {
+            let listed = move |prepared: Result<Vec<Unsettled>, _>| {
                 let now = watcher.map(|(owner, timer)| (owner, timer.now()));
                 reply(
                     prepared.map(|prepared| flights.table.with(|table| table.list(prepared, now))),
@@ -229,6 +231,7 @@ impl Flights {
                 })
             }
             Ok(Begun::Resent(held)) => self.hold(held, None, true).map(Admission::Resend),
+            Ok(Begun::Elsewhere(held)) => Err(Heard::InHand(held)),
             Ok(Begun::Found(status)) if status.stage.is_settled() => Err(Heard::Found(status)),
             Ok(Begun::Found(status)) => {
                 let in_hand = self
@@ -316,34 +319,39 @@ impl Table {
         }
     }
 
-    fn list(
-        &mut self,
-        prepared: Vec<ActionStatus>,
-        watcher: Option<(Token, Instant)>,
-    ) -> Vec<Listed> {
-        let still: HashSet<_> = prepared.iter().map(|status| status.sequence).collect();
+    fn list(&mut self, prepared: Vec<Unsettled>, watcher: Option<(Token, Instant)>) -> Vec<Listed> {
+        let still: HashSet<_> = prepared.iter().map(|it| it.status.sequence).collect();
         let is_covered =
             |environment| watcher.is_none_or(|(owner, _)| owner.environment() == environment);
-        self.seen.retain(|sequence, (environment, _)| {
-            !is_covered(*environment) || still.contains(sequence)
-        });
-        let listed = prepared.into_iter().filter_map(|status| {
+        self.seen
+            .retain(|sequence, seen| !is_covered(seen.environment) || still.contains(sequence));
+        let listed = prepared.into_iter().filter_map(|unsettled| {
+            let status = unsettled.status;
             let flight = self.attempts.get(&status.key.action());
             if flight.is_some_and(|flight| !flight.was_unknown && flight.held.key == status.key) {
                 return None;
             }
-            let is_new = !self.seen.contains_key(&status.sequence);
-            let seen_at = watcher.map_or(Instant::NEVER, |(owner, now)| {
-                self.seen
-                    .entry(status.sequence)
-                    .or_insert((owner.environment(), now))
-                    .1
+            // One that is running elsewhere is noted too. If its member dies, its time to land has
+            // then been counted from about its prepare.
+            let seen = watcher.map(|(owner, at)| {
+                self.seen.entry(status.sequence).or_insert(Seen {
+                    environment: owner.environment(),
+                    at,
+                    was_reported: false,
+                })
+            });
+            if unsettled.is_elsewhere {
+                return None;
+            }
+            let (seen_at, is_new) = seen.map_or((Instant::NEVER, false), |seen| {
+                (seen.at, !core::mem::replace(&mut seen.was_reported, true))
             });
             Some(Listed {
                 unknown: Unknown(Arc::new(status)),
                 seen_at,
                 is_new,
                 is_in_hand: flight.is_some(),
+                is_absent: unsettled.is_absent,
             })
         });
         listed.collect()

@@ -19,5 +19,5 @@ mod table;
 mod ticket;
 
 pub(super) use calls::{Admission, Listed};
-pub(super) use table::Flights;
+pub(super) use table::{Flights, Sharing};
 pub(super) use ticket::Ticket;

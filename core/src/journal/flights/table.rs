@@ -21,8 +21,18 @@ pub(in crate::journal) struct Flights {
     pub(in crate::journal) backend: Arc<dyn Backend>,
     pub(in crate::journal) condition: Arc<Condition>,
     pub(super) table: Mutex<Table>,
-    /// Whether the store's lock keeps other writers out.
-    is_exclusive: bool,
+    sharing: Sharing,
+}
+
+/// Who else can write to the journal.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::journal) enum Sharing {
+    /// Nobody: the store's lock keeps them out.
+    Exclusive,
+    /// Whoever claims an environment next.
+    Successors,
+    /// Others at the same time, in the same environment.
+    Members,
 }
 
 pub(super) struct Table {
@@ -32,9 +42,10 @@ pub(super) struct Table {
     pub(super) asking: HashMap<ActionKey, Vec<Sender<Heard>>>,
     /// The attempts that are `Owed`, oldest first.
     pub(super) owed: VecDeque<ActionKey>,
-    /// For each unknown attempt, by the number of its intent, a time that is no earlier than its
-    /// prepare.
-    pub(super) seen: HashMap<u64, (EnvironmentId, Instant)>,
+    /// The attempts that are unknown or running elsewhere, by the number of their intent.
+    pub(super) seen: HashMap<u64, Seen>,
+    /// What to record of an attempt that is left unknown, where other processes must hear of it.
+    if_left: Option<Ending>,
     /// Replies that the close must wait for.
     pub(super) pending: usize,
     /// How many attempts are `Running`.
@@ -51,6 +62,13 @@ pub(super) struct Flight {
     pub(super) state: State,
     /// It was unknown before it was taken in hand, to be looked up or sent again.
     pub(super) was_unknown: bool,
+}
+
+pub(super) struct Seen {
+    pub(super) environment: EnvironmentId,
+    /// No earlier than its prepare.
+    pub(super) at: Instant,
+    pub(super) was_reported: bool,
 }
 
 pub(super) enum State {
@@ -94,7 +112,7 @@ impl Table {
     /// Takes an attempt out of its holder's hands. If there is an `ending`, the caller must record
     /// it.
     pub(super) fn end(&mut self, action: ActionKey, ending: Option<Ending>) -> Option<Finish> {
-        let Some(ending) = ending else {
+        let Some(ending) = ending.or_else(|| self.if_left.clone()) else {
             self.attempts.remove(&action);
             return None;
         };
@@ -131,13 +149,14 @@ impl Flights {
     pub(in crate::journal) fn new(
         backend: Arc<dyn Backend>,
         condition: Arc<Condition>,
-        is_exclusive: bool,
+        sharing: Sharing,
     ) -> Self {
         let table = Table {
             attempts: HashMap::new(),
             asking: HashMap::new(),
             owed: VecDeque::new(),
             seen: HashMap::new(),
+            if_left: (sharing == Sharing::Members).then_some(Ending::LetGo),
             pending: 0,
             running: 0,
             contradictions: 0,
@@ -149,7 +168,7 @@ impl Flights {
             backend,
             condition,
             table: Mutex::new(table),
-            is_exclusive,
+            sharing,
         }
     }
 
@@ -160,7 +179,7 @@ impl Flights {
 
     /// Whether nothing would be lost, and no lock left held, if the process ended now.
     pub(in crate::journal) fn can_be_left(&self) -> bool {
-        !self.is_exclusive
+        self.sharing != Sharing::Exclusive
             && self
                 .table
                 .with(|table| table.pending == 0 && table.attempts.is_empty())
@@ -233,7 +252,7 @@ impl Flights {
         // While an effect runs, the lock keeps out a successor that would find it unknown. The last
         // effect to end unlocks the store too, so one of the two calls comes after the other's
         // cause.
-        if !self.is_exclusive || self.table.with(|table| table.running == 0) {
+        if self.sharing != Sharing::Exclusive || self.table.with(|table| table.running == 0) {
             self.backend.unlock();
         }
         self.table.with(|table| {

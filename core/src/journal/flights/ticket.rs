@@ -4,7 +4,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::fmt::Display;
 
-use super::table::{Flights, State, Table};
+use super::table::{Flights, Seen, State, Table};
 use crate::journal::backend::{Ending, Finish, Wait, answer};
 use crate::journal::values::{ActionStatus, JournalError};
 use crate::sync::Lock;
@@ -107,10 +107,13 @@ impl Ticket {
         let Some(started_at) = self.started_at.take() else {
             return;
         };
-        let (key, sequence) = (self.held.key, self.held.sequence);
-        self.flights
-            .table
-            .with(|table| table.seen.insert(sequence, (key.environment(), started_at)));
+        let seen = Seen {
+            environment: self.held.key.environment(),
+            at: started_at,
+            was_reported: true,
+        };
+        let sequence = self.held.sequence;
+        self.flights.table.with(|it| it.seen.insert(sequence, seen));
         self.held.warn_of("is unknown", cause);
     }
 

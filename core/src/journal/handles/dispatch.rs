@@ -13,6 +13,7 @@ use crate::journal::model::{
     Landing, Lands, MAX_RECEIPT_LEN, TextField, Verdict, Witness, check_len,
 };
 use crate::journal::queue::block_on;
+use crate::journal::rows::LocalEffect;
 use crate::journal::values::{
     Action, DispatchError, Dispatched, Handoff, JournalError, Outcome, Settlement,
 };
@@ -149,6 +150,28 @@ impl Owner {
         counted(block_on(self.run(scope, action, effect, Form::Blocking)))
     }
 
+    /// Begins an effect that commits with its outcome, unless the journal is on a log.
+    pub(crate) fn local_effect(
+        &self,
+        scope: &Scope,
+        mut action: Action,
+    ) -> Option<Result<LocalEffect, DispatchError>> {
+        let rows = self.journal().rows()?.clone();
+        let begin = || {
+            check(&action)?;
+            scope.check()?;
+            action.tenant = action.tenant.or_else(|| scope.tenant().cloned());
+            let intent = Intent {
+                key: action.key(self.hold.environment.id),
+                action,
+                token: self.authorize()?.token(),
+                default: None,
+            };
+            Ok(LocalEffect::new(rows, intent))
+        };
+        Some(begin())
+    }
+
     async fn run<F>(
         &self,
         scope: &Scope,
@@ -231,11 +254,8 @@ impl Owner {
             });
             let asked_at = scope.timer().now();
             // A stopped journal can still answer a repeat, so only the epoch is checked here.
-            let admission = match flights
-                .condition
-                .broker(|broker| broker.authorize(terms.token))
-            {
-                Ok(_) => scope.run(flights.begin(&intent, wait)).await?,
+            let admission = match flights.condition.check(terms.token) {
+                Ok(()) => scope.run(flights.begin(&intent, wait)).await?,
                 Err(fenced) => Admission::Answer(Err(fenced.into())),
             };
             let is_resend = matches!(admission, Admission::Resend(_));
@@ -379,14 +399,14 @@ impl Owner {
 
     fn check_epoch(&self) -> Result<(), Fenced> {
         let (token, condition) = (self.token(), &self.journal().flights().condition);
-        match condition.broker(|broker| broker.authorize(token)) {
+        match condition.check(token) {
             Err(fenced) if !self.hold.has_moved_on(token) => Err(fenced),
             _ => Ok(()),
         }
     }
 }
 
-pub(super) fn check(action: &Action) -> Result<(), JournalError> {
+fn check(action: &Action) -> Result<(), JournalError> {
     check_len(TextField::Name, action.name.len())?;
     check_len(TextField::Note, action.note.len())?;
     action.lands.map(Lands::check).transpose()?;
@@ -402,9 +422,8 @@ pub(super) fn check(action: &Action) -> Result<(), JournalError> {
     )?)
 }
 
-pub(super) fn counted(
-    result: Result<Dispatched, DispatchError>,
-) -> Result<Dispatched, DispatchError> {
+/// Counts a dispatch in the metrics.
+pub fn counted(result: Result<Dispatched, DispatchError>) -> Result<Dispatched, DispatchError> {
     let label = match &result {
         Ok(Dispatched::Applied(_)) => "applied",
         Ok(Dispatched::AlreadyApplied(_)) => "already-applied",

@@ -133,6 +133,10 @@ pub(super) fn may_land(listed: &Listed, terms: Terms, now: Instant) -> Option<Un
     };
     match landing {
         Landing::BehindFence if Some(listed.unknown.key().epoch()) < terms.fence => None,
+        // Members pass their journal's own fence, unless the program has shown them another.
+        Landing::BehindFence if listed.is_absent && terms.is_member && !terms.has_rising_fence => {
+            None
+        }
         Landing::BehindFence => Some(Unresolved::OwnerMayBeAlive),
         Landing::Within(limit) => {
             let left = limit.saturating_sub(now.duration_since(listed.seen_at));

@@ -6,16 +6,18 @@ use alloc::vec::Vec;
 use core::fmt;
 use core::time::Duration;
 
-use crate::fencing::{ActionKey, AttemptKey};
+use crate::fencing::{ActionKey, AttemptKey, EnvironmentId, Token};
 use crate::journal::backend::{Correction, Wait};
-use crate::journal::flights::Flights;
+use crate::journal::flights::{Flights, Sharing};
 use crate::journal::format::Position;
 use crate::journal::model::{Event, TextField, check_len};
 use crate::journal::queue::{Queue, Request, block_on};
 use crate::journal::requests::{Append, Compact, MAX_APPEND, Report};
+use crate::journal::rows::Rows;
 use crate::journal::store::{Recovery, StoreError};
 use crate::journal::values::{
-    Ack, Action, ActionStatus, Environment, JournalError, Outcome, Status, Unknown,
+    Ack, Action, ActionStatus, Environment, EnvironmentStatus, JournalError, Outcome, Status,
+    Unknown,
 };
 use crate::sync::Watched;
 
@@ -46,11 +48,16 @@ pub struct Journal(Arc<Handle>);
 
 struct Handle {
     flights: Arc<Flights>,
-    queue: Arc<Queue>,
+    kind: Kind,
     recovery: Recovery,
     park_after: u8,
     /// How many owned dispatches have not ended.
     owned: Watched<usize>,
+}
+
+pub(super) enum Kind {
+    Log(Arc<Queue>),
+    Rows(Arc<Rows>),
 }
 
 impl Journal {
@@ -164,7 +171,8 @@ impl Journal {
     }
 
     /// Appends all of `events` or none, for callers that climb the ladder themselves. They are
-    /// checked like any others.
+    /// checked like any others. PostgreSQL keeps no log, and takes only a claim, with or without
+    /// its close.
     ///
     /// # Errors
     ///
@@ -176,12 +184,12 @@ impl Journal {
     ///
     /// Dropping the future loses only the answer.
     pub async fn append(&self, events: &[Event<'_>]) -> Result<Ack, JournalError> {
-        self.ask(Append::new(None, events)?, Wait::Async).await
+        self.add(None, events, Wait::Async).await
     }
 
     /// [`append`](Self::append) for a plain thread.
     pub fn append_blocking(&self, events: &[Event<'_>]) -> Result<Ack, JournalError> {
-        block_on(self.ask(Append::new(None, events)?, Wait::Blocking))
+        block_on(self.add(None, events, Wait::Blocking))
     }
 
     /// Like [`append`](Self::append), but only if the tail is still `expected`. Compaction does not
@@ -195,8 +203,7 @@ impl Journal {
         expected: Position,
         events: &[Event<'_>],
     ) -> Result<Ack, JournalError> {
-        self.ask(Append::new(Some(expected), events)?, Wait::Async)
-            .await
+        self.add(Some(expected), events, Wait::Async).await
     }
 
     /// [`append_at`](Self::append_at) for a plain thread.
@@ -205,7 +212,7 @@ impl Journal {
         expected: Position,
         events: &[Event<'_>],
     ) -> Result<Ack, JournalError> {
-        block_on(self.ask(Append::new(Some(expected), events)?, Wait::Blocking))
+        block_on(self.add(Some(expected), events, Wait::Blocking))
     }
 
     /// The tail, the environments and the counts of attempts, after catching up with any other
@@ -223,14 +230,20 @@ impl Journal {
         block_on(self.report(Wait::Blocking))
     }
 
-    /// Compacts now, rather than when the journal has grown. Commits go on meanwhile.
+    /// Compacts now, rather than when the journal has grown. Commits go on meanwhile. On
+    /// PostgreSQL it deletes the rows of forgotten actions.
     ///
     /// # Cancel safety
     ///
-    /// Dropping the future loses only the answer.
+    /// Dropping the future may leave some of the work for later.
     pub async fn compact(&self) -> Result<(), JournalError> {
-        let compacted = self.ask(Compact, Wait::Async).await?;
-        self.0.queue.run_background();
+        let queue = match &self.0.kind {
+            Kind::Log(queue) => queue,
+            Kind::Rows(rows) if rows.condition.is_closing() => return Err(JournalError::Closed),
+            Kind::Rows(rows) => return rows.sweep().await,
+        };
+        let compacted = self.ask(queue, Compact, Wait::Async).await?;
+        queue.run_background();
         compacted.await.unwrap_or(Err(JournalError::Closed))
     }
 
@@ -264,19 +277,24 @@ impl Journal {
         block_on(self.close())
     }
 
-    pub(super) fn new(queue: Arc<Queue>, recovery: Recovery, park_after: u8) -> Self {
-        let flights = Flights::new(
-            queue.clone(),
-            queue.condition.clone(),
-            recovery.is_exclusive(),
-        );
-        let flights = Arc::new(flights);
+    pub(super) fn new(kind: Kind, recovery: Recovery, park_after: u8) -> Self {
+        let flights = Arc::new(match &kind {
+            Kind::Log(queue) if recovery.is_exclusive() => {
+                Flights::new(queue.clone(), queue.condition.clone(), Sharing::Exclusive)
+            }
+            Kind::Log(queue) => {
+                Flights::new(queue.clone(), queue.condition.clone(), Sharing::Successors)
+            }
+            Kind::Rows(rows) => {
+                Flights::new(rows.clone(), rows.condition.clone(), Sharing::Members)
+            }
+        });
         let debtor = Arc::downgrade(&flights);
         let pay = move || debtor.upgrade().iter().for_each(Flights::pay_debts);
         flights.backend.on_retry(Box::new(pay));
         Self(Arc::new(Handle {
             flights,
-            queue,
+            kind,
             recovery,
             park_after,
             owned: Watched::new(0),
@@ -287,12 +305,32 @@ impl Journal {
         &self.0.flights
     }
 
+    pub(super) fn rows(&self) -> Option<&Arc<Rows>> {
+        match &self.0.kind {
+            Kind::Log(_) => None,
+            Kind::Rows(rows) => Some(rows),
+        }
+    }
+
+    /// One environment's part of the [status](Self::status), without the cost of the counts.
+    pub(crate) async fn environment(
+        &self,
+        id: EnvironmentId,
+    ) -> Result<Option<EnvironmentStatus>, JournalError> {
+        let Some(rows) = self.rows() else {
+            let environments = self.status().await?.environments;
+            return Ok(environments.into_iter().find(|known| known.id == id));
+        };
+        let read = self.flights().call(|_, reply| rows.environment(id, reply));
+        read.await
+    }
+
     pub(super) fn park_after(&self) -> u8 {
         self.0.park_after
     }
 
     pub(super) fn unix_time(&self) -> Duration {
-        Duration::from_millis(self.0.queue.clock.now().wall)
+        Duration::from_millis(self.flights().backend.now().wall)
     }
 
     /// Counts an owned dispatch for as long as the result lives.
@@ -309,6 +347,16 @@ impl Journal {
         Counted(self.clone())
     }
 
+    pub(crate) fn closing(&self) -> impl Future<Output = ()> + Send + use<> {
+        let condition = self.flights().condition.clone();
+        async move { condition.closing().await }
+    }
+
+    pub(crate) fn observer(&self) -> impl Fn(Token) + Send + Sync + use<> {
+        let condition = self.flights().condition.clone();
+        move |later| condition.change_broker(|broker| broker.observe(later))
+    }
+
     pub(crate) fn can_be_left(&self) -> bool {
         self.flights().can_be_left()
     }
@@ -320,14 +368,39 @@ impl Journal {
             .await;
     }
 
-    async fn ask<R: Request>(&self, request: R, wait: Wait) -> Result<R::Output, JournalError> {
+    async fn ask<R: Request>(
+        &self,
+        queue: &Queue,
+        request: R,
+        wait: Wait,
+    ) -> Result<R::Output, JournalError> {
         self.flights()
-            .call(|_, reply| self.0.queue.submit(request, wait, reply))
+            .call(|_, reply| queue.submit(request, wait, reply))
             .await
     }
 
+    async fn add(
+        &self,
+        expected: Option<Position>,
+        events: &[Event<'_>],
+        wait: Wait,
+    ) -> Result<Ack, JournalError> {
+        let append = Append::new(expected, events)?;
+        match (&self.0.kind, expected) {
+            (Kind::Log(queue), _) => self.ask(queue, append, wait).await,
+            (Kind::Rows(_), Some(_)) => Err(Rows::has_no_log()),
+            (Kind::Rows(rows), None) => {
+                let appended = self.flights().call(|_, reply| rows.append(events, reply));
+                appended.await
+            }
+        }
+    }
+
     async fn report(&self, wait: Wait) -> Result<Status, JournalError> {
-        let status = self.ask(Report, wait).await?;
+        let status = match &self.0.kind {
+            Kind::Log(queue) => self.ask(queue, Report, wait).await?,
+            Kind::Rows(rows) => self.flights().call(|_, reply| rows.report(reply)).await?,
+        };
         Ok(Status {
             contradictions: self.flights().contradictions(),
             ..status
@@ -347,7 +420,11 @@ impl Journal {
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        if self.flights.begin_close() && self.queue.commits_elsewhere() {
+        let commits_elsewhere = match &self.kind {
+            Kind::Log(queue) => queue.commits_elsewhere(),
+            Kind::Rows(rows) => !rows.table.runs_here(),
+        };
+        if self.flights.begin_close() && commits_elsewhere {
             let _reported_by_the_next_open = block_on(self.flights.closed());
         }
     }

@@ -1,12 +1,15 @@
 //! What a program holds and calls.
 
-mod dispatch;
+pub(crate) mod dispatch;
 mod finding;
 mod hold;
 mod inspect;
 mod journal;
+mod membership;
 mod options;
 mod owner;
+#[cfg(feature = "test-util")]
+pub(crate) mod owner_suite;
 mod reconcile;
 mod reconciler;
 mod rounds;
@@ -15,7 +18,7 @@ mod suite;
 mod take_over;
 
 pub use finding::{Finding, Reconciled, Unresolved};
-pub use inspect::{Inspector, Summary, Verified};
+pub use inspect::{Excerpt, Inspector, Summary, Verified};
 pub use journal::Journal;
 pub use options::JournalOptions;
 pub use owner::Owner;

@@ -2,17 +2,18 @@
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
-use core::hash::BuildHasher;
 use core::num::NonZeroU32;
 use std::time::SystemTime;
 
-use super::journal::Journal;
+use super::journal::{Journal, Kind};
 use crate::SettingError;
 use crate::fencing::JournalId;
 use crate::journal::backend::WallClock;
 use crate::journal::engine::{Engine, Fold, panicked};
-use crate::journal::model::{Event, UNLIMITED, Violation};
+use crate::journal::model::{Event, Seal, UNLIMITED, Violation};
 use crate::journal::queue::{Queue, block_on, thread};
+use crate::journal::rows::table::Table;
+use crate::journal::rows::{Location, Place, Rows, random};
 use crate::journal::store::{Access, MemoryStore, Recovery, Store, StoreError, StoreErrorKind};
 use crate::journal::values::JournalError;
 use crate::runtime::Panic;
@@ -35,12 +36,12 @@ impl Journal {
     /// # Cancel safety
     ///
     /// Dropping the future lets the opening finish, and then closes the journal.
-    pub async fn open(store: impl Store) -> Result<Self, JournalError> {
+    pub async fn open(store: impl Into<Location>) -> Result<Self, JournalError> {
         Self::options().open(store).await
     }
 
     /// [`open`](Self::open) for a plain thread.
-    pub fn open_blocking(store: impl Store) -> Result<Self, JournalError> {
+    pub fn open_blocking(store: impl Into<Location>) -> Result<Self, JournalError> {
         Self::options().open_blocking(store)
     }
 
@@ -79,7 +80,7 @@ enum Retention {
 }
 
 impl JournalOptions {
-    /// Remembers only this many settled actions, from 1 to 1,000,000,000, and keeps them all in
+    /// Remembers only this many settled actions, from 1 to 1,000,000,000, which a log keeps in
     /// memory. An older one is no longer recognised, and would be run again. The number is stored
     /// in the journal, and stands until it is set again.
     ///
@@ -153,9 +154,12 @@ impl JournalOptions {
     /// # Cancel safety
     ///
     /// Dropping the future lets the opening finish, and then closes the journal.
-    pub async fn open(self, store: impl Store) -> Result<Journal, JournalError> {
+    pub async fn open(self, store: impl Into<Location>) -> Result<Journal, JournalError> {
         self.check()?;
-        let store: Box<dyn Store> = Box::new(store);
+        let store = match store.into().0 {
+            Place::Log(store) => store,
+            Place::Table(table) => return self.open_table(table).await,
+        };
         if !store.is_blocking() {
             return self.recover(store, None).map(|(journal, _)| journal);
         }
@@ -181,7 +185,7 @@ impl JournalOptions {
     }
 
     /// [`open`](Self::open) for a plain thread.
-    pub fn open_blocking(self, store: impl Store) -> Result<Journal, JournalError> {
+    pub fn open_blocking(self, store: impl Into<Location>) -> Result<Journal, JournalError> {
         block_on(self.open(store))
     }
 
@@ -191,22 +195,18 @@ impl JournalOptions {
         store: Box<dyn Store>,
         fold: Fold,
     ) -> (Engine, WallClock) {
-        // The standard hasher is keyed by the operating system's randomness.
-        let random = || std::hash::RandomState::new().hash_one(());
-        let seeded = |seed| fastrand::Rng::with_seed(seed).u64(..);
-        let engine = Engine::new(
-            store,
-            fold,
-            self.seed.map_or_else(random, seeded),
-            self.compact_after,
-        );
+        let engine = Engine::new(store, fold, random(self.seed), self.compact_after);
         (engine, self.clock.clone().unwrap_or_else(WallClock::system))
     }
 
     fn start_in_memory(self) -> Journal {
         let (engine, clock) = self.engine(Box::new(MemoryStore::new()), Fold::new());
         let queue = Queue::new(engine, clock, self.queue_limit, None);
-        Journal::new(Arc::new(queue), Recovery::new(1), self.park_after)
+        Journal::new(
+            Kind::Log(Arc::new(queue)),
+            Recovery::new(1),
+            self.park_after,
+        )
     }
 
     fn check(&self) -> Result<(), SettingError> {
@@ -226,7 +226,8 @@ impl JournalOptions {
         let recover = move || {
             let (fold, recovery) = Fold::load(&mut *store, self.access)?;
             let (mut engine, clock) = self.engine(store, fold);
-            if let Err(refusal) = self.admit(&engine.fold) {
+            if let Err(refusal) = self.admit(engine.fold.id.map(|(_, id)| id), engine.fold.sealed())
+            {
                 let _the_refusal_is_the_news = engine.close();
                 return Err(refusal);
             }
@@ -238,29 +239,45 @@ impl JournalOptions {
                     "the journal was not closed cleanly"
                 );
             }
-            let retention = self.retention.and_then(|retention| match retention {
-                Retention::Count(actions) => NonZeroU32::new(actions),
-                Retention::All => NonZeroU32::new(UNLIMITED),
-            });
-            if let Some(actions) =
-                retention.filter(|actions| actions.get() != engine.fold.ladder.retention())
-            {
+            if let Some(actions) = self.new_retention(engine.fold.ladder.retention()) {
                 engine.write(clock.now(), |draft| {
                     draft.write([Event::Retention { actions }])
                 })?;
             }
             let queue = Arc::new(Queue::new(engine, clock, self.queue_limit, thread));
             Ok((
-                Journal::new(queue.clone(), recovery, self.park_after),
+                Journal::new(Kind::Log(queue.clone()), recovery, self.park_after),
                 queue,
             ))
         };
         Panic::catch(recover).unwrap_or_else(|panic| Err(panicked(&panic).into()))
     }
 
-    fn admit(&self, fold: &Fold) -> Result<(), JournalError> {
-        let found = fold.id.map(|(_, id)| id);
-        match (fold.sealed(), self.id) {
+    async fn open_table(self, table: Arc<dyn Table>) -> Result<Journal, JournalError> {
+        let header = Place::open_table(&table, self.access, self.seed).await?;
+        self.admit(Some(header.id), header.seal.map(|(seal, _)| seal))?;
+        metrics::describe();
+        let stored = header.retention.map_or(UNLIMITED, NonZeroU32::get);
+        if let Some(actions) = self.new_retention(stored) {
+            table.set_retention(actions).await?;
+        }
+        let seed = random(self.seed);
+        let rows = Rows::start(table, &header, self.clock, seed, self.queue_limit);
+        let recovery = Recovery::new(header.format_version);
+        Ok(Journal::new(Kind::Rows(rows), recovery, self.park_after))
+    }
+
+    /// The retention to store, if it is not the `stored` one.
+    fn new_retention(&self, stored: u32) -> Option<NonZeroU32> {
+        let wanted = match self.retention? {
+            Retention::Count(actions) => actions,
+            Retention::All => UNLIMITED,
+        };
+        NonZeroU32::new(wanted).filter(|_| wanted != stored)
+    }
+
+    fn admit(&self, found: Option<JournalId>, seal: Option<Seal>) -> Result<(), JournalError> {
+        match (seal, self.id) {
             (Some(seal), _) => Err(Violation::Sealed(seal).into()),
             (_, Some(expected)) if found != self.id => {
                 Err(JournalError::WrongJournal { expected, found })

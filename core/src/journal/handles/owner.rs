@@ -7,6 +7,7 @@ use core::time::Duration;
 
 use super::hold::{Hold, Raise};
 use super::journal::Journal;
+use super::membership;
 use crate::SettingError;
 use crate::fencing::{Authority, Claim, Epoch, Fenced, Token};
 use crate::journal::backend::{Reply, Wait};
@@ -44,6 +45,24 @@ impl Journal {
             environment.into(),
             Wait::Blocking,
         ))
+    }
+
+    /// Becomes a member of an environment. Any number of processes can be members at once, and
+    /// they share its actions: a duplicate on any of them is in progress, or gets the outcome.
+    ///
+    /// Each member has a token of its own, and a lease that it renews in the background. When a
+    /// lease runs out, the other members remove that member and reconcile its attempts. If it was
+    /// only frozen or cut off, it starts nothing more, and joins again under a new token.
+    ///
+    /// The first member fences a sole owner. A journal on a log, such as a file, has one writer at
+    /// a time, so there this is [`claim`](Self::claim).
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future may use up an epoch. The environment can be joined again.
+    pub async fn join(&self, environment: impl Into<Environment>) -> Result<Owner, JournalError> {
+        let claim = self.rows().map_or(Claim::Either, |_| Claim::Join);
+        Owner::take(self, claim, environment.into(), Wait::Async).await
     }
 
     /// Like [`claim`](Self::claim), but refuses an environment that was ever claimed.
@@ -95,8 +114,8 @@ impl Journal {
     }
 }
 
-/// The holder of one environment at one epoch, through which effects are dispatched. Clones are the
-/// same owner.
+/// The holder of one environment at one epoch, or one of its [members](Journal::join), through
+/// which effects are dispatched. Clones are the same owner.
 ///
 /// [`Journal::claim`] it, [`declare`](Self::declare) when its effects can no longer land, keep a
 /// [`Reconciler`](super::Reconciler) running, and [`dispatch`](Self::dispatch).
@@ -141,6 +160,26 @@ impl Owner {
     /// stopped. It does no I/O: a claim by another process is noticed at the journal's next call.
     pub fn authorize(&self) -> Result<Authority, Fenced> {
         self.journal.flights().condition.authorize(self.token())
+    }
+
+    /// Waits until [`authorize`](Self::authorize) would refuse, and gives the reason.
+    ///
+    /// A member hears within half a second that it has been removed, and no later than three
+    /// quarters of the way through a lease that it cannot renew. It may join again afterwards.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future loses nothing.
+    pub async fn lost(&self) -> Fenced {
+        loop {
+            let token = self.token();
+            let refusal = self.journal.flights().condition.refusal(token).await;
+            let terms = self.hold.terms.until(|it| (!it.is_renewing).then_some(*it));
+            // An owner that has moved on by its own choice has lost nothing.
+            if matches!(refusal, Fenced::LeaseLost { .. }) || terms.await.token == token {
+                return refusal;
+            }
+        }
     }
 
     /// Declares when the effects that are dispatched from now on can no longer land, unless an
@@ -261,12 +300,23 @@ impl Owner {
     where
         F: Future<Output = Result<(), E>>,
     {
-        let token = self.token();
+        let token = self.hold.terms.update(|terms| {
+            terms.has_rising_fence = true;
+            terms.token
+        });
         raise(token).await?;
         self.hold
             .terms
             .update(|terms| terms.fence = terms.fence.max(Some(token.epoch())));
         Ok(())
+    }
+
+    pub(crate) fn disown(&self) {
+        self.hold.disown();
+    }
+
+    pub(crate) fn is_member(&self) -> bool {
+        self.hold.terms().is_member
     }
 
     /// Gives this owner's reconcilers the means to raise a fence, and what to do before they move
@@ -276,28 +326,6 @@ impl Owner {
         drop(self.hold.raise.with(|slot| slot.replace(raise)));
     }
 
-    /// Moves this owner and its clones to the next epoch, so that a fence can shut out its own
-    /// past.
-    pub(super) async fn renew(&self, claim: Claim) -> Result<(), JournalError> {
-        let hold = self.hold.clone();
-        self.journal
-            .flights()
-            .call(|backend, reply: Reply<()>| {
-                hold.terms.update(|terms| terms.is_renewing = true);
-                let environment = hold.environment.clone();
-                // In the reply, so that it is done even if this future has been dropped.
-                let claimed = move |claimed: Result<(Token, _), _>| {
-                    hold.terms.update(|terms| {
-                        terms.token = claimed.as_ref().map_or(terms.token, |(token, _)| *token);
-                        terms.is_renewing = false;
-                    });
-                    reply(claimed.map(drop));
-                };
-                backend.claim(claim, environment, Wait::Async, Box::new(claimed));
-            })
-            .await
-    }
-
     async fn take(
         journal: &Journal,
         claim: Claim,
@@ -305,10 +333,18 @@ impl Owner {
         wait: Wait,
     ) -> Result<Self, JournalError> {
         check_len(TextField::Name, environment.name.len())?;
-        let condition = journal.flights().condition.clone();
-        let hold = journal.flights().call(|backend, reply: Reply<Hold>| {
+        let (flights, rows) = (journal.flights().clone(), journal.rows());
+        let joins = matches!(claim, Claim::Join | Claim::Rejoin(_));
+        let table = rows.filter(|_| joins).map(|rows| rows.table.clone());
+        let hold = journal.flights().call(|backend, reply: Reply<Arc<Hold>>| {
             // Made in the reply, so that an answer that nobody awaits lets the environment go.
-            let hold = move |(token, environment)| Hold::new(environment, token, condition);
+            let hold = move |(token, environment)| {
+                let hold = Arc::new(Hold::new(environment, token, flights.condition.clone()));
+                if let Some(table) = table {
+                    membership::keep(&hold, flights, table);
+                }
+                hold
+            };
             backend.claim(
                 claim,
                 environment,
@@ -317,20 +353,14 @@ impl Owner {
             );
         });
         Ok(Self {
-            hold: Arc::new(hold.await?),
+            hold: hold.await?,
             journal: journal.clone(),
         })
     }
 
     async fn succeed(&self, wait: Wait) -> Result<Self, JournalError> {
         let (terms, environment) = (self.hold.terms(), self.hold.environment.clone());
-        let next = Self::take(
-            &self.journal,
-            Claim::Replace(terms.token.epoch()),
-            environment,
-            wait,
-        )
-        .await?;
+        let next = Self::take(&self.journal, terms.succession(), environment, wait).await?;
         next.hold.terms.update(|next| next.lands = terms.lands);
         Ok(next)
     }

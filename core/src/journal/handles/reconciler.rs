@@ -14,10 +14,10 @@ use super::hold::Raise;
 use super::owner::Owner;
 use super::rounds::Rounds;
 use crate::error::Chain;
-use crate::fencing::{Claim, Epoch, Token};
+use crate::fencing::{Claim, Epoch, Fenced, Token};
 use crate::journal::backend::Wait;
 use crate::journal::flights::{Listed, Ticket};
-use crate::journal::model::Lands;
+use crate::journal::model::{Lands, Violation};
 use crate::journal::values::{JournalError, ReconcileError, Unknown};
 use crate::runtime::{Panic, catch_panic};
 use crate::scope::Scope;
@@ -101,6 +101,9 @@ impl Reconciler {
     /// It raises the fence when it starts. To settle one of this owner's own attempts that was made
     /// [behind the fence](Lands::behind_fence), it moves the owner to its next epoch and raises the
     /// fence again. New dispatches wait up to 1 s for that, and it happens at most every 5 s.
+    ///
+    /// Such a fence lets only the newest token pass, so it needs a sole owner. A
+    /// [member](super::Journal::join) has its database's, and leaves and joins again instead.
     pub fn fence<F>(
         mut self,
         raise: impl FnOnce(Token) -> F + Clone + Send + Sync + 'static,
@@ -213,10 +216,9 @@ impl Reconciler {
                 Err(ended) => return ended,
             };
             // A fence that has risen may settle what the last look-up could not.
-            let raised = self.owner.hold.terms().fence;
-            let has_risen = core::mem::replace(&mut fence, raised) != raised;
-            rounds.begin(listed, scope.timer().now(), has_risen);
-            pause = self.pause;
+            let (terms, now) = (self.owner.hold.terms(), scope.timer().now());
+            let has_risen = core::mem::replace(&mut fence, terms.fence) != terms.fence;
+            pause = rounds.begin(listed, terms, now, has_risen);
         }
     }
 
@@ -240,9 +242,6 @@ impl Reconciler {
             }
         }
         let listed = self.list(scope).await?;
-        let Some(raise) = &self.raise else {
-            return Ok(listed);
-        };
         let terms = owner.hold.terms();
         let is_own = |listed: &Listed| {
             let unknown = &listed.unknown;
@@ -251,17 +250,20 @@ impl Reconciler {
                 && unknown.0.lands_or(terms.lands) == Some(Lands::behind_fence())
         };
         // A new epoch is of no use while the fence cannot be raised to the present one.
-        if terms.fence == Some(terms.token.epoch())
-            && fencing.next_renewal <= scope.timer().now()
-            && listed.iter().any(is_own)
+        let can_shut_out = match &self.raise {
+            Some(_) => terms.fence == Some(terms.token.epoch()),
+            None => terms.is_member && !terms.has_rising_fence,
+        };
+        if can_shut_out && fencing.next_renewal <= scope.timer().now() && listed.iter().any(is_own)
         {
-            let renewed = scope
-                .run(self.renew(scope, Claim::Replace(terms.token.epoch())))
-                .await?;
-            fencing.is_in_doubt = is_in_doubt(&renewed);
+            let renewed = scope.run(self.renew(scope, terms.succession())).await?;
+            // A member that joined without hearing of it does no harm, and its lease runs out.
+            fencing.is_in_doubt = !terms.is_member && is_in_doubt(&renewed);
             fencing.next_renewal = scope.timer().now() + RENEWAL_GAP;
         }
-        if owner.hold.terms().fence < Some(owner.epoch()) {
+        if let Some(raise) = &self.raise
+            && owner.hold.terms().fence < Some(owner.epoch())
+        {
             let raising = owner.shut_out_older_tokens(|token| async move {
                 self.limited(scope, || raise(token)).await?
             });
@@ -317,7 +319,7 @@ impl Reconciler {
             timer.sleep(QUIET_WAIT / 100).await;
         }
         drop(held_back);
-        owner.renew(claim).await
+        owner.hold.renew(owner.journal().flights(), claim).await
     }
 
     /// A store that is failing has said so in the log, and the next round tries again.
@@ -325,6 +327,9 @@ impl Reconciler {
         let token = self.owner.token();
         match scope.run(self.owner.survey(scope, Wait::Async)).await? {
             Ok(listed) => Ok(listed),
+            Err(JournalError::Refused(Violation::Fenced(Fenced::LeaseLost { .. }))) => {
+                Ok(Vec::new())
+            }
             Err(error @ (JournalError::Closed | JournalError::Refused(_)))
                 if !self.owner.hold.has_moved_on(token) =>
             {

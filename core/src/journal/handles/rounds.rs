@@ -9,7 +9,8 @@ use core::time::Duration;
 
 use hashbrown::{HashMap, HashSet};
 
-use super::finding::{Reconciled, Unresolved};
+use super::finding::{Reconciled, Unresolved, may_land};
+use super::hold::Terms;
 use crate::error::Chain;
 use crate::journal::flights::Listed;
 use crate::time::Instant;
@@ -33,6 +34,9 @@ pub(super) struct Rounds<F> {
     running: Vec<Running<F>>,
     /// For each attempt that was left unknown, how often in a row, and when to look again.
     misses: HashMap<u64, (u32, Instant)>,
+    /// The attempts that could no longer land at the last round. One that joins them is looked up
+    /// at once.
+    conclusive: HashSet<u64>,
 }
 
 struct Running<F> {
@@ -53,12 +57,36 @@ impl<F: Future<Output = Reconciled>> Rounds<F> {
             struck: VecDeque::new(),
             running: Vec::new(),
             misses: HashMap::new(),
+            conclusive: HashSet::new(),
         }
     }
 
     /// Queues those of `unknowns` that are due. With `all`, none is kept waiting by an earlier
-    /// miss.
-    pub(super) fn begin(&mut self, unknowns: Vec<Listed>, now: Instant, all: bool) {
+    /// miss. Returns the pause until the next round.
+    pub(super) fn begin(
+        &mut self,
+        unknowns: Vec<Listed>,
+        terms: Terms,
+        now: Instant,
+        all: bool,
+    ) -> Duration {
+        let mut pause = self.pause;
+        let before = core::mem::take(&mut self.conclusive);
+        for listed in &unknowns {
+            let sequence = listed.unknown.sequence();
+            match may_land(listed, terms, now) {
+                Some(Unresolved::MayStillLand { left }) => {
+                    pause = pause.min(left.max(self.pause / 10));
+                }
+                Some(_) => {}
+                None => {
+                    self.conclusive.insert(sequence);
+                    if !before.contains(&sequence) {
+                        self.misses.remove(&sequence);
+                    }
+                }
+            }
+        }
         let listed: HashSet<_> = unknowns
             .iter()
             .map(|listed| listed.unknown.sequence())
@@ -88,6 +116,7 @@ impl<F: Future<Output = Reconciled>> Rounds<F> {
         (self.struck, self.waiting) =
             due.partition(|listed| listed.unknown.0.strikes > 0 || self.park_after == 1);
         self.round += 1;
+        pause
     }
 
     /// Drives the look-ups, and starts those that there is room for.

@@ -1,20 +1,14 @@
 //! The tests that every store must pass.
 
-use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::ops::ControlFlow;
-use core::sync::atomic::{AtomicUsize, Ordering};
-use std::thread;
 
-use super::{finding::Finding, inspect::Inspector, journal::Journal, owner::Owner};
+use super::owner_suite::run_owner_suite;
 use crate::fencing::{EnvironmentId, Epoch, Token};
 use crate::journal::format::{Batch, Builder, Damage, Kind, Position};
-use crate::journal::model::{AttemptStage, Details, Event, MAX_TEXT_LEN, Record};
+use crate::journal::model::{Details, Event, MAX_TEXT_LEN, Record};
 use crate::journal::store::{Access, Store, StoreErrorKind, WriteError};
-use crate::journal::values::{Action, DispatchError, Dispatched, JournalError, Outcome};
-use crate::runtime::Threads;
-use crate::scope::Scope;
 
 /// Checks a [`Store`] against its contract, and then runs whole journals on it.
 ///
@@ -62,12 +56,9 @@ impl<S: Store, F: FnMut(&str) -> S> StoreSuite<F> {
             a_snapshot_replaces_a_prefix,
             a_staged_snapshot_is_invisible,
             a_visitor_can_fail_the_open,
-            a_reader_works_beside_a_writer,
-            state_survives_compaction,
-            duplicates_run_once,
-            a_second_writer_is_kept_apart,
             an_index_changes_only_at_a_commit
         );
+        run_owner_suite(self.connect);
     }
 
     fn batches_come_back_in_order(&mut self) {
@@ -276,153 +267,8 @@ impl<S: Store, F: FnMut(&str) -> S> StoreSuite<F> {
         assert!(self.open().1 == log, "a failed open must change nothing");
     }
 
-    fn a_reader_works_beside_a_writer(&mut self) {
-        let owner = self.claim();
-        assert!(dispatch(&owner, "one", Ok(())).is_ok_and(|done| done.is_applied()));
-        assert!(dispatch(&owner, "two", Err(())).is_err());
-        let summary = Inspector::new(self.store())
-            .summarize()
-            .expect("reading beside the owner");
-        assert_eq!(
-            summary.status().tail(),
-            owner.journal().status_blocking().expect("status").tail()
-        );
-        assert_eq!(
-            summary
-                .unknowns()
-                .iter()
-                .map(|unknown| unknown.name())
-                .collect::<Vec<_>>(),
-            ["two"]
-        );
-        assert!(
-            dispatch(&owner, "three", Ok(())).is_ok(),
-            "a reader must not disturb the owner"
-        );
-    }
-
-    fn state_survives_compaction(&mut self) {
-        for epoch in 1..=3 {
-            let owner = self.claim();
-            assert_eq!(
-                owner.epoch().get(),
-                epoch,
-                "each start must take the next epoch"
-            );
-            let applied = dispatch(&owner, "applied", Ok(())).expect("dispatching");
-            assert_eq!(
-                matches!(applied, Dispatched::Applied(_)),
-                epoch == 1,
-                "an action must be applied once"
-            );
-            assert_eq!(applied.settlement().receipt(), b"applied");
-            assert!(matches!(
-                dispatch(&owner, "unknown", Err(())),
-                Err(DispatchError::Unknown { .. })
-            ));
-            owner.journal().compact_blocking().expect("compacting");
-            owner.journal().close_blocking().expect("closing");
-        }
-        let owner = self.claim();
-        assert!(
-            !owner.journal().recovery().is_unclean(),
-            "a clean close must not be reported as unclean"
-        );
-        let round = owner.reconcile_blocking(&Scope::root(Threads), |unknown| {
-            Ok(Finding::applied(unknown.name()))
-        });
-        assert_eq!(round.expect("reconciling").applied(), 1);
-        assert_eq!(
-            owner
-                .journal()
-                .status_blocking()
-                .expect("status")
-                .count(AttemptStage::Applied),
-            2
-        );
-    }
-
-    fn duplicates_run_once(&mut self) {
-        let (owner, applied) = (self.claim(), AtomicUsize::new(0));
-        let race = || {
-            for action in 0..20 {
-                match dispatch(&owner, &format!("action {action}"), Ok(())) {
-                    Ok(Dispatched::Applied(_)) => _ = applied.fetch_add(1, Ordering::Relaxed),
-                    Ok(Dispatched::AlreadyApplied(_)) | Err(DispatchError::InProgress { .. }) => {}
-                    other => panic!("a duplicate ended as {other:?}"),
-                }
-            }
-        };
-        thread::scope(|threads| (0..4).for_each(|_| drop(threads.spawn(race))));
-        assert_eq!(applied.into_inner(), 20);
-    }
-
-    fn a_second_writer_is_kept_apart(&mut self) {
-        let first = self.claim();
-        assert!(dispatch(&first, "before", Ok(())).is_ok());
-        if first.journal().recovery().is_exclusive() {
-            let second = Journal::open_blocking(self.store());
-            let locked = matches!(&second, Err(JournalError::Store(error)) if error.kind() == StoreErrorKind::Locked);
-            return assert!(
-                locked,
-                "a second writer must be locked out, but got {second:?}"
-            );
-        }
-        let rivals: Vec<_> = (0..8)
-            .map(|_| Journal::open_blocking(self.store()).expect("opening a rival"))
-            .collect();
-        let mut owners: Vec<_> = thread::scope(|threads| {
-            let claims: Vec<_> = rivals
-                .iter()
-                .map(|rival| threads.spawn(|| rival.claim_blocking("suite")))
-                .collect();
-            claims
-                .into_iter()
-                .map(|claim| claim.join().expect("no panic").expect("claiming"))
-                .collect()
-        });
-        owners.sort_by_key(Owner::epoch);
-        assert_eq!(
-            owners
-                .iter()
-                .map(|owner| owner.epoch().get())
-                .collect::<Vec<_>>(),
-            [2, 3, 4, 5, 6, 7, 8, 9]
-        );
-        let last = owners.pop().expect("eight owners");
-        assert!(matches!(
-            dispatch(&last, "before", Ok(())),
-            Ok(Dispatched::AlreadyApplied(_))
-        ));
-        assert!(matches!(
-            dispatch(&last, "after", Ok(())),
-            Ok(Dispatched::Applied(_))
-        ));
-        assert!(matches!(
-            dispatch(&first, "before", Ok(())),
-            Err(DispatchError::Fenced(_))
-        ));
-        last.journal().compact_blocking().expect("compacting");
-        for owner in &owners {
-            assert!(
-                matches!(
-                    dispatch(owner, "late", Ok(())),
-                    Err(DispatchError::Fenced(_))
-                ),
-                "{owner:?} went on"
-            );
-        }
-    }
-
     fn store(&mut self) -> S {
         (self.connect)(self.case)
-    }
-
-    fn claim(&mut self) -> Owner {
-        Journal::open_blocking(self.store())
-            .expect("opening")
-            .claim_blocking("suite")
-            .expect("claiming")
     }
 
     fn open(&mut self) -> (S, Vec<Vec<u8>>) {
@@ -438,15 +284,6 @@ impl<S: Store, F: FnMut(&str) -> S> StoreSuite<F> {
         drop(store);
         self.open()
     }
-}
-
-fn dispatch(owner: &Owner, name: &str, known: Result<(), ()>) -> Result<Dispatched, DispatchError> {
-    let effect = |_| {
-        known
-            .map(|()| Outcome::applied(name))
-            .map_err(|()| "no reply".into())
-    };
-    owner.dispatch_blocking(&Scope::root(Threads), Action::new(name, ""), effect)
 }
 
 fn parse(bytes: &[u8]) -> Batch<'_> {

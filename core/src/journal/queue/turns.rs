@@ -327,7 +327,7 @@ impl Queue {
             let Some(tenure) = fold.ladder.tenure(environment) else {
                 continue;
             };
-            self.condition.broker(|broker| {
+            self.condition.change_broker(|broker| {
                 broker.observe(Token::new(environment, tenure.epoch));
                 if !tenure.open {
                     let _unknown_here = broker.close(environment);

@@ -11,12 +11,16 @@ use super::examine::{Examine, Survey};
 use super::finish::FinishAll;
 use crate::fencing::{ActionKey, Claim, EffectKey, Token};
 use crate::journal::backend::{
-    Backend, Begun, Correction, Examination, Finish, Intent, Recorded, Reply, Wait,
+    Backend, Begun, Correction, Examination, Finish, Intent, Now, Recorded, Reply, Unsettled, Wait,
 };
 use crate::journal::queue::Queue;
 use crate::journal::values::{Ack, ActionStatus, Environment};
 
 impl Backend for Queue {
+    fn now(&self) -> Now {
+        self.clock.now()
+    }
+
     fn begin(&self, intent: Arc<Intent>, wait: Wait, reply: Reply<Begun>) {
         self.submit(Begin(intent), wait, reply);
     }
@@ -29,7 +33,7 @@ impl Backend for Queue {
         self.submit(LookUp(action), wait, reply);
     }
 
-    fn unknowns(&self, owner: Option<Token>, wait: Wait, reply: Reply<Vec<ActionStatus>>) {
+    fn unknowns(&self, owner: Option<Token>, wait: Wait, reply: Reply<Vec<Unsettled>>) {
         self.submit(Survey(owner), wait, reply);
     }
 

@@ -89,7 +89,8 @@ impl Request for Take {
             epoch,
             open: epoch == token.epoch(),
         };
-        done.condition.broker(|broker| broker.set(id, tenure))?;
+        done.condition
+            .change_broker(|broker| broker.set(id, tenure))?;
         Ok(taken)
     }
 }

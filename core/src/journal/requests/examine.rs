@@ -3,11 +3,11 @@
 use alloc::vec::Vec;
 
 use crate::fencing::{EffectKey, Token};
-use crate::journal::backend::Examination;
+use crate::journal::backend::{Examination, Unsettled};
 use crate::journal::engine::Draft;
 use crate::journal::model::{AttemptStage, Event, View};
 use crate::journal::queue::{Done, Request};
-use crate::journal::values::{ActionStatus, JournalError};
+use crate::journal::values::JournalError;
 
 pub(super) struct Survey(pub(super) Option<Token>);
 
@@ -18,7 +18,7 @@ impl Survey {
 
 impl Request for Survey {
     type Staged = ();
-    type Output = Vec<ActionStatus>;
+    type Output = Vec<Unsettled>;
 
     const ENDS_GROUP: bool = true;
 
@@ -50,8 +50,14 @@ impl Request for Survey {
     }
 
     fn finish(&self, (): (), done: &mut Done<'_>) -> Result<Self::Output, JournalError> {
-        done.engine
-            .read(|lookup| lookup.unknowns(self.0.map(Token::environment)))
+        let environment = self.0.map(Token::environment);
+        let unknowns = done.engine.read(|lookup| lookup.unknowns(environment))?;
+        let listed = unknowns.into_iter().map(|status| Unsettled {
+            status,
+            is_elsewhere: false,
+            is_absent: false,
+        });
+        Ok(listed.collect())
     }
 }
 

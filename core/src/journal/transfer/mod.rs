@@ -3,9 +3,9 @@
 //! All three read the source's state and write it as new events. The copy is sealed as `Arriving`
 //! until its last event, so one that was cut off is never taken for whole.
 
-mod contents;
 mod copy;
+mod sink;
+mod source;
 mod writer;
 
-pub use contents::Gap;
 pub use copy::{Copied, Transfer};

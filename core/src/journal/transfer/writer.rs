@@ -1,10 +1,10 @@
-//! Writing a source's state into the copy.
+//! Writing a source's state into a copy that is on a log.
 
 use alloc::vec::Vec;
 
-use super::contents::Contents;
 use crate::fencing::Token;
 use crate::journal::backend::{Now, WallClock};
+use crate::journal::contents::Contents;
 use crate::journal::engine::{Draft, Engine};
 use crate::journal::model::{AttemptStage, Details, Event, Record, View};
 use crate::journal::values::{ActionStatus, JournalError};
@@ -15,12 +15,10 @@ const BATCH_BYTES: usize = 1 << 20;
 /// Every step can be repeated, so a move that was cut off is finished by running it again.
 pub(super) struct Writer {
     pub(super) engine: Engine,
-    clock: WallClock,
     /// The time that the copy's own events are given.
     now: Now,
     queued: Vec<ActionStatus>,
     bytes: usize,
-    pub(super) actions: u64,
 }
 
 impl Writer {
@@ -29,10 +27,8 @@ impl Writer {
         Self {
             engine,
             now: clock.now(),
-            clock,
             queued: Vec::new(),
             bytes: 0,
-            actions: 0,
         }
     }
 
@@ -50,10 +46,6 @@ impl Writer {
         Ok(unique)
     }
 
-    pub(super) fn unix_seconds(&self) -> u64 {
-        self.clock.now().wall / 1000
-    }
-
     /// Writes an event that must not be lost as a torn tail.
     pub(super) fn seal(&mut self, event: Event<'_>) -> Result<(), JournalError> {
         self.engine.write(self.now, |draft| {
@@ -69,7 +61,6 @@ impl Writer {
     ) -> Result<(), JournalError> {
         self.bytes +=
             512 + status.name.len() + status.note.len() + status.receipt().map_or(0, <[u8]>::len);
-        self.actions += 1;
         self.queued.push(status);
         if self.bytes < BATCH_BYTES {
             Ok(())

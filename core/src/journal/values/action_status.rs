@@ -39,6 +39,8 @@ pub struct ActionStatus {
     pub(in crate::journal) outcome: Option<(Witness, Arc<[u8]>)>,
     pub(in crate::journal) lost_receipt: u64,
     pub(in crate::journal) ran_twice: bool,
+    /// That of the row that it was read from or written to. On a log it is 0.
+    pub(in crate::journal) version: u64,
 }
 
 impl ActionStatus {
@@ -127,6 +129,7 @@ impl ActionStatus {
             outcome: None,
             lost_receipt: 0,
             ran_twice: false,
+            version: 0,
         }
     }
 

@@ -32,7 +32,7 @@ pub enum JournalError {
         /// The tail now.
         actual: Position,
     },
-    /// The attempt is being run or examined in this process right now.
+    /// The attempt is being run or examined right now, here or by another member.
     #[non_exhaustive]
     InProgress {
         /// The attempt named.

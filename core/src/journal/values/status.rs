@@ -44,12 +44,12 @@ pub struct Status {
 }
 
 impl Status {
-    /// The end of the last batch.
+    /// The end of the last batch. PostgreSQL has no chain, so there its head is all zeros.
     pub fn tail(&self) -> Position {
         self.tail
     }
 
-    /// The journal's id, which it gets with its first claim.
+    /// The journal's id, which it has from its first claim at the latest.
     pub fn id(&self) -> Option<JournalId> {
         self.id
     }
@@ -71,7 +71,8 @@ impl Status {
         &self.environments
     }
 
-    /// How many remembered actions have their latest attempt at `stage`.
+    /// How many remembered actions have their latest attempt at `stage`. On PostgreSQL, a count
+    /// that took half a second or more is reused for 20 times as long as it took.
     pub fn count(&self, stage: AttemptStage) -> usize {
         self.counts[stage as usize]
     }
@@ -105,6 +106,7 @@ pub struct EnvironmentStatus {
     pub(in crate::journal) id: EnvironmentId,
     pub(in crate::journal) epoch: Epoch,
     pub(in crate::journal) open: bool,
+    pub(in crate::journal) members: Vec<Epoch>,
     pub(in crate::journal) forget_after: Option<Duration>,
 }
 
@@ -124,9 +126,14 @@ impl EnvironmentStatus {
         self.epoch
     }
 
-    /// Whether that owner has not closed it. The owner may have died since.
+    /// Whether it has members, or an owner that has not closed it. They may have died since.
     pub fn is_open(&self) -> bool {
         self.open
+    }
+
+    /// The epochs of its [members](crate::journal::Journal::join), in rising order.
+    pub fn members(&self) -> &[Epoch] {
+        &self.members
     }
 
     /// The age at which its settled actions are forgotten, if they ever are.

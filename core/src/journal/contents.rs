@@ -16,16 +16,16 @@ use crate::journal::model::{AttemptStage, Event, Record, Seal};
 use crate::journal::values::{ANY_PAYLOAD, ActionStatus};
 
 /// The state of the log. What is in the index is streamed, and not held here.
-pub(super) struct Contents {
-    pub(super) id: Option<JournalId>,
-    pub(super) seal: Option<(Seal, u64)>,
-    pub(super) retention: Option<NonZeroU32>,
-    pub(super) environments: BTreeMap<EnvironmentId, Owned>,
-    pub(super) actions: HashMap<ActionKey, ActionStatus>,
+pub(in crate::journal) struct Contents {
+    pub(in crate::journal) id: Option<JournalId>,
+    pub(in crate::journal) seal: Option<(Seal, u64)>,
+    pub(in crate::journal) retention: Option<NonZeroU32>,
+    pub(in crate::journal) environments: BTreeMap<EnvironmentId, Owned>,
+    pub(in crate::journal) actions: HashMap<ActionKey, ActionStatus>,
     /// The events that could not be read.
-    pub(super) gaps: Vec<Gap>,
+    pub(in crate::journal) gaps: Vec<Gap>,
     /// The number and the time of the last event.
-    pub(super) last: (u64, u64),
+    pub(in crate::journal) last: (u64, u64),
     /// `None` when it is salvaging.
     chain: Option<Chain>,
     /// The hash of the batch before, which the next one must name.
@@ -54,15 +54,15 @@ impl Gap {
     }
 }
 
-pub(super) struct Owned {
-    pub(super) name: String,
-    pub(super) epoch: Epoch,
-    pub(super) is_open: bool,
-    pub(super) age: Option<Duration>,
+pub(in crate::journal) struct Owned {
+    pub(in crate::journal) name: String,
+    pub(in crate::journal) epoch: Epoch,
+    pub(in crate::journal) is_open: bool,
+    pub(in crate::journal) age: Option<Duration>,
 }
 
 impl Contents {
-    pub(super) fn new(allows_gaps: bool) -> Self {
+    pub(in crate::journal) fn new(allows_gaps: bool) -> Self {
         Self {
             id: None,
             seal: None,
@@ -77,7 +77,7 @@ impl Contents {
         }
     }
 
-    pub(super) fn push(&mut self, batch: &Batch<'_>) -> Result<(), Damage> {
+    pub(in crate::journal) fn push(&mut self, batch: &Batch<'_>) -> Result<(), Damage> {
         if let Some(chain) = &mut self.chain {
             chain.push(batch)?;
         } else if batch.sequence() <= self.last.0 {
@@ -103,16 +103,16 @@ impl Contents {
         read
     }
 
-    pub(super) fn allows_gaps(&self) -> bool {
+    pub(in crate::journal) fn allows_gaps(&self) -> bool {
         self.chain.is_none()
     }
 
-    pub(super) fn finish(&self) -> Result<(), Damage> {
+    pub(in crate::journal) fn finish(&self) -> Result<(), Damage> {
         self.chain.as_ref().map_or(Ok(()), Chain::finish)
     }
 
     /// Learns of an environment, or of a later epoch of it.
-    pub(super) fn see(&mut self, token: Token) -> &mut Owned {
+    pub(in crate::journal) fn see(&mut self, token: Token) -> &mut Owned {
         let fresh = || Owned {
             name: String::new(),
             epoch: token.epoch(),

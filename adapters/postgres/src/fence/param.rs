@@ -56,9 +56,9 @@ params!(
 );
 params!(ActionId, Attempt, EnvironmentId, Epoch, RunId);
 params! {
-    [] [u8]: |bytes| Some(hex(bytes));
-    [] Vec<u8>: |bytes| Some(hex(bytes));
-    [const N: usize] [u8; N]: |bytes| Some(hex(bytes));
+    [] [u8]: |bytes| Some(bytea(bytes));
+    [] Vec<u8>: |bytes| Some(bytea(bytes));
+    [const N: usize] [u8; N]: |bytes| Some(bytea(bytes));
     [T: Param] Option<T>: |value| value.as_ref().and_then(T::text);
     [T: Param + ?Sized] &T: |value| T::text(value);
     [T: Param + ?Sized] Box<T>: |value| T::text(value);
@@ -66,10 +66,8 @@ params! {
     [T: Param + ToOwned<Owned: Sync> + ?Sized] Cow<'_, T>: |value| T::text(value);
 }
 
-fn hex(bytes: &[u8]) -> String {
-    let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
-    let digits = digits.map(|digit| char::from(b"0123456789abcdef"[usize::from(digit)]));
-    "\\x".chars().chain(digits).collect()
+fn bytea(bytes: &[u8]) -> String {
+    format!("\\x{}", hex::encode(bytes))
 }
 
 /// A parameter in the text format, of whatever type the server infers.

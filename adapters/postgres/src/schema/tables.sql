@@ -1,0 +1,97 @@
+-- The tables of version 2. Times are milliseconds since the Unix epoch, unless they are timestamps.
+
+CREATE TABLE "{schema}".registry (
+    number    integer GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    name      text    NOT NULL UNIQUE,
+    id        text    NOT NULL,
+    state     text    NOT NULL CHECK (state IN ('live', 'migrating', 'arriving', 'moved-away', 'backup')),
+    -- The same number at both ends of a move.
+    transfer  bigint  NOT NULL DEFAULT 0,
+    -- The last event of the journal that it was made from, and how far an import has got.
+    base      bigint  NOT NULL DEFAULT 0,
+    imported  bigint  NOT NULL DEFAULT 0,
+    retention bigint
+);
+
+CREATE TABLE "{schema}".environments (
+    journal     integer NOT NULL,
+    environment text    NOT NULL,
+    name        bytea   NOT NULL,
+    -- The highest issued. Every member's is above `floor`.
+    epoch       bigint  NOT NULL,
+    floor       bigint  NOT NULL,
+    mode        text    NOT NULL CHECK (mode IN ('closed', 'owned', 'shared')),
+    age         bigint,
+    millis      bigint  NOT NULL,
+    version     bigint  NOT NULL,
+    -- A sole owner's transactions so far, by which it notices a database that has gone back.
+    commits     bigint  NOT NULL DEFAULT 0,
+    PRIMARY KEY (journal, environment)
+) WITH (fillfactor = 50);
+
+-- Apart from `leases`, since a row that the fence locks must not be updated.
+CREATE TABLE "{schema}".members (
+    journal     text   NOT NULL,
+    environment text   NOT NULL,
+    epoch       bigint NOT NULL,
+    PRIMARY KEY (journal, environment, epoch)
+);
+
+CREATE TABLE "{schema}".leases (
+    journal     text        NOT NULL,
+    environment text        NOT NULL,
+    epoch       bigint      NOT NULL,
+    -- A sole owner's or a standby's own number. It is null for a member.
+    holder      bigint,
+    expires     timestamptz NOT NULL,
+    -- As in `environments`, for a member.
+    commits     bigint      NOT NULL DEFAULT 0,
+    PRIMARY KEY (journal, environment, epoch)
+) WITH (fillfactor = 50);
+
+CREATE SEQUENCE "{schema}".action_numbers;
+
+CREATE TABLE "{schema}".actions (
+    sequence    bigint   NOT NULL,
+    version     bigint   NOT NULL,
+    epoch       bigint   NOT NULL,
+    millis      bigint   NOT NULL,
+    expires     bigint,
+    holder      bigint,
+    journal     integer  NOT NULL,
+    strikes     smallint NOT NULL,
+    ran_twice   boolean  NOT NULL,
+    -- The run's id, and then the action's.
+    action      bytea    NOT NULL,
+    environment text     COLLATE "C" NOT NULL,
+    stage       text     COLLATE "C" NOT NULL,
+    record      bytea    NOT NULL,
+    -- In this order, so that no plan can take it for an index of a whole journal.
+    PRIMARY KEY (action, journal)
+);
+-- Keyed at random, so that new entries reuse the room of settled ones and it stays small.
+CREATE INDEX actions_that_need_attention ON "{schema}".actions (journal, substr(action, 25))
+    WHERE stage IN ('prepared', 'parked') OR ran_twice;
+CREATE INDEX actions_by_age ON "{schema}".actions (journal, environment, millis)
+    WHERE stage NOT IN ('prepared', 'parked') AND expires IS NULL;
+CREATE INDEX actions_by_expiry ON "{schema}".actions (journal, expires) WHERE expires IS NOT NULL;
+
+-- Each action, with what the other tables say of it.
+CREATE VIEW "{schema}".attempts AS
+SELECT a.action, a.environment, a.epoch, a.stage, a.strikes, a.holder, a.sequence, a.version, a.millis, a.expires,
+    a.ran_twice, a.record,
+    a.holder IS NOT NULL AND (
+        SELECT count(*) > 0 FROM "{schema}".members m JOIN "{schema}".registry r ON r.name = m.journal
+        WHERE r.number = a.journal AND m.environment = a.environment COLLATE "default" AND m.epoch = a.holder
+    ) AS is_held,
+    a.stage IN ('prepared', 'parked') AND (
+        SELECT count(*) = 0 FROM "{schema}".registry r
+        JOIN (TABLE "{schema}".members UNION ALL TABLE "{schema}".fences) passes ON passes.journal = r.name
+        WHERE r.number = a.journal AND passes.environment = a.environment COLLATE "default" AND passes.epoch = a.epoch
+    ) AS is_absent,
+    (
+        SELECT e.age FROM "{schema}".environments e
+        WHERE e.journal = a.journal AND e.environment = a.environment COLLATE "default"
+    ) AS age,
+    a.journal
+FROM "{schema}".actions a;

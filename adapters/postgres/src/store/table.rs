@@ -1,0 +1,543 @@
+//! Each call of the journal's [`Table`], as one statement.
+
+use std::collections::HashMap;
+use std::num::NonZeroU32;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use tidegate_core::__private::table::{
+    Counts, Filter, Found, Guard, Header, Imported, Opened, Pending, PutEnvironment, Renewal, Row,
+    Snapshot, Standing, Table, Write, WriteResult, Wrote,
+};
+use tidegate_core::fencing::{EnvironmentId, JournalId, Token};
+use tidegate_core::journal::{Access, Durability, JournalError, Seal, StoreErrorKind, Violation};
+use tidegate_core::runtime::Threads;
+use tidegate_core::time::TimerHandle;
+use tokio_postgres::types::Type;
+
+use super::columns::{self, Arrays, ENVIRONMENTS, action_lock, key_bytes, signed, unsigned};
+use super::open::{Located, locate};
+use super::snapshot;
+use super::version_1::Log;
+use crate::fault::{Fault, column};
+use crate::link::connection::Params;
+use crate::link::dial::Purpose;
+use crate::link::endpoint::{Endpoint, millis};
+use crate::link::lane::Lane;
+
+const WRITE: &str = "SELECT * FROM {schema}.write($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, \
+                     $12, $13, $14, $15, $16, $17, $18, $19, $20, $21)";
+
+const IMPORT: &str =
+    "SELECT {schema}.import($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)";
+
+const PUT_ENVIRONMENT: &str = "
+    SELECT {schema}.put_environment($1, $2, $3, ROW(0, $4, $5, $6, $7, $8, $9, $10, $11, 0), $12, $13)";
+
+/// A lease that was given up is not renewed, nor is that of a member who was fenced.
+const RENEW: &str = "
+    UPDATE {schema}.leases l SET expires = clock_timestamp() + $4 * interval '1 ms'
+    WHERE (journal, environment, epoch) = ($1, $2, $3) AND holder IS NULL AND expires > '-infinity' AND EXISTS (
+        SELECT FROM {schema}.environments e
+        WHERE e.journal = $5 AND e.environment = $2 AND e.mode = 'shared' AND e.floor < $3
+    )
+    RETURNING EXISTS (
+        SELECT FROM {schema}.leases WHERE journal = $1 AND environment = $2 AND epoch <> $3 AND expires < clock_timestamp()
+    )";
+
+const END_IMPORT: &str = "
+    WITH ended AS (
+        UPDATE {schema}.registry SET state = $2, id = coalesce($3, id), retention = $4, base = $5
+        WHERE number = $1 AND state IN ('migrating', 'arriving') RETURNING number
+    )
+    INSERT INTO {schema}.environments
+    SELECT number, e.environment, e.name, e.epoch, e.epoch, e.mode, e.age, e.millis, 1
+    FROM ended, unnest($6, $7, $8, $9, $10, $11) e (environment, name, epoch, mode, age, millis)";
+
+pub(super) struct Rows {
+    place: Mutex<Place>,
+    /// For reads and writes of actions and environments, which the journal makes one at a time.
+    main: Lane,
+    /// For members' leases, which nothing else may hold up.
+    leases: Lane,
+    /// For counting and sweeping.
+    chores: Lane,
+    /// Last, so that its thread outlasts the connections.
+    endpoint: Arc<Endpoint>,
+}
+
+/// What opening has found.
+#[derive(Clone, Copy)]
+struct Place {
+    purpose: Purpose,
+    number: i32,
+    id: Option<JournalId>,
+}
+
+impl Rows {
+    pub(super) fn new(endpoint: Arc<Endpoint>) -> Self {
+        let place = Place {
+            purpose: Purpose::Read,
+            number: 0,
+            id: None,
+        };
+        Self {
+            place: Mutex::new(place),
+            main: Lane::default(),
+            leases: Lane::default(),
+            chores: Lane::default(),
+            endpoint,
+        }
+    }
+
+    fn place(&self) -> Place {
+        *self.place.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn set_place(&self, place: Place) {
+        *self.place.lock().unwrap_or_else(PoisonError::into_inner) = place;
+    }
+
+    fn id(&self) -> Option<String> {
+        self.place().id.map(|id| id.to_string())
+    }
+
+    /// Boxes `work`, and puts its failure in the journal's terms.
+    fn pending<'a, T>(
+        &'a self,
+        work: impl Future<Output = Result<T, Fault>> + Send + 'a,
+    ) -> Pending<'a, T> {
+        Box::pin(async { work.await.map_err(|fault| self.error(fault)) })
+    }
+
+    fn error(&self, fault: Fault) -> JournalError {
+        refusal(&self.endpoint, &fault)
+            .unwrap_or_else(|| self.endpoint.report(fault.in_own_table()).into())
+    }
+
+    /// Runs a statement that can safely run twice.
+    async fn call(
+        &self,
+        lane: &Lane,
+        template: &str,
+        params: &Params<'_>,
+    ) -> Result<Vec<tokio_postgres::Row>, Fault> {
+        let purpose = self.place().purpose;
+        lane.call(&self.endpoint, purpose, template, params).await
+    }
+
+    /// Runs a statement that gives one row, and leaves it to the journal to send it again.
+    async fn commit(
+        &self,
+        template: &str,
+        params: &Params<'_>,
+    ) -> Result<tokio_postgres::Row, JournalError> {
+        let connection = self.main.connection(&self.endpoint, Purpose::Write).await;
+        let connection = connection.map_err(|fault| self.error(fault))?;
+        let (sql, mut tries) = (self.endpoint.sql(template), 0);
+        loop {
+            let fault = match connection.call_lightly(&sql, params).await {
+                Ok(mut rows) => return rows.pop().ok_or(JournalError::Contended),
+                Err(fault) => fault,
+            };
+            tries += 1;
+            match fault.refusal().map(|refusal| refusal.code().code()) {
+                // It lost a race, and the next try sees who won.
+                Some("40001" | "40P01") if tries < 8 => {}
+                Some(_) => return Err(self.error(fault)),
+                None => return Err(JournalError::InDoubt(self.endpoint.report(fault))),
+            }
+        }
+    }
+
+    async fn read_environments(
+        &self,
+        only: Option<EnvironmentId>,
+    ) -> Result<(Header, Vec<Standing>), Fault> {
+        let (name, only) = (&self.endpoint.journal, only.map(|id| id.to_string()));
+        let params: &Params<'_> = &[(name, Type::TEXT), (&only, Type::TEXT)];
+        let found = columns::environments(&self.call(&self.main, ENVIRONMENTS, params).await?)?;
+        let is_ours = |header: &Header| self.place().id.is_none_or(|id| id == header.id);
+        found.filter(|(header, _)| is_ours(header)).ok_or_else(|| {
+            let why = format!("journal {name:?} has been deleted or replaced");
+            Fault::Known(StoreErrorKind::Lost, why)
+        })
+    }
+
+    async fn remove_members(
+        &self,
+        lane: &Lane,
+        environment: EnvironmentId,
+        only: Option<i64>,
+    ) -> Result<(), Fault> {
+        let environment = environment.to_string();
+        let params: &Params<'_> = &[
+            (&self.endpoint.journal, Type::TEXT),
+            (&environment, Type::TEXT),
+            (&only, Type::INT8),
+        ];
+        let rows = self
+            .call(lane, "SELECT {schema}.reap($1, $2, $3)", params)
+            .await?;
+        if rows.first().map_or(Ok(true), |row| column(row, 0))? {
+            return Ok(());
+        }
+        let why = "its transaction is still past the fence, and this role may not end it, which \
+                   takes membership of its role or of pg_signal_backend";
+        Err(Fault::Known(StoreErrorKind::Denied, why.into()))
+    }
+}
+
+impl Table for Rows {
+    fn timer(&self) -> TimerHandle {
+        TimerHandle::new(Threads)
+    }
+
+    fn spawn(&self, task: Pin<Box<dyn Future<Output = ()> + Send>>) {
+        self.endpoint.driver.detach(task);
+    }
+
+    fn runs_here(&self) -> bool {
+        self.endpoint.driver.runs_here()
+    }
+
+    fn lease(&self) -> Duration {
+        self.endpoint.limits.lease
+    }
+
+    fn open(&self, access: Access, fresh: JournalId) -> Pending<'_, Opened> {
+        Box::pin(async move {
+            let (endpoint, purpose) = (
+                &self.endpoint,
+                match access {
+                    Access::Read => Purpose::Read,
+                    Access::Write | Access::Create => Purpose::Write,
+                },
+            );
+            // The last one may be to a replica.
+            self.main.close();
+            let connection = self.main.connection(endpoint, purpose).await;
+            let connection = connection.map_err(|fault| self.error(fault))?;
+            let located = locate(endpoint, &connection, access, fresh).await?;
+            drop(connection);
+            let (number, log) = match located {
+                Located::Rows(number) => (number, None),
+                Located::Log(log, number) => (number.unwrap_or(0), Some(log)),
+            };
+            let mut place = Place {
+                purpose,
+                number,
+                id: None,
+            };
+            self.set_place(place);
+            if let Some(log) = log {
+                return Ok(Opened::Log(Box::new(Log::new(
+                    endpoint.clone(),
+                    purpose,
+                    log,
+                ))));
+            }
+            let nobody = Some(EnvironmentId::from_name(""));
+            let (header, _) = self.environments(nobody).await?;
+            place.id = Some(header.id);
+            self.set_place(place);
+            Ok(Opened::Rows(header))
+        })
+    }
+
+    fn close(&self) {
+        for lane in [&self.main, &self.leases, &self.chores] {
+            lane.close();
+        }
+    }
+
+    fn write<'a>(&'a self, guards: &'a [Guard], writes: &'a [Write]) -> Pending<'a, Wrote> {
+        fn each<T, U>(items: &[T], value: impl Fn(&T) -> U) -> Vec<U> {
+            items.iter().map(value).collect()
+        }
+
+        Box::pin(async move {
+            let (id, rows) = (self.id(), Arrays::of(writes.iter().map(|it| &it.row)));
+            let environments = each(guards, |it| it.token.environment().to_string());
+            let epochs = each(guards, |it| signed(it.token.epoch().get()));
+            let commits = each(guards, |it| signed(it.commits));
+            let forgets = each(guards, |it| it.forgets);
+            // The server counts from 1.
+            let owners = each(writes, |it| it.guard.map(|index| index as i32 + 1));
+            let locks = each(writes, |it| action_lock(&self.endpoint, it.row.action));
+            let previous = each(writes, |it| signed(it.previous));
+            let params: &Params<'_> = &[
+                (&self.endpoint.journal, Type::TEXT),
+                (&id, Type::TEXT),
+                (&environments, Type::TEXT_ARRAY),
+                (&epochs, Type::INT8_ARRAY),
+                (&commits, Type::INT8_ARRAY),
+                (&forgets, Type::BOOL_ARRAY),
+                (&owners, Type::INT4_ARRAY),
+                (&locks, Type::INT8_ARRAY),
+                (&previous, Type::INT8_ARRAY),
+            ];
+            let reply = self
+                .commit(WRITE, &[params, &rows.params()].concat())
+                .await?;
+            wrote(&reply, writes).map_err(|it| JournalError::InDoubt(self.endpoint.report(it)))
+        })
+    }
+
+    fn probe(&self) -> Pending<'_, ()> {
+        self.pending(async {
+            let touch = "UPDATE {schema}.registry SET name = name WHERE number = $1";
+            let number = self.place().number;
+            self.call(&self.main, touch, &[(&number, Type::INT4)])
+                .await
+                .map(drop)
+        })
+    }
+
+    fn select<'a>(&'a self, filter: Filter<'a>) -> Pending<'a, Vec<Found>> {
+        self.pending(async move {
+            let (number, main) = (self.place().number, &self.main);
+            let number = (&number as _, Type::INT4);
+            let rows = match filter {
+                Filter::Actions(actions) => {
+                    let keys: Vec<_> = actions.iter().copied().map(key_bytes).collect();
+                    let select = "SELECT * FROM {schema}.read($1, $2)";
+                    self.call(main, select, &[number, (&keys, Type::BYTEA_ARRAY)])
+                        .await
+                }
+                Filter::Unsettled(only) => {
+                    let only = only.map(|id| id.to_string());
+                    let select = "SELECT * FROM {schema}.read_unsettled($1, $2)";
+                    self.call(main, select, &[number, (&only, Type::TEXT)])
+                        .await
+                }
+                Filter::RanTwice => {
+                    let select = "SELECT * FROM {schema}.attempts WHERE journal = $1 AND ran_twice";
+                    self.call(main, select, &[number]).await
+                }
+            };
+            rows?.iter().map(columns::found).collect()
+        })
+    }
+
+    fn environments(&self, only: Option<EnvironmentId>) -> Pending<'_, (Header, Vec<Standing>)> {
+        self.pending(self.read_environments(only))
+    }
+
+    fn put_environment<'a>(&'a self, put: &'a PutEnvironment) -> Pending<'a, bool> {
+        Box::pin(async move {
+            let (row, limits) = (&put.row, self.endpoint.limits);
+            let params: &Params<'_> = &[
+                (&self.endpoint.journal, Type::TEXT),
+                (&self.id(), Type::TEXT),
+                (&signed(put.previous), Type::INT8),
+                (&row.id.to_string(), Type::TEXT),
+                (&row.name.as_bytes(), Type::BYTEA),
+                (&signed(row.epoch.get()), Type::INT8),
+                (&signed(row.floor), Type::INT8),
+                (&columns::mode_label(row.mode), Type::TEXT),
+                (&row.age.map(columns::age_millis), Type::INT8),
+                (&signed(row.millis), Type::INT8),
+                (&signed(row.version), Type::INT8),
+                (&put.joins.then(|| millis(limits.lease)), Type::INT4),
+                (&millis(limits.idle), Type::INT4),
+            ];
+            let reply = self.commit(PUT_ENVIRONMENT, params).await?;
+            column(&reply, 0).map_err(|it| JournalError::InDoubt(self.endpoint.report(it)))
+        })
+    }
+
+    fn renew(&self, member: Token) -> Pending<'_, Renewal> {
+        self.pending(async move {
+            let params: &Params<'_> = &[
+                (&self.endpoint.journal, Type::TEXT),
+                (&member.environment().to_string(), Type::TEXT),
+                (&signed(member.epoch().get()), Type::INT8),
+                (&millis(self.endpoint.limits.lease), Type::INT4),
+                (&self.place().number, Type::INT4),
+            ];
+            match self.call(&self.leases, RENEW, params).await?.first() {
+                Some(row) => column(row, 0).map(|can_reap| Renewal::Held { can_reap }),
+                None => Ok(Renewal::Gone),
+            }
+        })
+    }
+
+    fn reap(&self, environment: EnvironmentId) -> Pending<'_, ()> {
+        // On a connection of its own, since it may wait.
+        self.pending(async move {
+            self.remove_members(&Lane::default(), environment, None)
+                .await
+        })
+    }
+
+    fn leave(&self, token: Token) -> Pending<'_, ()> {
+        self.pending(async move {
+            let end = "UPDATE {schema}.leases SET expires = '-infinity'
+                       WHERE (journal, environment, epoch) = ($1, $2, $3) RETURNING true";
+            let epoch = signed(token.epoch().get());
+            let params: &Params<'_> = &[
+                (&self.endpoint.journal, Type::TEXT),
+                (&token.environment().to_string(), Type::TEXT),
+                (&epoch, Type::INT8),
+            ];
+            if self.call(&self.main, end, params).await?.is_empty() {
+                return Ok(());
+            }
+            self.remove_members(&self.main, token.environment(), Some(epoch))
+                .await
+        })
+    }
+
+    fn count(&self) -> Pending<'_, Counts> {
+        self.pending(async {
+            let select = "SELECT stage, count(*), sum(octet_length(record))::bigint, max(sequence)
+                          FROM {schema}.actions WHERE journal = $1 GROUP BY stage";
+            let (select, place) = (self.endpoint.sql(select), self.place());
+            let connection = self
+                .chores
+                .connection(&self.endpoint, place.purpose)
+                .await?;
+            // Under the usual limit, so that a server that has gone silent is noticed in time.
+            connection.call_lightly("SELECT", &[]).await?;
+            let mut counts = Counts::default();
+            for row in connection
+                .call_slowly(&select, &[(&place.number, Type::INT4)])
+                .await?
+            {
+                let stage = columns::stage(column(&row, 0)?);
+                counts.stages.extend(stage.zip(Some(unsigned(&row, 1)?)));
+                counts.bytes += unsigned(&row, 2)?;
+                counts.sequence = counts.sequence.max(unsigned(&row, 3)?);
+            }
+            Ok(counts)
+        })
+    }
+
+    fn sweep(&self, now: u64) -> Pending<'_, bool> {
+        self.pending(async move {
+            let sweep = self.endpoint.sql("SELECT {schema}.sweep($1, $2, $3)");
+            let params: &Params<'_> = &[
+                (&self.endpoint.journal, Type::TEXT),
+                (&self.id(), Type::TEXT),
+                (&signed(now), Type::INT8),
+            ];
+            let connection = self
+                .chores
+                .connection(&self.endpoint, Purpose::Write)
+                .await?;
+            connection.call_lightly("SELECT", &[]).await?;
+            let rows = connection.call_slowly(&sweep, params).await?;
+            rows.first().map_or(Ok(false), |row| column(row, 0))
+        })
+    }
+
+    fn set_retention(&self, actions: NonZeroU32) -> Pending<'_, ()> {
+        self.pending(async move {
+            let set = "UPDATE {schema}.registry SET retention = $2 WHERE number = $1";
+            let (number, actions) = (self.place().number, i64::from(actions.get()));
+            let params: &Params<'_> = &[(&number, Type::INT4), (&actions, Type::INT8)];
+            self.call(&self.main, set, params).await.map(drop)
+        })
+    }
+
+    fn seal(&self, seal: Seal, transfer: u64) -> Pending<'_, ()> {
+        self.pending(async move {
+            let params: &Params<'_> = &[
+                (&self.endpoint.journal, Type::TEXT),
+                (&seal.label(), Type::TEXT),
+                (&signed(transfer), Type::INT8),
+            ];
+            let sealed = self.call(&self.main, "SELECT {schema}.seal($1, $2, $3)", params);
+            sealed.await.map(drop)
+        })
+    }
+
+    fn import<'a>(&'a self, rows: &'a [Row], through: u64) -> Pending<'a, Option<u64>> {
+        self.pending(async move {
+            let (number, through) = (self.place().number, signed(through));
+            let params: &Params<'_> = &[(&number, Type::INT4), (&through, Type::INT8)];
+            let rows = Arrays::of(rows.iter());
+            let params = [params, &rows.params()].concat();
+            let reply = self.call(&self.main, IMPORT, &params).await?;
+            let done: Option<i64> = reply.first().map_or(Ok(None), |row| column(row, 0))?;
+            Ok(done.map(i64::cast_unsigned))
+        })
+    }
+
+    fn end_import<'a>(&'a self, imported: &'a Imported) -> Pending<'a, ()> {
+        self.pending(async move {
+            let all = imported.environments.iter();
+            let ids: Vec<_> = all.clone().map(|it| it.id.to_string()).collect();
+            let names: Vec<_> = all.clone().map(|it| it.name.as_bytes()).collect();
+            let epochs: Vec<_> = all.clone().map(|it| signed(it.epoch.get())).collect();
+            let modes: Vec<_> = all.clone().map(|it| columns::mode_label(it.mode)).collect();
+            let ages: Vec<_> = all
+                .clone()
+                .map(|it| it.age.map(columns::age_millis))
+                .collect();
+            let times: Vec<_> = all.map(|it| signed(it.millis)).collect();
+            let state = match imported.seal {
+                Seal::Arrived => "live",
+                other => other.label(),
+            };
+            let params: &Params<'_> = &[
+                (&self.place().number, Type::INT4),
+                (&state, Type::TEXT),
+                (&imported.id.map(|id| id.to_string()), Type::TEXT),
+                (
+                    &imported.retention.map(|it| i64::from(it.get())),
+                    Type::INT8,
+                ),
+                (&signed(imported.sequence), Type::INT8),
+                (&ids, Type::TEXT_ARRAY),
+                (&names, Type::BYTEA_ARRAY),
+                (&epochs, Type::INT8_ARRAY),
+                (&modes, Type::TEXT_ARRAY),
+                (&ages, Type::INT8_ARRAY),
+                (&times, Type::INT8_ARRAY),
+            ];
+            self.call(&self.main, END_IMPORT, params).await.map(drop)
+        })
+    }
+
+    fn snapshot(&self) -> Pending<'_, Snapshot> {
+        let place = self.place();
+        self.pending(snapshot::begin(&self.endpoint, place.purpose, place.number))
+    }
+}
+
+/// One of the journal's own refusals, in its terms.
+pub(crate) fn refusal(endpoint: &Endpoint, fault: &Fault) -> Option<JournalError> {
+    let refusal = fault.refusal()?;
+    match refusal.code().code() {
+        "TG010" => Some(Violation::Sealed(columns::seal(refusal.detail()?)?).into()),
+        "TG011" => Some(endpoint.error(StoreErrorKind::Lost, fault).into()),
+        "TG012" => Some(JournalError::NotEmpty),
+        _ => None,
+    }
+}
+
+fn wrote(reply: &tokio_postgres::Row, writes: &[Write]) -> Result<Wrote, Fault> {
+    let busy: Vec<i32> = column(reply, 1)?;
+    let (versions, numbers): (Vec<i64>, Vec<i64>) = (column(reply, 2)?, column(reply, 3)?);
+    let numbers: HashMap<_, _> = versions.into_iter().zip(numbers).collect();
+    let results =
+        (1..).zip(writes).map(
+            |(index, write)| match numbers.get(&signed(write.row.version)) {
+                Some(number) => WriteResult::Written(number.cast_unsigned()),
+                None if busy.contains(&index) => WriteResult::Busy,
+                None => WriteResult::Refused,
+            },
+        );
+    Ok(Wrote {
+        passed: column(reply, 0)?,
+        results: results.collect(),
+        now: unsigned(reply, 4)?,
+        durability: match column(reply, 5)? {
+            true => Durability::PowerLoss,
+            false => Durability::ProcessCrash,
+        },
+    })
+}
