@@ -8,6 +8,7 @@ use tokio_postgres::types::Type;
 use crate::fault::{Fault, column};
 use crate::link::connection::Connection;
 use crate::link::endpoint::Endpoint;
+use crate::link::former;
 use crate::schema::{self, Layout};
 
 /// The update waits for an append that is under way, and a trigger refuses every later one.
@@ -50,6 +51,15 @@ pub(super) async fn locate(
             }
         }
         (None, Access::Create) => {
+            if let Err(refusal) = former::check(endpoint, &endpoint.schema, &endpoint.journal).await
+            {
+                // The other name may lead here too, to a journal that a rival has just created.
+                let layout = schema::find(endpoint, connection).await?;
+                let found = look(endpoint, connection, layout).await.map_err(report)?;
+                return found
+                    .filter(|it| matches!(it, Located::Rows(_)))
+                    .ok_or(refusal);
+            }
             // Before the schema is touched, so that a mistyped name upgrades nothing.
             if layout != Layout::Nothing {
                 let others = connection

@@ -1,5 +1,7 @@
 //! What an operator's word does to the status that it finds.
 
+use alloc::boxed::Box;
+
 use crate::fencing::{
     ActionKey, Attempt, AttemptKey, EffectKey, EnvironmentId, Epoch, Fenced, Token,
 };
@@ -13,7 +15,7 @@ pub(in crate::journal) enum Correction {
     /// Replaces a settlement.
     Amend(ActionKey, Outcome),
     /// Stores an effect that the journal missed.
-    Record(EnvironmentId, Action, Outcome),
+    Record(EnvironmentId, Box<Action>, Outcome),
 }
 
 impl Correction {

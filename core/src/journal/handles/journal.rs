@@ -164,7 +164,7 @@ impl Journal {
         check_len(TextField::Name, action.name.len())?;
         check_len(TextField::Note, action.note.len())?;
         self.correct(
-            Correction::Record(environment.into().id, action, outcome),
+            Correction::Record(environment.into().id, Box::new(action), outcome),
             Wait::Async,
         )
         .await

@@ -112,4 +112,16 @@ impl Request for Examine {
     ) -> Result<Self::Output, JournalError> {
         Ok(examinations)
     }
+
+    /// The look-ups go ahead, since only their endings clear strikes that may have landed.
+    fn fail(
+        &self,
+        staged: Self::Staged,
+        error: JournalError,
+    ) -> Result<Self::Output, JournalError> {
+        match error {
+            JournalError::InDoubt(_) => Ok(staged),
+            error => Err(error),
+        }
+    }
 }
