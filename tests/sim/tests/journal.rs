@@ -275,3 +275,9 @@ fn an_index_that_cannot_be_read_is_trouble_until_it_can() {
     ));
     assert!(owner.journal().trouble().is_none());
 }
+
+/// With this seed, the replies to three strikes in a row are lost.
+#[test]
+fn a_lossy_store_parks_no_attempt() {
+    tidegate_sim::journal::check_rivals(163).unwrap();
+}

@@ -58,7 +58,7 @@ fn an_owner_that_moves_to_its_next_epoch_takes_the_fence_and_the_lease_along() {
     let server = Server::start();
     server.sql(LEDGER);
     let (database, scope) = (database(&server.url()), Scope::root(Threads));
-    let owner = block_on((&database).into_owner("payments".into())).unwrap();
+    let owner = block_on(take_over(&database).into_owner("payments".into())).unwrap();
     owner.declare(Lands::behind_fence()).unwrap();
     let first = owner.token();
     owner
@@ -100,7 +100,8 @@ fn a_journal_that_was_refused_its_writes_goes_on_by_itself() {
     let journal = lease.owner().journal();
     server.sql(
         "CREATE FUNCTION no_room() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END';
-         CREATE TRIGGER no_room BEFORE UPDATE ON tidegate.journals EXECUTE FUNCTION no_room()",
+         CREATE TRIGGER no_room BEFORE INSERT ON tidegate.actions EXECUTE FUNCTION no_room();
+         CREATE TRIGGER no_room BEFORE UPDATE ON tidegate.registry EXECUTE FUNCTION no_room()",
     );
     for _ in 0..2 {
         assert!(dispatch(lease.owner(), "order").is_err());
@@ -109,7 +110,7 @@ fn a_journal_that_was_refused_its_writes_goes_on_by_itself() {
             Some(StoreErrorKind::Full)
         );
     }
-    server.sql("DROP TRIGGER no_room ON tidegate.journals");
+    server.sql("DROP FUNCTION no_room CASCADE");
     eventually("it recovers", || journal.trouble().is_none());
     assert!(matches!(
         dispatch(lease.owner(), "order"),
@@ -131,7 +132,7 @@ fn the_next_epochs_lease_is_held_before_it_is_claimed() {
     // The claim cannot be written.
     server.sql(
         "CREATE FUNCTION no_room() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END';
-         CREATE TRIGGER no_room BEFORE INSERT ON tidegate.batches EXECUTE FUNCTION no_room()",
+         CREATE TRIGGER no_room BEFORE UPDATE OF epoch ON tidegate.environments EXECUTE FUNCTION no_room()",
     );
     let (reconciler, running) = (Reconciler::new(owner), scope.clone());
     let _task = Threads.spawn(async move {
@@ -144,7 +145,7 @@ fn the_next_epochs_lease_is_held_before_it_is_claimed() {
         block_on(database.is_lease_held(next)).unwrap()
     });
     assert!(owner.token() == first && block_on(database.is_lease_held(first)).unwrap());
-    server.sql("DROP TRIGGER no_room ON tidegate.batches");
+    server.sql("DROP FUNCTION no_room CASCADE");
     eventually("it has moved on", || {
         !block_on(database.is_lease_held(first)).unwrap()
     });

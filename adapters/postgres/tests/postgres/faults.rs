@@ -7,14 +7,14 @@ use std::thread;
 use std::time::Duration;
 
 use tidegate_core::journal::{
-    Access, Action, Batch, DispatchError, Dispatched, Finding, Inspector, Journal, JournalError,
-    Outcome, Store, StoreErrorKind, WriteError,
+    Action, DispatchError, Dispatched, Finding, Inspector, Journal, JournalError, Outcome,
+    StoreErrorKind,
 };
 use tidegate_core::runtime::{Runtime, Threads, block_on};
 use tidegate_core::scope::Scope;
 use tidegate_postgres::{Database, Error, Lease};
 
-use crate::proxy::{Lose, Proxy};
+use crate::proxy::{LONE_COMMIT, Lose, Proxy};
 use crate::server::{Server, eventually, signal};
 use crate::{
     INSERT, LEDGER, assert_says, charge, claim, database, dispatch, store_error, take_over,
@@ -103,7 +103,7 @@ fn crashes_under_load_lose_nothing_and_repeat_nothing() {
 
 #[test]
 #[ignore = "needs PostgreSQL installed"]
-fn a_lost_append_is_resolved_by_reading_back() {
+fn a_write_whose_request_or_reply_is_lost_lands_once() {
     let server = Server::start();
     let proxy = Proxy::start(server.port());
     let database = database(&proxy.url());
@@ -126,8 +126,8 @@ fn a_lost_append_is_resolved_by_reading_back() {
         }
     }
     assert_eq!(
-        Inspector::new(database.store()).verify().unwrap().events(),
-        3 + 4 * 3
+        Inspector::new(database.store()).verify().unwrap().indexed(),
+        4
     );
 }
 
@@ -152,8 +152,8 @@ fn a_lost_fenced_commit_is_resolved_by_asking() {
     let database = database(&proxy.url());
     let lease = take_over(&database);
     for (what, marker, id) in [
-        (Lose::Reply, "COMMIT", "landed"),
-        (Lose::Request, "COMMIT", "lost"),
+        (Lose::Reply, LONE_COMMIT, "landed"),
+        (Lose::Request, LONE_COMMIT, "lost"),
         (Lose::Request, "INSERT INTO ledger", "cut"),
     ] {
         proxy.lose(what, marker);
@@ -183,7 +183,7 @@ fn a_fenced_commit_lost_in_a_crash_is_unknown_until_it_is_reconciled() {
         let lease = take_over_and_reconcile(&database);
         drop(block_on(database.begin(lease.owner().token())).unwrap());
         proxy.set_down(true);
-        proxy.lose(what, "COMMIT");
+        proxy.lose(what, LONE_COMMIT);
         let (database, owner) = (database.clone(), lease.owner().clone());
         let charged = Threads.spawn(async move { charge(&database, &owner, id).await });
         eventually("the commit is lost", || proxy.has_lost_it());
@@ -226,6 +226,7 @@ fn an_outage_is_retried_and_then_reported() {
     );
     let hasty = Database::builder(&proxy.url())
         .journal("hasty")
+        .add_journal()
         .connect_timeout(Duration::from_secs(2));
     let hasty = claim(&hasty.build().unwrap());
     proxy.set_down(true);
@@ -301,26 +302,12 @@ fn a_frozen_server_hangs_no_call() {
         });
     });
     server.thaw();
-    // The append in doubt may land now. Its effect never ran, and the journal works that out.
+    // The prepare in doubt may land now. Its effect never ran, and the journal works that out.
     eventually("the action goes through", || {
         matches!(dispatch(owner, "frozen"), Ok(Dispatched::Applied(_)))
     });
     server.freeze();
     owner.journal().close_blocking().unwrap();
-}
-
-#[test]
-#[ignore = "needs PostgreSQL installed"]
-fn a_writer_frozen_with_the_tail_locked_cannot_block_a_claim() {
-    let server = Server::start();
-    let database = database(&server.url());
-    let mut frozen = database.store();
-    frozen
-        .open(Access::Create, &mut |_| unreachable!())
-        .unwrap();
-    frozen.lock_tail().unwrap();
-    assert_eq!(claim(&database).epoch().get(), 1);
-    server.await_sessions(0, "state = 'idle in transaction'");
 }
 
 #[test]
@@ -339,40 +326,4 @@ fn a_busy_owner_cannot_starve_its_successor() {
         dispatch(&old, "late"),
         Err(DispatchError::Fenced(_))
     ));
-}
-
-#[test]
-#[ignore = "needs PostgreSQL installed"]
-fn a_snapshot_that_lost_rows_or_was_overtaken_is_not_installed() {
-    let server = Server::start();
-    let database = database(&server.url());
-    drop(claim(&database));
-    let mut batches = Vec::new();
-    let [mut first, mut second] = [(); 2].map(|()| {
-        let mut store = database.store();
-        let opened = store.open(Access::Write, &mut |batch| {
-            batches.push(batch.as_bytes().to_vec());
-            Ok(std::ops::ControlFlow::Continue(()))
-        });
-        opened.map(|_| store).unwrap()
-    });
-    let last = Batch::parse(&batches[1]).unwrap();
-    first.stage_snapshot(last).unwrap();
-    second.stage_snapshot(last).unwrap();
-    assert!(matches!(
-        first.install_snapshot(last.position()),
-        Err(WriteError::Moved)
-    ));
-    let parts = || server.sql("SELECT string_agg(DISTINCT part::text, ' ') FROM tidegate.batches");
-    eventually("the overtaken draft is deleted", || parts() == "0 2");
-
-    server.sql("DELETE FROM tidegate.batches WHERE part = 2");
-    assert!(matches!(
-        second.install_snapshot(last.position()),
-        Err(WriteError::Moved)
-    ));
-    second.stage_snapshot(last).unwrap();
-    second.discard_snapshot();
-    second.close().unwrap();
-    assert_eq!(parts(), "0");
 }

@@ -288,6 +288,8 @@ fn the_fence_can_guard_a_database_that_has_no_journal() {
         let behind = block_on(database.take_over(&open(&database), "payments"));
         assert_says(&behind.unwrap_err(), "is at epoch 2, ahead of the journal");
     }
+    let joined = block_on(open(&database).join("payments"));
+    assert_says(&joined.unwrap_err(), "is at epoch 2, ahead of the journal");
     assert_eq!(claim(&database).epoch().get(), 1);
     // The next claim would equal the fence, and so share an epoch with the owner that raised it.
     assert!(block_on(database.take_over(&open(&database), "payments")).is_err());
@@ -333,4 +335,51 @@ fn a_fenced_transaction_of_any_driver_may_idle_for_two_seconds() {
     theirs.batch_execute("BEGIN").unwrap();
     fence(theirs, "default", token).unwrap();
     assert_eq!(theirs.query_one(SHOW, &[]).unwrap().get::<_, &str>(0), "2s");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL installed"]
+fn a_fenced_transaction_keeps_the_databases_isolation_level() {
+    let server = server();
+    server.sql(
+        "ALTER DATABASE postgres SET default_transaction_isolation = serializable;
+         CREATE TABLE accounts AS VALUES ('ada', 50), ('bob', 50)",
+    );
+    let database = patient(&server);
+    let member = crate::join(&database);
+    // Each takes 100 from one account, if both together hold that much.
+    let take = "UPDATE accounts SET column2 = column2 - 100
+                WHERE column1 = $1 AND (SELECT sum(column2) FROM accounts) >= 100";
+    let committed = block_on(async {
+        let mut both = Vec::new();
+        for account in ["ada", "bob"] {
+            let mut transaction = database.begin(member.token()).await.unwrap();
+            assert_eq!(transaction.execute(take, &[&account]).await.unwrap(), 1);
+            both.push(transaction);
+        }
+        [both.remove(0).commit().await, both.remove(0).commit().await]
+    });
+    assert!(
+        matches!(&committed, [Ok(()), Err(Error::Statement(error))] if error.code() == "40001")
+    );
+    assert_eq!(server.sql("SELECT sum(column2) FROM accounts"), "0");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL installed"]
+fn rows_can_be_read_behind_the_fence() {
+    let server = server();
+    server.sql("INSERT INTO ledger VALUES ('a', 1), ('b', NULL)");
+    let database = database(&server.url());
+    let old = take_over(&database).owner().token();
+    let read = || block_on(database.query(old, "SELECT * FROM ledger WHERE id >= $1", &[&"a"]));
+    let rows = read().unwrap();
+    let pair = |row: &tidegate_postgres::Row| (row.get("id").unwrap(), row.get("epoch").unwrap());
+    let pairs: Vec<(String, Option<i64>)> = rows.iter().map(pair).collect();
+    assert_eq!(pairs, [("a".into(), Some(1)), ("b".into(), None)]);
+    assert_says(&rows[1].get::<i64>("epoch").unwrap_err(), "NULL");
+    assert_says(&rows[0].get::<bool>("id").unwrap_err(), "\"id\"");
+    assert_says(&rows[0].get::<bool>("absent").unwrap_err(), "absent");
+    let _new = take_over(&database);
+    assert!(matches!(read(), Err(Error::Fenced(_))));
 }

@@ -11,9 +11,8 @@ use tidegate_postgres::{Database, Error, Lease};
 
 use crate::proxy::Proxy;
 use crate::server::{Server, eventually, signal};
-use crate::{database, dispatch, open, take_over};
+use crate::{await_renewals, database, dispatch, join, leased, open, take_over};
 
-const WAITING: &str = "wait_event = 'advisory'";
 const URL_VARIABLE: &str = "TIDEGATE_TEST_OWNER_URL";
 
 /// An owner in another process: this test, run again.
@@ -140,7 +139,7 @@ fn one_standby_takes_over_when_the_owner_is_killed() {
     let server = Server::start();
     let mut owner = Process::owner(&server.url());
     let mut standbys = Vec::from([(); 3].map(|()| stand_by(database(&server.url()))));
-    server.await_sessions(3, WAITING);
+    await_renewals(&server, 3);
     owner.go_on();
     assert_eq!(owner.hear(), "true");
 
@@ -151,7 +150,7 @@ fn one_standby_takes_over_when_the_owner_is_killed() {
         });
         let first = standbys.iter().position(Task::is_finished).unwrap();
         let _lease = promoted(standbys.remove(first), epoch);
-        server.await_sessions(standbys.len(), WAITING);
+        await_renewals(&server, 3);
         assert!(!standbys.iter().any(Task::is_finished));
     }
 }
@@ -163,7 +162,8 @@ fn a_lease_is_renewed_until_its_owner_freezes() {
     let server = Server::start();
     let mut owner = Process::owner(&server.url());
     let standby = stand_by(database(&server.url()));
-    server.await_sessions(1, "now() - backend_start > '4s' AND pid IN (SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND granted)");
+    // Twice as long as the lease.
+    await_renewals(&server, 8);
     assert!(!standby.is_finished());
 
     assert!(signal("STOP", owner.child.id()));
@@ -179,7 +179,7 @@ fn a_standby_follows_the_latest_owner() {
     let server = Server::start();
     let first = promoted(stand_by(database(&server.url())), 1);
     let standby = stand_by(database(&server.url()));
-    server.await_sessions(1, WAITING);
+    await_renewals(&server, 2);
     let second = take_over(&database(&server.url()));
     drop(second);
     // The first still holds its lease, for an epoch that no longer matters.
@@ -195,9 +195,9 @@ fn an_owner_keeps_its_place_through_a_restart_of_the_server() {
     let mut server = Server::start();
     let owner = take_over(&database(&server.url()));
     let standby = stand_by(database(&server.url()));
-    server.await_sessions(1, WAITING);
+    await_renewals(&server, 2);
     server.restart();
-    server.await_sessions(1, WAITING);
+    await_renewals(&server, 3);
     assert!(dispatch(owner.owner(), "one").is_ok());
     drop(owner);
     drop(promoted(standby, 2));
@@ -208,11 +208,12 @@ fn an_owner_keeps_its_place_through_a_restart_of_the_server() {
 fn an_owner_that_was_cut_off_finds_itself_fenced() {
     let server = Server::start();
     let proxy = Proxy::start(server.port());
-    let old = take_over(&database(&proxy.url()));
+    let old = take_over(&leased(&proxy.url(), 2000));
     let standby = stand_by(database(&server.url()));
-    server.await_sessions(1, WAITING);
+    await_renewals(&server, 2);
     proxy.set_down(true);
     proxy.cut();
+    block_on(old.lost());
     let _new = promoted(standby, 2);
     proxy.set_down(false);
     crate::assert_says(
@@ -230,7 +231,7 @@ fn a_standby_stops_with_its_scope() {
     let (waiter, waiting) = (database.clone(), scope.clone());
     let standby =
         Threads.spawn(async move { waiter.stand_by(&waiting, &journal, "payments").await });
-    server.await_sessions(1, WAITING);
+    await_renewals(&server, 2);
     scope.cancel();
     eventually("the standby stops", || standby.is_finished());
     assert!(matches!(
@@ -239,4 +240,38 @@ fn a_standby_stops_with_its_scope() {
     ));
     drop(owner);
     assert_eq!(take_over(&database).owner().epoch().get(), 2);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL installed"]
+fn an_owner_hears_of_its_successor_without_asking() {
+    let server = Server::start();
+    let old = take_over(&leased(&server.url(), 600_000));
+    let mut lost = Box::pin(old.lost());
+    await_renewals(&server, 2);
+    assert!(block_on(futures_lite::future::poll_once(&mut lost)).is_none());
+    let _new = take_over(&database(&server.url()));
+    block_on(lost);
+    assert!(old.owner().authorize().is_err());
+}
+
+#[test]
+#[ignore = "needs PostgreSQL installed"]
+fn closing_the_journal_gives_the_lease_up() {
+    let server = Server::start();
+    let old = take_over(&leased(&server.url(), 600_000));
+    old.owner().journal().close_blocking().unwrap();
+    assert_eq!(server.sql("TABLE tidegate.leases"), "");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL installed"]
+fn a_standby_waits_for_members() {
+    let server = Server::start();
+    let member = join(&database(&server.url()));
+    let standby = stand_by(database(&server.url()));
+    await_renewals(&server, 3);
+    assert!(!standby.is_finished());
+    drop(member);
+    drop(promoted(standby, 2));
 }

@@ -7,9 +7,14 @@ mod conninfo;
 mod effects;
 mod faults;
 mod fence;
+mod fleet;
 mod format;
 mod lease;
+mod local;
 mod login;
+mod pooled;
+#[path = "../support/pooler.rs"]
+mod pooler;
 #[path = "../support/proxy.rs"]
 mod proxy;
 mod reconnecting;
@@ -18,9 +23,12 @@ mod runtimes;
 #[path = "../support/server.rs"]
 mod server;
 mod settings;
+mod singleton;
 mod store;
 mod takeover;
 mod tls;
+
+use std::time::Duration;
 
 use tidegate_core::journal::{
     Action, DispatchError, Dispatched, Journal, JournalError, Lands, Outcome, Owner, StoreError,
@@ -28,6 +36,8 @@ use tidegate_core::journal::{
 use tidegate_core::runtime::{Threads, block_on};
 use tidegate_core::scope::Scope;
 use tidegate_postgres::{Database, Lease};
+
+use self::server::{Server, eventually};
 
 const LEDGER: &str = "CREATE TABLE ledger (id text, epoch bigint)";
 const INSERT: &str = "INSERT INTO ledger VALUES ($1, $2)";
@@ -42,6 +52,25 @@ fn open(database: &Database) -> Journal {
 
 fn claim(database: &Database) -> Owner {
     open(database).claim_blocking("payments").unwrap()
+}
+
+fn join(database: &Database) -> Owner {
+    block_on(open(database).join("payments")).unwrap()
+}
+
+/// A database whose leases run out after `millis`.
+fn leased(url: &str, millis: u64) -> Database {
+    let builder = Database::builder(url).lease_timeout(Duration::from_millis(millis));
+    builder.build().unwrap()
+}
+
+/// Waits until a lease has been renewed this many times.
+fn await_renewals(server: &Server, times: usize) {
+    let latest = || server.sql("SELECT max(expires) FROM tidegate.leases");
+    for _ in 0..times {
+        let before = latest();
+        eventually("a lease is renewed", || latest() != before);
+    }
 }
 
 fn take_over(database: &Database) -> Lease {

@@ -44,17 +44,14 @@ fn unreplicated<T: Send>(server: &Server, work: impl FnOnce() -> T + Send) -> T 
 
 #[test]
 #[ignore = "needs PostgreSQL installed"]
-fn an_append_that_no_standby_has_stays_in_doubt() {
+fn a_prepare_that_no_standby_has_stays_in_doubt() {
     let server = Server::start();
     let owner = claim(&database(&server.url()));
-    let (done, status) = unreplicated(&server, || {
-        (dispatch(&owner, "a"), owner.journal().status_blocking())
-    });
+    let done = unreplicated(&server, || dispatch(&owner, "a"));
     assert!(
         matches!(done, Err(DispatchError::Journal(JournalError::InDoubt(_)))),
         "{done:?}"
     );
-    assert!(status.is_err(), "a later read took it for committed");
     eventually("the action goes through", || {
         dispatch(&owner, "a").is_ok_and(|done| done.is_applied())
     });
@@ -71,4 +68,18 @@ fn a_fenced_commit_that_no_standby_has_stays_in_doubt() {
     let done = unreplicated(&server, write);
     assert!(matches!(done, Err(Error::InDoubt(_))), "{done:?}");
     assert_eq!(server.sql("TABLE ledger"), "a|1");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL installed"]
+fn a_stricter_setting_applies_to_sessions_that_are_open() {
+    let server = Server::start_with(|server| server.configure("synchronous_commit = local"));
+    let owner = claim(&database(&server.url()));
+    assert!(dispatch(&owner, "before").is_ok());
+    server.sql("ALTER SYSTEM SET synchronous_commit = on");
+    let done = unreplicated(&server, || dispatch(&owner, "after"));
+    assert!(
+        matches!(done, Err(DispatchError::Journal(JournalError::InDoubt(_)))),
+        "{done:?}"
+    );
 }

@@ -1,18 +1,22 @@
-//! The store's contract, and what it does with the server's settings.
+//! The journal's contract, and what it does with the server's settings.
 
-use std::ops::ControlFlow;
-use std::sync::Barrier;
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::sync::{Arc, Barrier};
 use std::thread;
+use std::time::{Duration, UNIX_EPOCH};
 
 use futures_lite::future::poll_once;
+use tidegate_core::__private::run_owner_suite;
+use tidegate_core::fencing::{EnvironmentId, Epoch, Token};
 use tidegate_core::journal::{
-    Action, Dispatched, Durability, Event, Inspector, Journal, Outcome, StoreErrorKind, StoreSuite,
+    Action, AttemptStage, DispatchError, Dispatched, Durability, Event, Inspector, Journal,
+    MemoryStore, Outcome, Owner, StoreErrorKind, Transfer,
 };
 use tidegate_core::runtime::{Threads, block_on};
 use tidegate_core::scope::Scope;
 use tidegate_postgres::Database;
 
-use crate::server::{Server, eventually};
+use crate::server::Server;
 use crate::{assert_says, claim, database, dispatch, open, store_error, take_over};
 
 #[test]
@@ -22,11 +26,12 @@ fn it_passes_the_suite() {
     let store = |name: &str| {
         Database::builder(&server.url())
             .journal(name)
+            .add_journal()
             .build()
             .unwrap()
             .store()
     };
-    StoreSuite::new(store).run();
+    run_owner_suite(store);
 }
 
 #[test]
@@ -59,7 +64,7 @@ fn rivals_create_one_schema_between_them() {
 #[ignore = "needs PostgreSQL installed"]
 fn journals_share_a_database_and_names_stay_text() {
     let server = Server::start();
-    let odd = "x'); DROP SCHEMA tidegate CASCADE; -- $$ {schema} \"\n";
+    let odd = "x'); DROP SCHEMA tidegate CASCADE; -- $$ {schema} \\\"\n";
     let places = [
         ("tidegate", "default"),
         ("tidegate", odd),
@@ -70,11 +75,17 @@ fn journals_share_a_database_and_names_stay_text() {
         let database = Database::builder(&server.url())
             .schema(schema)
             .journal(journal)
+            .add_journal()
             .build()
             .unwrap();
-        take_over(&database)
+        (take_over(&database), database)
     });
-    for lease in &leases {
+    for (lease, database) in &leases {
+        let (scope, action) = (Scope::root(Threads), Action::new("local", ""));
+        let local = database.dispatch(lease.owner(), &scope, action, async |_| {
+            Ok(Outcome::applied(""))
+        });
+        assert!(matches!(block_on(local), Ok(Dispatched::Applied(_))));
         assert_eq!(lease.owner().epoch().get(), 1);
         assert!(matches!(
             dispatch(lease.owner(), odd),
@@ -82,7 +93,7 @@ fn journals_share_a_database_and_names_stay_text() {
         ));
     }
     assert_eq!(
-        server.sql("SELECT name FROM public.journals"),
+        server.sql("SELECT name FROM public.registry"),
         odd.trim_end()
     );
 }
@@ -119,11 +130,30 @@ fn reading_creates_nothing() {
     assert_eq!(server.sql("SELECT to_regnamespace('tidegate')"), "");
     drop(claim(&database(&server.url())));
     assert_eq!(missing(), [StoreErrorKind::NotFound; 2]);
-    assert_eq!(server.sql("SELECT name FROM tidegate.journals"), "default");
+    assert_eq!(server.sql("SELECT name FROM tidegate.registry"), "default");
 
     server.sql("CREATE ROLE reader LOGIN IN ROLE pg_read_all_data; ALTER ROLE reader SET default_transaction_read_only = on");
     let reader = database(&server.url().replace("postgres@", "reader@"));
-    assert_eq!(Inspector::new(reader.store()).verify().unwrap().events(), 3);
+    assert_eq!(Inspector::new(reader.store()).verify().unwrap().events(), 1);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL installed"]
+fn a_second_journal_is_created_only_on_request() {
+    let server = Server::start();
+    drop(claim(&database(&format!(
+        "{}?journal=billing",
+        server.url()
+    ))));
+    let mistyped = format!("{}?journal=biling", server.url());
+    let error = store_error(Journal::open_blocking(database(&mistyped).store()));
+    assert_says(
+        &error,
+        r#"no journal "biling" in schema "tidegate", which holds "billing""#,
+    );
+    assert_eq!(server.sql("SELECT name FROM tidegate.registry"), "billing");
+    drop(claim(&database(&format!("{mistyped}&add_journal=true"))));
+    assert_eq!(claim(&database(&mistyped)).epoch().get(), 2);
 }
 
 #[test]
@@ -132,34 +162,30 @@ fn durability_is_what_the_server_gives() {
     let mut server = Server::start_with(|server| {
         server.configure("synchronous_commit = off\nwal_writer_delay = 10s");
     });
-    let journal = open(&database(&server.url()));
-    let acks = [(); 20].map(|()| journal.append_blocking(&[Event::Barrier]).unwrap());
-    assert_eq!(acks[19].durability(), Durability::PowerLoss);
+    let owner = claim(&database(&server.url()));
+    let record = |name: u32| {
+        let action = Action::new(name.to_string(), "");
+        let recorded = owner
+            .journal()
+            .record("payments", action, Outcome::applied(""));
+        block_on(recorded).unwrap().durability()
+    };
+    assert!((0..20).all(|name| record(name) == Durability::PowerLoss));
 
     server.configure("fsync = off");
     server.restart();
-    let tail = Inspector::new(database(&server.url()).store())
-        .verify()
-        .unwrap()
-        .tail();
-    assert_eq!(
-        tail,
-        acks[19].position(),
-        "the commits were not synchronous"
-    );
-    let ack = journal.append_blocking(&[Event::Barrier]).unwrap();
-    assert_eq!(ack.durability(), Durability::ProcessCrash);
+    assert_eq!(server.sql("SELECT count(*) FROM tidegate.actions"), "20");
+    assert_eq!(record(20), Durability::ProcessCrash);
 }
 
 #[test]
 #[ignore = "needs PostgreSQL installed"]
 fn concurrent_dispatches_share_commits() {
     let server = Server::start();
-    let database = database(&server.url());
-    let owner = claim(&database);
+    let owner = claim(&database(&server.url()));
     let mut blocker = postgres::Client::connect(&server.url(), postgres::NoTls).unwrap();
     blocker
-        .batch_execute("BEGIN; SELECT FROM tidegate.journals FOR UPDATE")
+        .batch_execute("BEGIN; LOCK tidegate.actions")
         .unwrap();
     let scope = Scope::root(Threads);
     let mut waiting: Vec<_> = (0..100)
@@ -172,36 +198,43 @@ fn concurrent_dispatches_share_commits() {
         assert!(block_on(poll_once(dispatch)).is_none());
     }
     blocker.batch_execute("COMMIT").unwrap();
-    owner.journal().status_blocking().unwrap();
-    let verified = Inspector::new(database.store()).verify().unwrap();
-    assert_eq!(verified.events(), 3 + 200);
-    assert!(verified.batches() <= 2 + 2, "{verified:?}");
+    let status = owner.journal().status_blocking().unwrap();
+    assert_eq!(status.count(AttemptStage::Prepared), 100);
+    let commits = "SELECT count(DISTINCT xmin::text) <= 2 FROM tidegate.actions";
+    assert_eq!(server.sql(commits), "t");
 }
 
 #[test]
 #[ignore = "needs PostgreSQL installed"]
-fn compaction_bounds_the_rows_and_keeps_the_retention() {
+fn a_repeat_writes_nothing() {
     let server = Server::start();
-    let store = database(&server.url()).store();
-    let journal = Journal::options()
-        .retention(10)
-        .compact_after(4096)
-        .open_blocking(store)
+    let owner = claim(&database(&server.url()));
+    let row = || {
+        server.sql("SELECT xmin, xmax, commits FROM tidegate.actions, (SELECT commits FROM tidegate.environments) e")
+    };
+    assert!(dispatch(&owner, "order").is_ok());
+    let before = row();
+    assert!(matches!(
+        dispatch(&owner, "order"),
+        Ok(Dispatched::AlreadyApplied(_))
+    ));
+    assert_eq!(row(), before);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL installed"]
+fn a_retention_by_count_bounds_the_rows() {
+    let server = Server::start();
+    let journal = Journal::options().retention(10);
+    let journal = journal
+        .open_blocking(database(&server.url()).store())
         .unwrap();
     let owner = journal.claim_blocking("payments").unwrap();
     for n in 0..200 {
         assert!(dispatch(&owner, &n.to_string()).unwrap().is_applied());
     }
-    let rows = || {
-        server
-            .sql("SELECT count(*) FROM tidegate.batches")
-            .parse::<u32>()
-            .unwrap()
-    };
-    eventually("the replaced rows are gone", || rows() < 60);
     journal.compact_blocking().unwrap();
-    journal.close_blocking().unwrap();
-    assert_eq!(rows(), 1);
+    assert_eq!(server.sql("SELECT count(*) FROM tidegate.actions"), "10");
 
     let owner = claim(&database(&server.url()));
     let kept = dispatch(&owner, "190").unwrap();
@@ -214,78 +247,226 @@ fn compaction_bounds_the_rows_and_keeps_the_retention() {
 
 #[test]
 #[ignore = "needs PostgreSQL installed"]
-fn a_reader_keeps_its_view_through_a_compaction() {
+fn a_sweep_deletes_only_what_is_old_and_settled() {
+    let server = Server::start();
+    let (day, days) = (
+        Duration::from_secs(86_400),
+        Arc::new(AtomicU32::new(20_000)),
+    );
+    let today = days.clone();
+    let journal = Journal::options().wall_clock(move || UNIX_EPOCH + day * today.load(SeqCst));
+    let journal = journal
+        .open_blocking(database(&server.url()).store())
+        .unwrap();
+    let [owner, other] = ["payments", "other"].map(|it| journal.claim_blocking(it).unwrap());
+    block_on(owner.forget_after(2 * day)).unwrap();
+    let run = |owner: &Owner, action: Action, outcome: Option<Outcome>| {
+        let effect = |_| outcome.ok_or("no reply".into());
+        drop(owner.dispatch_blocking(&Scope::root(Threads), action, effect));
+    };
+    let applied = || Some(Outcome::applied(""));
+    run(&owner, Action::new("unknown", "").forget_after(day), None);
+    run(
+        &owner,
+        Action::new("brief", "").forget_after(day / 2),
+        applied(),
+    );
+    run(&owner, Action::new("usual", ""), applied());
+    run(
+        &owner,
+        Action::new("lasting", "").forget_after(Duration::MAX),
+        applied(),
+    );
+    run(&other, Action::new("elsewhere", ""), applied());
+    for (later, rows) in [(0, "5"), (1, "4"), (1, "4"), (1, "3"), (9000, "3")] {
+        days.fetch_add(later, SeqCst);
+        journal.compact_blocking().unwrap();
+        assert_eq!(server.sql("SELECT count(*) FROM tidegate.actions"), rows);
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL installed"]
+fn a_reader_keeps_its_view() {
     let server = Server::start();
     let database = database(&server.url());
     let owner = claim(&database);
     for n in 0..30 {
         assert!(dispatch(&owner, &n.to_string()).unwrap().is_applied());
     }
-    let read = Inspector::new(database.store()).for_each(|record| {
-        if record.sequence() == 1 {
-            owner.journal().compact_blocking().unwrap();
-            eventually("the log is deleted", || {
-                server.sql("SELECT count(*) FROM tidegate.batches WHERE part = 0") == "0"
-            });
-        }
-        ControlFlow::Continue(())
+    let read = Inspector::new(database.store()).for_each(|_| {
+        server.sql("DELETE FROM tidegate.actions");
+        std::ops::ControlFlow::Continue(())
     });
-    assert_eq!(read.unwrap().batches(), 62);
+    assert_eq!(read.unwrap().indexed(), 30);
 }
 
 #[test]
 #[ignore = "needs PostgreSQL installed"]
-fn damage_is_reported_with_its_place() {
+fn damage_is_reported_with_its_place_and_runs_nothing_again() {
     let server = Server::start();
-    // The batches end at events 2, 3, 5, 6, 8 and 9.
-    for (schema, harm, offset) in [
+    for (schema, harm) in [
         (
             "flipped",
-            "UPDATE batches SET bytes = set_byte(bytes, 9, 255) WHERE sequence = 5",
-            5,
+            "record = set_byte(record, 9, 255 - get_byte(record, 9))",
         ),
-        ("gap", "DELETE FROM batches WHERE sequence = 5", 6),
-        ("short", "DELETE FROM batches WHERE sequence = 9", 8),
-        ("emptied", "TRUNCATE batches", 0),
-        (
-            "renumbered",
-            "UPDATE batches SET sequence = 4 WHERE sequence = 5",
-            4,
-        ),
-        ("other_head", "UPDATE journals SET head = sha256(head)", 9),
-        ("no_head", "UPDATE journals SET head = ''", 9),
+        ("short", "record = ''"),
+        ("unsettled", "stage = 'not-applied'"),
+        ("reopened", "stage = 'prepared'"),
+        ("aged", "millis = 1"),
+        ("expired", "expires = 1"),
     ] {
         let database = database(&format!("{}?schema={schema}", server.url()));
         let owner = claim(&database);
-        assert!(dispatch(&owner, "one").unwrap().is_applied());
-        assert!(dispatch(&owner, "two").unwrap().is_applied());
-        server.sql(&format!("SET search_path = {schema}; {harm}"));
-        let error = store_error(Journal::open_blocking(database.store()));
+        assert!(dispatch(&owner, "one").is_ok() && dispatch(&owner, "two").is_ok());
+        server.sql(&format!(
+            "UPDATE {schema}.actions SET {harm} WHERE sequence = 2"
+        ));
+        let error = store_error(Inspector::new(database.store()).verify());
         assert_eq!(
             error.kind(),
-            StoreErrorKind::Damaged { offset },
-            "{schema}: {error}"
+            StoreErrorKind::Damaged { offset: 2 },
+            "{schema}"
         );
+        assert_says(
+            &dispatch(&owner, "one").unwrap_err(),
+            "is damaged at offset 2",
+        );
+        assert!(dispatch(&owner, "three").is_ok());
+
+        let copy = MemoryStore::new();
+        assert!(
+            Transfer::new(database.store(), MemoryStore::new())
+                .back_up()
+                .is_err()
+        );
+        let salvaged = Transfer::new(database.store(), copy.clone())
+            .salvage()
+            .unwrap();
+        assert_eq!((salvaged.actions(), salvaged.unknowns()), (3, 1));
+        let owner = Journal::open_blocking(copy)
+            .unwrap()
+            .claim_blocking("payments");
+        let again = dispatch(&owner.unwrap(), "one");
+        assert!(matches!(again, Err(DispatchError::Unknown { .. })));
+    }
+    server.sql("DELETE FROM short.actions WHERE sequence = 2; DELETE FROM short.environments");
+    let orphans = database(&format!("{}?schema=short", server.url()));
+    assert_says(
+        &store_error(Inspector::new(orphans.store()).verify()),
+        "is not known",
+    );
+}
+
+#[test]
+#[ignore = "needs PostgreSQL installed"]
+fn a_writer_stops_when_the_database_goes_back_in_time() {
+    let server = Server::start();
+    for (schema, is_member) in [("sole", false), ("member", true)] {
+        let database = database(&format!("{}?schema={schema}", server.url()));
+        let owner = if is_member {
+            crate::join(&database)
+        } else {
+            claim(&database)
+        };
+        assert!(dispatch(&owner, "lost").unwrap().is_applied());
+        server.sql(&format!(
+            "SET search_path = {schema}; DELETE FROM actions;
+             UPDATE environments SET commits = 0; UPDATE leases SET commits = 0"
+        ));
+        assert_says(
+            &dispatch(&owner, "lost").unwrap_err(),
+            "has lost acknowledged commits",
+        );
+        assert_says(
+            &dispatch(&owner, "lost").unwrap_err(),
+            "has stopped after an earlier failure",
+        );
+        assert!(owner.authorize().is_err());
     }
 }
 
 #[test]
 #[ignore = "needs PostgreSQL installed"]
-fn an_owner_stops_when_the_database_goes_back_in_time() {
+fn a_journal_that_is_replaced_under_its_owner_stops_it() {
     let server = Server::start();
-    let owner = claim(&database(&server.url()));
-    server.sql("CREATE TABLE backup AS TABLE tidegate.journals");
-    assert!(dispatch(&owner, "lost").unwrap().is_applied());
-    server.sql(
-        "UPDATE tidegate.journals SET (sequence, head) = (SELECT sequence, head FROM backup);
-         DELETE FROM tidegate.batches WHERE sequence > 2",
-    );
+    let old = claim(&database(&server.url()));
+    assert!(dispatch(&old, "order").is_ok());
+    server.sql("DROP SCHEMA tidegate CASCADE");
+    let _same_epoch = claim(&database(&server.url()));
+    assert_says(&dispatch(&old, "order").unwrap_err(), "deleted or replaced");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL installed"]
+fn a_journal_moves_between_schemas_whole() {
+    let server = Server::start();
+    let [from, to, full] =
+        ["a", "b", "c"].map(|it| database(&format!("{}?schema={it}", server.url())));
+    let old = claim(&from);
+    drop(claim(&full));
+    let first = dispatch(&old, "paid").unwrap();
+    let lost = old.dispatch_blocking(&Scope::root(Threads), Action::new("lost", ""), |_| {
+        Err("no reply".into())
+    });
+    assert!(lost.is_err());
+    let id = old.journal().status_blocking().unwrap().id().unwrap();
+    let moved = |to: &Database| Transfer::new(from.store(), to.store()).move_for_good();
+    assert_says(&moved(&full).unwrap_err(), "not empty");
+
+    // The first try is cut off once the source is closed.
+    open(&to).close_blocking().unwrap();
+    server.sql("ALTER TABLE b.environments ADD CONSTRAINT cut CHECK (false)");
+    assert!(moved(&to).is_err());
+    assert_says(&dispatch(&old, "late").unwrap_err(), "has been moved");
     assert_says(
-        &dispatch(&owner, "next").unwrap_err(),
-        "has lost acknowledged commits",
+        &Journal::open_blocking(to.store()).unwrap_err(),
+        "never finished",
     );
+    server.sql("ALTER TABLE b.environments DROP CONSTRAINT cut");
+    let copied = moved(&to).unwrap();
+    assert_eq!((copied.actions(), copied.unknowns()), (2, 1));
+
+    let journal = Journal::options()
+        .expect_id(id)
+        .open_blocking(to.store())
+        .unwrap();
+    let new = journal.claim_blocking("payments").unwrap();
+    assert_eq!(new.epoch().get(), 2);
+    assert_eq!(
+        dispatch(&new, "paid").unwrap(),
+        Dispatched::AlreadyApplied(first.settlement().clone())
+    );
+    assert!(matches!(
+        dispatch(&new, "lost"),
+        Err(DispatchError::Unknown { .. })
+    ));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL installed"]
+fn only_a_claim_can_be_appended() {
+    let server = Server::start();
+    let journal = open(&database(&server.url()));
     assert_says(
-        &dispatch(&owner, "lost").unwrap_err(),
-        "has stopped after an earlier failure",
+        &journal.append_blocking(&[Event::Barrier]).unwrap_err(),
+        "no log",
+    );
+    let token = Token::new(
+        EnvironmentId::from_name("payments"),
+        Epoch::new(70).unwrap(),
+    );
+    let claim = [Event::Claimed {
+        token,
+        name: "payments",
+    }];
+    journal.append_blocking(&claim).unwrap();
+    assert_says(
+        &journal.append_blocking(&claim).unwrap_err(),
+        "already issued",
+    );
+    assert_eq!(
+        journal.claim_blocking("payments").unwrap().epoch().get(),
+        71
     );
 }

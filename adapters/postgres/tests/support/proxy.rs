@@ -8,6 +8,9 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
+/// Marks a fenced transaction's commit. The journal's own are sent together with their statements.
+pub(crate) const LONE_COMMIT: &str = "^Q\0\0\0\x0bCOMMIT";
+
 /// What to lose of an exchange, before cutting its connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Lose {
@@ -57,7 +60,7 @@ impl Proxy {
         format!("postgres://postgres@127.0.0.1:{}/postgres", self.port)
     }
 
-    /// Acts on the next request that holds `marker`.
+    /// Acts on the next request that holds `marker`. A leading `^` is the start of the request.
     pub(crate) fn lose(&self, what: Lose, marker: &str) {
         *self.state.trap.lock().unwrap() = Some((what, marker.into()));
     }
@@ -98,8 +101,10 @@ fn relay(state: &Arc<State>, client: TcpStream, server: TcpStream) {
     let (state, mute) = (state.clone(), muted.clone());
     pump(copy(&client), copy(&server), move |request| {
         let mut trap = state.trap.lock().unwrap();
-        let sprung =
-            trap.take_if(|(_, marker)| request.windows(marker.len()).any(|part| part == marker));
+        let sprung = trap.take_if(|(_, marker)| match marker.strip_prefix(b"^") {
+            Some(start) => request.starts_with(start),
+            None => request.windows(marker.len()).any(|part| part == marker),
+        });
         match sprung {
             Some((Lose::Request, _)) => return Step::Cut,
             Some((Lose::Reply, _)) => mute.store(true, SeqCst),

@@ -35,6 +35,11 @@ pub(crate) fn signal(name: &str, pid: u32) -> bool {
     status.unwrap().success()
 }
 
+/// One below the ports that the system hands out, so that none takes it during a restart.
+pub(crate) fn spare_port() -> u16 {
+    20_000 + (RandomState::new().hash_one(()) % 12_000) as u16
+}
+
 pub(crate) struct Server {
     directory: TempDir,
     port: u16,
@@ -68,9 +73,8 @@ impl Server {
         server.initialize();
         server.configure("shared_buffers = 16MB");
         prepare(&server);
-        // Below the ports that the system hands out, so that none takes ours during a restart.
-        for attempt in 0..20 {
-            server.port = 20_000 + (RandomState::new().hash_one(attempt) % 12_000) as u16;
+        for _ in 0..20 {
+            server.port = spare_port();
             if TcpListener::bind(("127.0.0.1", server.port)).is_ok() && server.launch() {
                 return server;
             }
@@ -232,7 +236,12 @@ impl Server {
     }
 
     fn command(&self, program: &str) -> Command {
-        let mut command = Command::new(program_path(program));
+        self.command_at(&program_path(program))
+    }
+
+    /// A program to run as the server's user.
+    pub(crate) fn command_at(&self, program: &Path) -> Command {
+        let mut command = Command::new(program);
         command.current_dir(self.path()).stdin(Stdio::null());
         if let Some((user, group)) = self.user {
             command.uid(user).gid(group);

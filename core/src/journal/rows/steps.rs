@@ -205,6 +205,18 @@ impl Step for Examine {
             },
         ))
     }
+
+    /// The look-up goes ahead, since only its ending clears a strike that may have landed.
+    fn in_doubt(
+        &self,
+        status: ActionStatus,
+        error: JournalError,
+    ) -> Result<Examination, JournalError> {
+        match status.stage {
+            AttemptStage::Prepared => Ok(Examination::Open),
+            _ => Err(error),
+        }
+    }
 }
 
 pub(super) struct Correct {
