@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::header::{ACCEPT, CACHE_CONTROL, CONNECTION, CONTENT_TYPE, RETRY_AFTER};
 use http::request::Parts;
+use http::uri::PathAndQuery;
 use http::{HeaderValue, Method, Response, StatusCode, Version};
 use tidegate_core::__private::log;
 use tidegate_core::SettingValue;
@@ -23,6 +24,8 @@ pub(crate) const EVENT_STREAM: &str = "text/event-stream";
 pub(crate) struct Asked {
     pub(crate) head: bool,
     pub(crate) http1: bool,
+    /// The path and query before any router changed them, unless the method is safe.
+    pub(crate) target: Option<PathAndQuery>,
     connect: bool,
     client: Client,
 }
@@ -51,6 +54,9 @@ impl Asked {
         Self {
             head: request.method == Method::HEAD,
             http1: request.version < Version::HTTP_2,
+            target: (request.uri.path_and_query())
+                .filter(|_| !request.method.is_safe())
+                .cloned(),
             connect: request.method == Method::CONNECT,
             client: client.unwrap_or_default(),
         }
@@ -197,6 +203,27 @@ fn to_event(problem: &Problem, response: &mut Response<Bytes>) {
     let headers = response.headers_mut();
     headers.insert(CONTENT_TYPE, HeaderValue::from_static(EVENT_STREAM));
     headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+}
+
+/// In a response's extensions, tells an [`IdempotencyLayer`](crate::IdempotencyLayer) that nothing
+/// happened and nothing still can. The response is not stored, and a repeat runs the handler.
+///
+/// A timeout is no such case. The fair and drain layers mark their own refusals.
+///
+/// ```
+/// # use axum::{Extension, http::StatusCode, response::IntoResponse};
+/// # use tidegate_http::NotApplied;
+/// fn could_not_connect() -> impl IntoResponse {
+///     (StatusCode::SERVICE_UNAVAILABLE, Extension(NotApplied), "try again")
+/// }
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct NotApplied;
+
+/// Marks the refusal of a request that its handler never saw.
+pub(crate) fn unhandled(mut refusal: Response<Bytes>) -> Response<Bytes> {
+    refusal.extensions_mut().insert(NotApplied);
+    refusal
 }
 
 /// Marks a response that was written with no knowledge of its request, to be written again by the

@@ -6,6 +6,7 @@ use http::request::Parts;
 use tidegate_core::__private::log;
 
 use crate::errors::error_response;
+use crate::layers::KeyedRequest;
 use crate::problem::Problem;
 use crate::request::{InFlight, RequestPermit};
 
@@ -28,6 +29,17 @@ impl<S: Sync> FromRequestParts<S> for RequestPermit {
 
     async fn from_request_parts(request: &mut Parts, _: &S) -> Result<Self, Problem> {
         extension(request, "RequestPermit outside FairLayer")
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for KeyedRequest {
+    type Rejection = Problem;
+
+    async fn from_request_parts(request: &mut Parts, _: &S) -> Result<Self, Problem> {
+        extension(
+            request,
+            "KeyedRequest outside IdempotencyLayer, or for a safe method",
+        )
     }
 }
 

@@ -5,13 +5,14 @@
 //! |---|---|
 //! | serve a tower service, with probes and a bounded drain | [`Http`] on a [`Listener`] |
 //! | share capacity between tenants | [`FairLayer`] |
+//! | run a handler once for each `Idempotency-Key` | [`IdempotencyLayer`] |
 //! | answer a handler's error | [`error_response`] |
 //! | drain and probe under another server | [`DrainLayer`], [`ProbeLayer`] |
 //! | hold a connection open until the close | [`events`], [`websocket`] |
 //!
 //! The features `tokio`, `smol` and `async-std` each let a [`Listener`] be bound on that runtime.
-//! The feature `axum` supplies `ConnectInfo`, and makes [`InFlight`] and [`RequestPermit`]
-//! extractors.
+//! The feature `axum` supplies `ConnectInfo`, and makes [`InFlight`], [`RequestPermit`] and
+//! [`KeyedRequest`] extractors.
 
 #![forbid(unsafe_code)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
@@ -30,10 +31,12 @@ mod problem;
 mod request;
 mod server;
 
+pub use answer::NotApplied;
 pub use errors::error_response;
 pub use layers::{
-    Drain, DrainFuture, DrainLayer, Fair, FairFuture, FairLayer, InvalidHeaderName, ProbeFuture,
-    ProbeLayer, Probes,
+    Drain, DrainFuture, DrainLayer, Fair, FairFuture, FairLayer, Idempotency, IdempotencyBody,
+    IdempotencyFuture, IdempotencyLayer, InvalidHeaderName, KeyedRequest, ProbeFuture, ProbeLayer,
+    Probes, finding_of,
 };
 pub use listener::{BindError, Listener, Network, Socket};
 pub use problem::Problem;

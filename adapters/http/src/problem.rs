@@ -34,6 +34,8 @@ struct Details {
     message: String,
     limit: Option<SettingValue>,
     headers: HeaderMap,
+    /// Whether another try may succeed.
+    is_passing: bool,
 }
 
 impl Problem {
@@ -49,6 +51,10 @@ impl Problem {
             message: message.to_string(),
             limit: None,
             headers: HeaderMap::new(),
+            is_passing: matches!(
+                status,
+                StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE
+            ),
         }))
     }
 
@@ -81,13 +87,7 @@ impl Problem {
 
     /// How long the client should wait, if another try may succeed.
     pub fn retry_after(&self) -> Option<Duration> {
-        let passing = [
-            StatusCode::TOO_MANY_REQUESTS,
-            StatusCode::SERVICE_UNAVAILABLE,
-        ];
-        passing
-            .contains(&self.0.status)
-            .then_some(Duration::from_secs(1))
+        self.0.is_passing.then_some(Duration::from_secs(1))
     }
 
     pub(crate) fn headers(&self) -> &HeaderMap {
@@ -115,6 +115,12 @@ impl Problem {
     pub(crate) fn internal() -> Self {
         let status = StatusCode::INTERNAL_SERVER_ERROR;
         Self::new(status, "internal", "the request failed inside the server")
+    }
+
+    /// Tells the client to try again, whatever the status.
+    pub(crate) fn passing(mut self) -> Self {
+        self.0.is_passing = true;
+        self
     }
 
     pub(crate) fn count_limit(mut self, count: usize) -> Self {

@@ -16,7 +16,7 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use super::call::Call;
-use crate::answer::Asked;
+use crate::answer::{Asked, unhandled};
 use crate::problem::Problem;
 use crate::request::{Cut, Origin, Owner, RequestBody, ResponseBody, Shielded, Upload};
 
@@ -154,7 +154,7 @@ where
             upload.iter().for_each(|upload| upload.close());
             let mut refusal = asked.answer(Problem::closed(), origin.format.as_ref());
             asked.end_keep_alive(&mut refusal);
-            return Self::answered(refusal);
+            return Self::answered(unhandled(refusal));
         };
         let request = Request::from_parts(head, RequestBody::of(&owner.state));
         let (call, state) = (Call::new(service.clone(), request), owner.state.clone());

@@ -9,7 +9,7 @@ use tidegate_core::scope::Tenant;
 use crate::lock;
 
 #[derive(Default)]
-pub(super) struct Allowance {
+pub(crate) struct Allowance {
     /// A tenant that uses none has no entry.
     by_tenant: Mutex<HashMap<Tenant, usize>>,
     /// Written under that lock.
@@ -17,7 +17,7 @@ pub(super) struct Allowance {
 }
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Used {
+pub(crate) struct Used {
     pub(super) by_tenant: usize,
     pub(super) total: usize,
 }
@@ -27,6 +27,14 @@ pub(crate) struct Claim {
     allowance: Arc<Allowance>,
     tenant: Tenant,
     amount: usize,
+}
+
+impl Used {
+    /// Whether this many bytes fit in `limit`, whose last eighth is for tenants that hold little.
+    pub(crate) fn fits_in(self, limit: usize) -> bool {
+        let holds_little = self.by_tenant <= limit / 32;
+        self.total <= limit - if holds_little { 0 } else { limit / 8 }
+    }
 }
 
 impl Allowance {
@@ -41,7 +49,7 @@ impl Allowance {
     }
 
     /// Takes `amount` if `check` accepts what would then be used.
-    pub(super) fn claim<E>(
+    pub(crate) fn claim<E>(
         self: &Arc<Self>,
         tenant: &Tenant,
         amount: usize,

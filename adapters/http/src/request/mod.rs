@@ -22,6 +22,7 @@ mod upload;
 mod usage;
 mod waits;
 
+pub(crate) use allowance::{Allowance, Claim};
 pub use in_flight::{InFlight, RequestPermit};
 pub use limits::{FairLimits, FairLimitsBuilder};
 pub(crate) use origin::Origin;
@@ -31,6 +32,6 @@ pub use request_body::{RequestBody, RequestBodyError};
 pub use response_body::{NoBody, ResponseAbandoned, ResponseBody};
 pub(crate) use shielded::Shielded;
 pub(crate) use state::{RequestState, Session, StreamKind};
-pub(crate) use upload::Upload;
+pub(crate) use upload::{AnyBody, Upload, erase};
 pub(crate) use usage::Callback;
 pub use usage::{RequestOutcome, Usage};

@@ -99,14 +99,7 @@ impl Pool {
 
     fn check_bytes(&self, used: Used) -> Result<(), Problem> {
         let limit = self.limits.queued_bytes;
-        let holds_little = used.by_tenant <= limit / 32;
-        if used.total
-            <= if holds_little {
-                limit
-            } else {
-                limit - limit / 8
-            }
-        {
+        if used.fits_in(limit) {
             return Ok(());
         }
         let why = format!(

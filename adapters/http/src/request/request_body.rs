@@ -5,6 +5,7 @@ use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
+use http::request::Parts;
 use http_body::{Body, Frame, SizeHint};
 use tidegate_core::__private::debug_as_sentence;
 use tidegate_core::BoxError;
@@ -12,10 +13,11 @@ use tidegate_core::BoxError;
 use super::state::RequestState;
 use super::upload::{Next, Upload, length};
 use super::waits::Side;
+use crate::answer::Asked;
 use crate::problem::Problem;
 
-/// The body of a request under an [`Http`](crate::Http) server or a
-/// [`DrainLayer`](crate::DrainLayer).
+/// The body of a request under an [`Http`](crate::Http) server, a
+/// [`DrainLayer`](crate::DrainLayer) or an [`IdempotencyLayer`](crate::IdempotencyLayer).
 #[derive(Default)]
 pub struct RequestBody {
     upload: Option<Arc<Upload>>,
@@ -36,6 +38,16 @@ impl RequestBody {
             (body.upload, body.state) = (Some(upload.clone()), Arc::downgrade(state));
         }
         body
+    }
+
+    /// A body that is in memory, or whose waits a layer further out follows already.
+    pub(crate) fn unfollowed<B>(head: &Parts, asked: &Asked, body: B) -> Self
+    where
+        B: Body<Error: Into<BoxError>> + Send + 'static,
+    {
+        let mut unfollowed = Self::default();
+        unfollowed.upload = Upload::from_any(head, asked, body);
+        unfollowed
     }
 
     fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Next> {

@@ -28,7 +28,7 @@ use crate::problem::Problem;
 pub(crate) struct RequestState {
     pub(crate) asked: Asked,
     pub(crate) upload: Option<Arc<Upload>>,
-    pub(super) scope: Scope,
+    pub(crate) scope: Scope,
     pub(super) permits: OnceLock<Arc<Permits>>,
     pub(super) progress: Mutex<Progress>,
     session: OnceLock<Arc<Session>>,
@@ -139,7 +139,7 @@ impl RequestState {
     }
 
     /// What to send in place of an error response that was written knowing less than is known here.
-    pub(super) fn amend<B>(&self, response: &mut Response<B>) -> Option<Response<Bytes>> {
+    pub(crate) fn amend<B>(&self, response: &mut Response<B>) -> Option<Response<Bytes>> {
         if response.status().as_u16() < 400 {
             return None;
         }
@@ -153,6 +153,9 @@ impl RequestState {
         headers.remove(CONTENT_ENCODING);
         headers.extend(std::mem::take(amended.headers_mut()));
         *amended.headers_mut() = headers;
+        let mut extensions = std::mem::take(response.extensions_mut());
+        extensions.extend(std::mem::take(amended.extensions_mut()));
+        *amended.extensions_mut() = extensions;
         Some(amended)
     }
 

@@ -38,6 +38,7 @@ const LONG_UNREAD: Duration = Duration::from_secs(1);
 
 type Piece = Result<Frame<Bytes>, BoxError>;
 pub(super) type Next = Option<Piece>;
+pub(crate) type AnyBody = Pin<Box<dyn Body<Data = Bytes, Error = BoxError> + Send>>;
 
 pub(crate) struct Upload {
     http1: bool,
@@ -61,7 +62,7 @@ struct State {
 
 enum Source {
     Hyper(Incoming),
-    Other(Pin<Box<dyn Body<Data = Bytes, Error = BoxError> + Send>>),
+    Other(AnyBody),
 }
 
 impl Upload {
@@ -92,7 +93,7 @@ impl Upload {
         B: Body<Error: Into<BoxError>> + Send + 'static,
     {
         let ended = body.is_end_stream();
-        (!ended).then(|| Self::new(head, asked, Source::Other(Box::pin(Erased { body })), None))
+        (!ended).then(|| Self::new(head, asked, Source::Other(erase(body)), None))
     }
 
     fn new(head: &Parts, asked: &Asked, source: Source, stall: Option<Stall>) -> Arc<Self> {
@@ -348,6 +349,10 @@ impl Drop for Stall {
     fn drop(&mut self) {
         self.note(true);
     }
+}
+
+pub(crate) fn erase(body: impl Body<Error: Into<BoxError>> + Send + 'static) -> AnyBody {
+    Box::pin(Erased { body })
 }
 
 pin_project_lite::pin_project! {

@@ -42,6 +42,7 @@ mod effects;
 mod errors;
 mod events;
 mod handlers;
+mod idempotency;
 mod layers;
 mod lending;
 mod listeners;

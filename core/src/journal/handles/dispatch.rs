@@ -201,6 +201,7 @@ impl Owner {
             key: ticket.held.key,
             incarnation: ticket.held.incarnation,
             authority,
+            limit,
         };
         let ran = first(catch_panic(async { effect(handoff).await }), async {
             match form {

@@ -6,6 +6,7 @@ use super::error::DispatchError;
 use super::idempotency::IdempotencyKey;
 use super::outcome::Settlement;
 use crate::fencing::{Authority, EffectKey, Token};
+use crate::time::Instant;
 
 /// What an effect is given when it may run: its attempt is durably prepared, and its authority was
 /// just revalidated.
@@ -14,6 +15,7 @@ pub struct Handoff {
     pub(in crate::journal) key: EffectKey,
     pub(in crate::journal) incarnation: u64,
     pub(in crate::journal) authority: Authority,
+    pub(in crate::journal) limit: Instant,
 }
 
 impl Handoff {
@@ -35,6 +37,12 @@ impl Handoff {
     /// The authority under which the effect runs.
     pub fn authority(&self) -> &Authority {
         &self.authority
+    }
+
+    /// When the effect is no longer kept running, on the clock of the dispatch's scope.
+    #[doc(hidden)]
+    pub fn limit(&self) -> Instant {
+        self.limit
     }
 }
 

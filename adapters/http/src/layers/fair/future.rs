@@ -19,6 +19,8 @@ use tower_service::Service;
 
 use super::settings::Settings;
 use super::tenant::Identify;
+use crate::answer::unhandled;
+use crate::layers::KeyedRequest;
 use crate::layers::call::Call;
 use crate::layers::drain::conclude;
 use crate::problem::Problem;
@@ -80,7 +82,7 @@ where
     pub(super) fn answered(refusal: Response<Bytes>) -> Self {
         Self {
             step: None,
-            refusal: Some(Box::new(refusal)),
+            refusal: Some(Box::new(unhandled(refusal))),
         }
     }
 
@@ -98,9 +100,7 @@ where
         };
         let queue = || Queue {
             settings: settings.clone(),
-            scope: (arrival.head.extensions.get())
-                .unwrap_or(&settings.root)
-                .clone(),
+            scope: arrival.waiting_scope(&settings.root),
             upload: arrival.state.upload.clone(),
             out_of_reach: arrival.out_of_reach,
         };
@@ -221,6 +221,14 @@ impl Queue {
 }
 
 impl<B> Arrival<B> {
+    /// Under an idempotency layer the attempt is prepared already, and its time to land is passing.
+    fn waiting_scope(&self, root: &Scope) -> Scope {
+        let scope = self.head.extensions.get().unwrap_or(root);
+        let keyed = self.head.extensions.get::<KeyedRequest>();
+        let bounded = keyed.and_then(|keyed| scope.child_within("queue", keyed.max_wait).ok());
+        bounded.unwrap_or_else(|| scope.clone())
+    }
+
     fn start<S: Service<Request<B>>>(
         mut self,
         settings: &Settings,
@@ -255,7 +263,7 @@ impl<B> Arrival<B> {
 
 impl<S: Service<Request<B>>, B> Step<S, B> {
     fn answered(refusal: Response<Bytes>) -> Self {
-        let refusal = Some(Box::new(refusal));
+        let refusal = Some(Box::new(unhandled(refusal)));
         Self::Ended { refusal }
     }
 }
