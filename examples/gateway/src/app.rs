@@ -17,6 +17,7 @@ use crate::args::Args;
 use crate::charge::Charges;
 use crate::config::{Config, InForce};
 use crate::output::say;
+use crate::pay;
 use crate::routes::{self, App};
 use crate::usage::UsageLog;
 
@@ -66,6 +67,7 @@ pub(crate) async fn run(
     service.set_plan_with(move || plan.get().plan);
 
     let charges = Charges::open(&mut service, &args).await?;
+    let pay = pay::open(&mut service, charges.journal(), &args).await?;
     let usage = UsageLog::open(&args.state.join("usage.jsonl"))?;
     keep_house(&mut service, usage.clone(), metrics.clone());
     let records = usage.clone();
@@ -86,6 +88,7 @@ pub(crate) async fn run(
             charges,
             metrics,
         },
+        pay,
         fair,
     );
     service.serve(Http::new(listener, app)).needs(&backend);

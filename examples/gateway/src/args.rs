@@ -33,6 +33,8 @@ pub(crate) struct Args {
     /// Keep the journal and the ledger in this database, taking over from any other gateway there
     #[arg(long, value_name = "URL")]
     pub(crate) postgres: Option<String>,
+    #[command(flatten)]
+    pub(crate) pay: crate::pay::PayArgs,
     /// Also log each refusal
     #[arg(long)]
     pub(crate) verbose: bool,

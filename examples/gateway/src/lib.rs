@@ -5,5 +5,7 @@
 
 mod harness;
 
-pub use harness::{Client, Ended, Gateway, Load, PATIENCE, Reply, Setup, median, until};
+pub use harness::{
+    Charge, Client, Conduct, Ended, Gateway, Load, PATIENCE, Provider, Reply, Setup, median, until,
+};
 pub use rustix::process::Signal;

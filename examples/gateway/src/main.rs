@@ -9,6 +9,7 @@ mod config;
 #[cfg(unix)]
 mod demo;
 mod output;
+mod pay;
 mod problem;
 mod routes;
 mod usage;

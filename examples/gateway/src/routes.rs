@@ -9,7 +9,7 @@ use axum::body::{Body, Bytes};
 use axum::extract::{Query, Request, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
+use axum::routing::{MethodRouter, get, post};
 use axum::{Extension, Json, Router};
 use futures_lite::{future, stream};
 use metrics_exporter_prometheus::PrometheusHandle;
@@ -37,8 +37,9 @@ pub(crate) struct App {
 
 type AppState = State<Arc<App>>;
 
-pub(crate) fn router(app: App, fair: FairLayer) -> Router {
+pub(crate) fn router(app: App, pay: Option<MethodRouter>, fair: FairLayer) -> Router {
     let charge = post(charge::handle).with_state(app.charges.clone());
+    let pay = pay.map(|pay| Router::new().route("/pay", pay.route_layer(fair.clone())));
     Router::new()
         .route("/work", get(work).route_layer(fair.clone()))
         .route("/stream", get(chunks).route_layer(fair.clone()))
@@ -50,6 +51,7 @@ pub(crate) fn router(app: App, fair: FairLayer) -> Router {
         .route("/ws", get(echo))
         .route("/backend/crash", post(crash))
         .with_state(Arc::new(app))
+        .merge(pay.unwrap_or_default().with_state(()))
 }
 
 #[derive(Default, Deserialize)]

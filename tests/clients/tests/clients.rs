@@ -280,6 +280,32 @@ fn curl_gets_a_reply_that_was_sent_before_its_upload_ended() {
 
 #[test]
 #[ignore = "needs curl"]
+fn curl_gives_up_on_a_payment_and_its_repeat_gets_the_first_response() {
+    for protocol in ["--http1.1", "--http2-prior-knowledge"] {
+        let (_service, address) = serve("127.0.0.1:0", None);
+        let pay = |options: &str| {
+            let curl = format!("curl -si {protocol} -H x-tenant:acme {options}");
+            client(&format!("{curl} http://{address}/pay")).finish()
+        };
+        const TIMED_OUT: Option<i32> = Some(28);
+        assert_eq!(pay("-H Idempotency-Key:k -d 3000 -m 1").0, TIMED_OUT);
+
+        let mut repeat = String::new();
+        eventually(|| {
+            repeat = pay("-H Idempotency-Key:\"k\" -d 3000").1;
+            !repeat.contains("in_progress")
+        });
+        assert!(repeat.ends_with("run 1"), "{protocol}: {repeat}");
+        let repeat = pay("-H Idempotency-Key:k -d 3000").1;
+        assert!(repeat.contains("idempotent-replayed: true") && repeat.ends_with("run 1"));
+        for (options, status) in [("-H Idempotency-Key:k -d 0", "422"), ("-d 0", "400")] {
+            assert_eq!(pay(options).1.split(' ').nth(1), Some(status), "{protocol}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs curl"]
 fn clients_that_stall_do_not_keep_curl_waiting() {
     for (request, rest) in [
         ("POST /upload", "content-length: 1000\r\n\r\nhalf"),

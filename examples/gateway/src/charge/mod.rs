@@ -55,6 +55,10 @@ impl Charges {
         Ok(Self { owner, ledger })
     }
 
+    pub(crate) fn journal(&self) -> &tidegate::journal::Journal {
+        self.owner.journal()
+    }
+
     async fn dispatch(&self, scope: &Scope, charge: Charge) -> Result<Dispatched, DispatchError> {
         let action = Action::new(&charge.id, "").shared();
         let dispatched = self.owner.dispatch(scope, action, async |handoff| {

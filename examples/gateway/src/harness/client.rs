@@ -40,14 +40,33 @@ impl Client {
         self.reply()
     }
 
+    /// Sends `POST /pay` for `tenant`, and reads the whole response.
+    pub fn pay(&mut self, tenant: &str, key: &str, body: impl AsRef<[u8]>) -> io::Result<Reply> {
+        self.send_pay(tenant, key, body)?;
+        self.reply()
+    }
+
+    /// Only sends `POST /pay`.
+    pub fn send_pay(&mut self, tenant: &str, key: &str, body: impl AsRef<[u8]>) -> io::Result<()> {
+        let headers = [("x-tenant", tenant), ("idempotency-key", key)];
+        self.send_body("POST /pay", &headers, body)
+    }
+
     /// Only sends.
     pub fn send(&mut self, request: &str, headers: &[(&str, &str)]) -> io::Result<()> {
-        let headers: String = headers
-            .iter()
-            .flat_map(|(name, value)| [name, ": ", value, "\r\n"])
-            .collect();
-        self.socket()
-            .write_all(format!("{request} HTTP/1.1\r\nhost: gateway\r\n{headers}\r\n").as_bytes())
+        self.write(request, headers, &[])
+    }
+
+    /// Only sends, with a body and its length.
+    pub fn send_body(
+        &mut self,
+        request: &str,
+        headers: &[(&str, &str)],
+        body: impl AsRef<[u8]>,
+    ) -> io::Result<()> {
+        let length = body.as_ref().len().to_string();
+        let headers = [headers, &[("content-length", &length)]].concat();
+        self.write(request, &headers, body.as_ref())
     }
 
     /// Reads a whole response.
@@ -96,6 +115,15 @@ impl Client {
                 return Ok(());
             }
         }
+    }
+
+    fn write(&mut self, request: &str, headers: &[(&str, &str)], body: &[u8]) -> io::Result<()> {
+        let headers: String = headers
+            .iter()
+            .flat_map(|(name, value)| [name, ": ", value, "\r\n"])
+            .collect();
+        let head = format!("{request} HTTP/1.1\r\nhost: gateway\r\n{headers}\r\n");
+        self.socket().write_all(&[head.as_bytes(), body].concat())
     }
 
     fn line(&mut self) -> io::Result<Vec<u8>> {

@@ -1,6 +1,7 @@
 mod client;
 mod load;
 mod process;
+mod provider;
 
 use std::io;
 use std::thread;
@@ -9,6 +10,7 @@ use std::time::{Duration, Instant};
 pub use client::{Client, Reply};
 pub use load::Load;
 pub use process::{Ended, Gateway, Setup};
+pub use provider::{Charge, Conduct, Provider};
 
 /// How long anything is waited for. Only a hang reaches it.
 pub const PATIENCE: Duration = Duration::from_secs(60);

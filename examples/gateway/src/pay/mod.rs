@@ -1,0 +1,89 @@
+//! `POST /pay`: a charge at a provider that has no fence, and charges again for every request.
+
+mod provider;
+
+use std::time::Duration;
+
+use axum::Extension;
+use axum::body::Bytes;
+use axum::extract::State;
+use axum::http::header::CONTENT_TYPE;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodRouter, post};
+use tidegate::BoxError;
+use tidegate::http::{IdempotencyLayer, KeyedRequest, NotApplied, finding_of};
+use tidegate::journal::{Finding, Lands, TakeOver, Unknown};
+use tidegate::service::Service;
+
+use self::provider::{Failure, Provider, Url};
+use crate::args::Args;
+use crate::problem::problem;
+
+const DAY: Duration = Duration::from_secs(24 * 3600);
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct PayArgs {
+    /// Serve POST /pay, which charges at this payment provider
+    #[arg(long, value_name = "URL", value_parser = Url::parse)]
+    provider: Option<Url>,
+    /// Your word that a charge completes within this time of being prepared, or never
+    #[arg(
+        long,
+        value_name = "N",
+        default_value_t = 10_000,
+        requires = "provider"
+    )]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    flight_ms: u32,
+}
+
+/// Gives the route, if there is a provider. Payments have an environment of their own, so that the
+/// ledger's reconciler is never asked about one.
+pub(crate) async fn open(
+    service: &mut Service,
+    journal: impl TakeOver,
+    args: &Args,
+) -> Result<Option<MethodRouter>, BoxError> {
+    let Some(url) = args.pay.provider.clone() else {
+        return Ok(None);
+    };
+    let flight = Duration::from_millis(args.pay.flight_ms.into());
+    // A charge starts with half of its flight left or more, which connecting must not use up.
+    let provider = Provider::new(url, args.runtime, service.runtime(), flight / 4);
+
+    let payments = service
+        .effects(journal, "payments", Lands::within(flight))
+        .await?;
+    let asked = provider.clone();
+    service.reconcile(&payments, async move |unknown: Unknown| {
+        match asked.find(unknown.idempotency_key()).await? {
+            Some(receipt) => finding_of(receipt).await,
+            None => Ok(Finding::NotFound),
+        }
+    });
+    let keys = IdempotencyLayer::new(payments, DAY);
+    Ok(Some(post(pay).route_layer(keys).with_state(provider)))
+}
+
+async fn pay(
+    State(provider): State<Provider>,
+    Extension(request): Extension<KeyedRequest>,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Response {
+    let key = request.idempotency_key();
+    match provider.charge(key, headers.get(CONTENT_TYPE), body).await {
+        Ok(receipt) => receipt,
+        Err(Failure::NotSent) => {
+            let why = "the provider is out of reach, and nothing was charged";
+            let refusal = problem(StatusCode::SERVICE_UNAVAILABLE, "unavailable", why);
+            (Extension(NotApplied), refusal).into_response()
+        }
+        Err(Failure::Uncertain(error)) => {
+            tracing::warn!(%key, "a charge got no certain answer: {error}");
+            let why = "the charge may or may not have been made: repeat it with the same key";
+            problem(StatusCode::BAD_GATEWAY, "unknown", why)
+        }
+    }
+}
