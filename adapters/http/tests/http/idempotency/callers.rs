@@ -3,6 +3,7 @@
 use axum::middleware::{Next, from_fn};
 use http::StatusCode;
 use tidegate_core::journal::Lands;
+use tidegate_http::{NotApplied, error_response};
 
 use super::*;
 
@@ -132,5 +133,17 @@ fn a_queue_inside_does_not_use_up_the_handlers_time_to_land() {
     assert_eq!(
         shop.call(&router, pay("k")).brief(),
         (200, "receipt 3", false)
+    );
+}
+
+#[test]
+fn a_layer_inside_that_rewrites_a_problem_keeps_the_word_that_nothing_happened() {
+    let shop = Shop::new();
+    let routes = shop.routes(|_| (Extension(NotApplied), error_response("it is down")));
+    let fair = shop.app.fair_layer().refusals(|_, _| {});
+    let router = routes.route_layer(fair).route_layer(shop.layer().shared());
+    assert_eq!(
+        [(); 2].map(|()| shop.call(&router, pay("k")).status),
+        [500; 2]
     );
 }
