@@ -199,6 +199,7 @@ fn a_handler_that_says_nothing_happened_runs_again_with_the_same_key() {
         _ => receipt(run).into_response(),
     });
     assert_eq!(shop.call(&router, pay("k")).brief(), (503, "down", false));
+    assert_eq!(shop.call(&router, send("POST /pay", "k", "99")).status, 422);
     assert_eq!(shop.call(&router, pay("k")).status, 502);
     assert_eq!(
         shop.call(&router, pay("k")).brief(),
