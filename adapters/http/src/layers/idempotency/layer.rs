@@ -19,9 +19,10 @@ use crate::problem::Problem;
 ///
 /// | The handler | A repeat |
 /// |---|---|
-/// | answers 401, 403, 405, 408, 413, 415 or 429, or says [`NotApplied`](crate::NotApplied) | runs it again |
+/// | answers 401, 403, 405, 408, 413, 415 or 429 | runs it again |
+/// | says [`NotApplied`](crate::NotApplied) | runs it again |
 /// | answers anything else below 500 | gets that response, without its cookies |
-/// | answers 5xx, panics, fails or runs out of time | gets 409 until a [reconciler](crate::finding_of) settles it |
+/// | answers 5xx, panics or runs out of time | gets 409 until it is [settled](crate::finding_of) |
 ///
 /// A request without a key or a tenant is answered 400, one whose key is in use 409, and one whose
 /// key was used for another method, path, query or body 422.
