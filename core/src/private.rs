@@ -21,7 +21,7 @@ mod with_std {
     pub use crate::journal::handles::owner_suite::run_owner_suite;
     use crate::journal::rows::LocalEffect;
     use crate::journal::{
-        Action, DispatchError, EnvironmentStatus, Journal, JournalError, Location, Owner,
+        Action, DispatchError, EnvironmentStatus, Handoff, Journal, JournalError, Location, Owner,
         ReconcileError, Reconciler,
     };
     use crate::lifecycle::Lifecycle;
@@ -31,7 +31,7 @@ mod with_std {
     pub use crate::scope::shield::Shield;
     use crate::supervisor::{Running, StopReport};
     pub use crate::telemetry::metrics;
-    use crate::time::{SharedTimer, Timer, TimerHandle};
+    use crate::time::{Instant, SharedTimer, Timer, TimerHandle};
     use crate::{BoxError, SettingError};
 
     /// The log's functions, beside the macro of the same name.
@@ -75,6 +75,11 @@ mod with_std {
     /// Fences the owner and its clones in this process, with no I/O.
     pub fn disown(owner: &Owner) {
         owner.disown();
+    }
+
+    /// When an effect is no longer kept running, on the clock of its dispatch's scope.
+    pub fn limit_of(handoff: &Handoff) -> Instant {
+        handoff.limit
     }
 
     /// Whether the owner is one member of several.

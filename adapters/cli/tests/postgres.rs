@@ -5,14 +5,17 @@
 #[path = "../../postgres/tests/support/server.rs"]
 mod server;
 
-use std::process::Command;
+use std::io::Write;
+use std::process::{Command, Stdio};
 
+use tidegate::Digest;
+use tidegate::fencing::EnvironmentId;
 use tidegate::journal::{Action, Dispatched, FileStore, Journal, Outcome};
 use tidegate::postgres::Database;
 use tidegate::runtime::{Threads, block_on};
 use tidegate::scope::Scope;
 
-use self::server::Server;
+use self::server::{Server, eventually};
 
 /// Checks the exit code, that the output has `words`, and that it does not have the password.
 #[track_caller]
@@ -70,10 +73,10 @@ fn every_command_works_beside_a_running_owner() {
     assert!(next.unwrap().is_applied());
     expect(url, "verify", 0, "");
 
-    server.sql("UPDATE effects.batches SET bytes = bytes || 'x'::bytea WHERE sequence = 8");
-    expect(url, "verify", 1, "damaged at offset 8");
-    server.sql("UPDATE effects.tidegate_version SET version = 2");
-    expect(url, "status", 1, "format version 2");
+    server.sql("UPDATE effects.actions SET record = record || 'x'::bytea WHERE sequence = 4");
+    expect(url, "verify", 1, "damaged at offset 4");
+    server.sql("UPDATE effects.tidegate_version SET version = 3");
+    expect(url, "status", 1, "format version 3");
     expect(&format!("{url}&sslmode=never"), "status", 1, "sslmode");
     server.crash();
     expect(url, "status", 1, "Connection refused");
@@ -110,10 +113,9 @@ fn an_attempt_that_may_be_running_is_not_settled_as_not_applied() {
     let _successor = block_on(database.take_over(&other, "payments")).unwrap();
     expect(url, "resolve orphaned --not-applied", 1, "--force");
     drop(lease);
-    server.await_sessions(
-        1,
-        "pid IN (SELECT pid FROM pg_locks WHERE locktype = 'advisory')",
-    );
+    eventually("its lease is gone", || {
+        server.sql("SELECT epoch FROM tidegate.leases") == "2"
+    });
     expect(url, "resolve orphaned --not-applied", 0, "settled");
 }
 
@@ -152,4 +154,64 @@ fn a_file_is_moved_to_the_database_and_backed_up_from_it() {
     expect(url, &format!("copy {backup} --move"), 1, "holds its lease");
     expect(url, &format!("copy {backup}"), 0, "copied 1 actions");
     expect(&backup, "show paid", 0, "ch_1");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL installed"]
+fn members_are_shown_and_keep_a_move_from_starting() {
+    let (server, folder) = (Server::start(), tempfile::tempdir().unwrap());
+    let url = &server.url();
+    let join = || {
+        let journal = Journal::open_blocking(Database::new(url).unwrap().store()).unwrap();
+        block_on(journal.join("payments")).unwrap()
+    };
+    let [first, second] = [join(), join()];
+    expect(url, "status", 0, "2 members");
+    expect(
+        url,
+        "record missed --applied --receipt ch_1",
+        0,
+        "settled as applied",
+    );
+    expect(url, "show missed", 0, "ch_1");
+    expect(url, "check", 0, "ok");
+    drop(second);
+    let moved = format!("copy {} --move", folder.path().join("moved").display());
+    expect(url, &moved, 1, "holds its lease");
+    drop(first);
+    expect(url, &moved, 0, "copied 1 actions");
+    expect(url, "compact", 1, "has been moved");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL installed"]
+fn a_repair_does_not_stop_an_owner_of_the_first_release() {
+    let server = Server::start();
+    server.sql(include_str!("../../postgres/tests/fixtures/version-1.sql"));
+    let (url, environment) = (&server.url(), EnvironmentId::from_name("payments"));
+    let name = format!("tidegate lease tidegate {environment} 2 default");
+    let key = i64::from_be_bytes(
+        Digest::of(name.as_bytes()).as_bytes()[..8]
+            .try_into()
+            .unwrap(),
+    );
+    let mut psql = server.client("psql");
+    psql.arg("-Xq").stdin(Stdio::piped()).stdout(Stdio::null());
+    let mut owner = psql.spawn().unwrap();
+    writeln!(
+        owner.stdin.as_mut().unwrap(),
+        "SELECT pg_advisory_lock({key});"
+    )
+    .unwrap();
+    let holds = "pid IN (SELECT pid FROM pg_locks WHERE locktype = 'advisory')";
+    server.await_sessions(1, holds);
+
+    let resolve = "resolve unknown --applied --no-receipt";
+    expect(url, "log --unknown", 0, "unknown");
+    expect(url, resolve, 1, "release 0.1");
+    assert_eq!(server.sql("SELECT to_regclass('tidegate.actions')"), "");
+    owner.wait().unwrap();
+    server.await_sessions(0, holds);
+    expect(url, resolve, 0, "settled as applied");
+    expect(url, "status --json", 0, r#""format_version":2"#);
 }

@@ -296,3 +296,32 @@ fn a_move_to_the_next_epoch_that_is_left_in_doubt_is_finished_unless_a_rival_has
         }
     }
 }
+
+#[test]
+fn a_look_up_begins_as_soon_as_it_can_settle_its_attempt() {
+    let (world, owner) = (World::new(), Rig::default().owner());
+    owner.declare(Lands::within(25 * SECOND)).unwrap();
+    world.lose(&owner, "absent");
+    let _running = world.reconcile(Reconciler::new(&owner).every(10 * SECOND));
+    world.pass(60 * SECOND);
+    assert_eq!(world.asked("absent"), [0, 10, 25]);
+}
+
+#[test]
+fn one_round_in_groups_reads_the_resource_once() {
+    let (world, owner) = (World::new(), Rig::default().owner());
+    (0..200).for_each(|n| world.lose(&owner, &n.to_string()));
+    let reads = &Mutex::new(Vec::new());
+    let round = owner.reconcile_in_groups(&world.scope, async |unknowns: Vec<Unknown>| {
+        reads.lock().unwrap().push(unknowns.len());
+        Ok(unknowns
+            .iter()
+            .map(|it| Finding::applied(it.name()))
+            .collect())
+    });
+    let round = tidegate_core::runtime::block_on(round).unwrap();
+    assert_eq!(
+        (round.applied(), reads.lock().unwrap().clone()),
+        (200, vec![200])
+    );
+}

@@ -33,6 +33,18 @@ pub(crate) struct Args {
     /// Keep the journal and the ledger in this database, taking over from any other gateway there
     #[arg(long, value_name = "URL")]
     pub(crate) postgres: Option<String>,
+    /// Share the database with the other gateways there, and take nothing over
+    #[arg(long, requires = "postgres")]
+    pub(crate) join: bool,
+    /// How long a gateway may be silent before the others take it for dead
+    #[arg(
+        long,
+        value_name = "N",
+        default_value_t = 10_000,
+        requires = "postgres"
+    )]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    pub(crate) lease_ms: u32,
     #[command(flatten)]
     pub(crate) pay: crate::pay::PayArgs,
     /// Also log each refusal

@@ -23,14 +23,15 @@ use super::probe::Probe;
 use crate::journal::FileStore;
 
 impl Service {
-    /// Takes `environment` over, and gives the owner to dispatch effects through.
+    /// [Joins](Journal::join) `environment`, and gives the owner to dispatch effects through.
     ///
-    /// `journal` is a [`FileStore`], a PostgreSQL `Database`, or a [`Journal`] that you have opened
-    /// with options of your own. `lands` is your word on when an effect that was cut off can no
-    /// longer land.
+    /// `journal` is a [`FileStore`], which one process has at a time, or a PostgreSQL `Database`,
+    /// which any number of replicas share. It can also be a [`Journal`] that you have opened with
+    /// options of your own, or a sole owner's `Lease`. `lands` is your word on when an effect that
+    /// was cut off can no longer land.
     ///
     /// The service is ready only while the journal can be written to and the owner has not been
-    /// replaced, which it checks every second. Unknown attempts are logged and counted, and the
+    /// replaced or lost its lease. Unknown attempts are logged and counted every second, and the
     /// journal is [closed last](Self::close_last).
     ///
     /// ```no_run

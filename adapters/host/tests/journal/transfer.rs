@@ -30,13 +30,13 @@ fn meaning(site: &Site) -> Vec<String> {
     let names = (0..210)
         .map(|n| n.to_string())
         .chain(["first".into(), "second".into()]);
-    let keys = |status: &Status| {
-        let environment = status.environments()[0].id();
+    let keys = |environments: &[EnvironmentStatus]| {
+        let environment = environments[0].id();
         names.map(move |name| Action::new(name, "").key(environment))
     };
-    let (summary, found) = Inspector::new(FileStore::new(&site.path))
-        .look_up(keys)
-        .unwrap();
+    let reader = || Inspector::new(FileStore::new(&site.path));
+    let (summary, found) = (reader().summarize().unwrap(), reader().look_up(keys).unwrap());
+    let found = found.actions();
     let (status, lands) = (
         summary.status(),
         summary.unknowns().iter().map(Unknown::lands),

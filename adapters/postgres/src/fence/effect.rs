@@ -10,12 +10,11 @@ use tidegate_core::fencing::{ActionKey, Epoch, Token};
 use tidegate_core::journal::{Action, DispatchError, Dispatched, Outcome, Owner};
 use tidegate_core::scope::Scope;
 
-use super::param::Text;
 use super::transaction::Transaction;
 use crate::database::Database;
 use crate::error::{ConfigError, Error};
 use crate::link::endpoint::millis;
-use crate::store::{action_lock, age, key_bytes, signed, stage};
+use crate::store::{action_lock, age, key_bytes, place, signed, stage};
 
 impl Database {
     /// Runs `effect` in a fenced transaction unless `action` has been applied, and commits its
@@ -114,9 +113,9 @@ impl Database {
     /// Gives a transaction in which the effect may run, or else an earlier attempt's answer.
     async fn enter(&self, effect: &mut Effect) -> Result<Result<Transaction, Dispatched>, Error> {
         let (call, token) = (effect.begin(), effect.local.token());
-        let arguments = Text::all(&[&call.argument]);
-        let (mut transaction, reply) =
-            Transaction::begin(&self.pool, token, &call.sql, &arguments).await?;
+        // The argument is digits, hex and commas.
+        let sql = call.sql.replace("$1", &format!("'{}'", call.argument));
+        let (mut transaction, reply) = Transaction::begin(&self.pool, token, &sql).await?;
         transaction.id = reply.split(',').next().unwrap_or_default().into();
         Ok(effect.check(&reply)?.map_or(Ok(transaction), Err))
     }
@@ -175,11 +174,11 @@ impl Effect {
     pub fn begin(&self) -> Call {
         let (endpoint, local) = (&*self.database.endpoint, &self.local);
         let (token, action) = (local.token(), local.action());
-        let name = endpoint.journal.replace('\\', r"\\").replace('"', r#"\""#);
         Call {
             sql: endpoint.sql("SELECT {schema}.begin_effect($1)"),
             argument: format!(
-                r#"{{"{name}",{},{},{},{},{},{}}}"#,
+                "{},{},{},{},{},{},{}",
+                hex::encode(&endpoint.journal),
                 local.journal(),
                 token.environment(),
                 token.epoch(),
@@ -229,13 +228,14 @@ impl Effect {
         } = self.local.settle(outcome).ok_or_else(|| {
             ConfigError("an effect has no outcome until its check has let it run".into())
         })??;
+        let (bucket, due) = place(&row);
         let call = Call {
             sql: self
                 .database
                 .endpoint
                 .sql("SELECT {schema}.finish_effect($1)"),
             argument: format!(
-                "{{{},{},{},{},{},{},{},{},{},{}}}",
+                "{},{},{},{},{},{},{},{},{},{},{bucket},{due}",
                 self.context,
                 signed(previous),
                 hex::encode(key_bytes(row.action)),
@@ -244,7 +244,7 @@ impl Effect {
                 row.stage,
                 signed(row.version),
                 row.millis,
-                row.expires.map_or("NULL".into(), |at| at.to_string()),
+                row.expires.map_or(String::new(), |at| at.to_string()),
                 hex::encode(&row.record)
             ),
         };

@@ -79,11 +79,14 @@ impl Database {
     ///
     /// Dropping the future loses nothing.
     pub async fn begin(&self, token: Token) -> Result<Transaction, Error> {
-        let sql = self.endpoint.sql(&format!(
-            "SELECT pg_current_xact_id()::text, {DURABLE} FROM {{schema}}.fence($1, $2, $3, $4)"
+        let (endpoint, environment, epoch) = (&self.endpoint, token.environment(), token.epoch());
+        // In hex, the journal's name needs no quoting.
+        let (journal, idle) = (hex::encode(&endpoint.journal), millis(endpoint.limits.idle));
+        let sql = endpoint.sql(&format!(
+            "SELECT pg_current_xact_id(), {DURABLE} FROM {{schema}}.fence(\
+             convert_from(decode('{journal}', 'hex'), 'UTF8'), '{environment}', {epoch}, {idle})"
         ));
-        let arguments = arguments(&self.endpoint, token);
-        let (mut transaction, id) = Transaction::begin(&self.pool, token, &sql, &arguments).await?;
+        let (mut transaction, id) = Transaction::begin(&self.pool, token, &sql).await?;
         transaction.id = id;
         Ok(transaction)
     }

@@ -9,13 +9,14 @@ use tidegate_core::fencing::{Epoch, Fenced, Token};
 use tidegate_core::journal::StoreErrorKind;
 use tidegate_core::runtime::Threads;
 use tidegate_core::time::{Clock, Timer};
+use tokio_postgres::SimpleQueryMessage;
 use tokio_postgres::types::Type;
 
 use super::param::{Param, Text};
 use super::row::Row;
 use crate::error::{Error, StatementError};
 use crate::fault::{Fault, column};
-use crate::link::connection::{Params, in_order};
+use crate::link::connection::Params;
 use crate::link::dial::BACKOFF;
 use crate::link::endpoint::{Endpoint, millis};
 use crate::link::pool::{Pool, Pooled, RUN_OF_SERVER};
@@ -114,16 +115,16 @@ impl Transaction {
         self.commit_after(None).await
     }
 
-    /// Begins with a statement that passes the fence, and gives its first column too.
+    /// Begins with a statement that passes the fence, and gives its first column too. The statement
+    /// has no parameters, so that one message holds it and the `BEGIN`.
     pub(super) async fn begin(
         pool: &Arc<Pool>,
         token: Token,
         sql: &str,
-        arguments: &[Text],
     ) -> Result<(Self, String), Error> {
-        let (endpoint, params) = (&pool.endpoint, Text::bind(arguments));
+        let endpoint = &pool.endpoint;
         let limit = millis(endpoint.limits.statement);
-        let begin = format!("BEGIN; SET LOCAL statement_timeout = {limit}");
+        let begin = format!("BEGIN; SET LOCAL statement_timeout = {limit}; {sql}");
         let mut repeated = false;
         loop {
             let connection = Pooled::take(pool).await;
@@ -132,13 +133,15 @@ impl Transaction {
                 state: State::Open,
                 id: String::new(),
             };
-            let (connection, client) = (&transaction.connection, &transaction.connection.client);
-            let both = in_order(
-                client.batch_execute(&begin),
-                client.query_typed_one(sql, &params),
-            );
-            let passed = connection.run(both).await;
-            let passed = passed.and_then(|((), row)| column(&row, 0));
+            let connection = &transaction.connection;
+            let passed = connection.run(connection.client.simple_query(&begin)).await;
+            let passed = passed.map(|messages| {
+                let first = messages.iter().find_map(|message| match message {
+                    SimpleQueryMessage::Row(row) => row.try_get(0).ok()?,
+                    _ => None,
+                });
+                String::from(first.unwrap_or_default())
+            });
             if passed.as_ref().is_err_and(Fault::ends_session) {
                 pool.clear();
             }

@@ -124,7 +124,7 @@ impl Connection {
         self.transact(LONG + MARGIN, &begin, sql, params).await
     }
 
-    /// Runs a statement inside the transaction that is open.
+    /// Runs a statement as it is, inside the transaction that is open if there is one.
     pub(crate) async fn query(&self, sql: &str, params: &Params<'_>) -> Result<Vec<Row>, Fault> {
         self.run(self.client.query_typed(sql, params)).await
     }
@@ -190,15 +190,6 @@ impl Drop for Connection {
             let _closed_already = hang_up.send(goodbye);
         }
     }
-}
-
-/// Sends two requests in one round trip, and gives both replies or the earlier error.
-pub(crate) async fn in_order<A, B, E>(
-    first: impl Future<Output = Result<A, E>>,
-    second: impl Future<Output = Result<B, E>>,
-) -> Result<(A, B), E> {
-    let (first, second) = zip(first, second).await;
-    Ok((first?, second?))
 }
 
 /// The key of an advisory lock. Releases that run side by side must agree on it.

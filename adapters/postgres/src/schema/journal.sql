@@ -27,17 +27,20 @@ END $$;
 -- Checks each owner, and writes each row whose owner passes and whose version is as expected.
 --
 -- Whoever writes to an action first takes its lock without waiting. So two transactions cannot deadlock, and a slow one
--- holds up nothing but its own actions.
+-- holds up nothing but its own actions. It is sent with no BEGIN, unless the session's default isolation level makes it
+-- raise TG013.
 CREATE FUNCTION "{schema}".write(
-    journal_name text, journal_id text,
+    journal_name text, journal_id text, limit_ms integer,
     owner_environments text[], owner_epochs bigint[], owner_commits bigint[], owner_forgets boolean[],
     owners integer[], locks bigint[], previous bigint[],
     actions bytea[], environments text[], epochs bigint[], stages text[], strike_counts smallint[], holders bigint[],
     sequences bigint[], versions bigint[], times bigint[], expiries bigint[], twice boolean[], records bytea[],
+    buckets bigint[], dues bigint[],
     OUT passed boolean[], OUT busy integer[], OUT written bigint[], OUT numbers bigint[], OUT now bigint, OUT flushed boolean
 ) LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
-    j "{schema}".registry := "{schema}".live(journal_name, journal_id);
+    j "{schema}".registry;
+    done text;
     e record;
     is_member boolean[];
     has_written boolean[];
@@ -46,6 +49,11 @@ DECLARE
     o integer;
     n integer;
 BEGIN
+    IF current_setting('transaction_isolation') <> 'read committed' THEN
+        RAISE 'the journal writes at read committed' USING ERRCODE = 'TG013';
+    END IF;
+    done := set_config('lock_timeout', limit_ms::text, true);
+    j := "{schema}".live(journal_name, journal_id);
     passed := '{}'; busy := '{}'; written := '{}'; numbers := '{}';
     FOR o IN 1..cardinality(owner_epochs) LOOP
         SELECT v.mode = 'shared' AS is_shared, v.age IS NOT NULL OR j.retention IS NOT NULL AS forgets,
@@ -77,31 +85,31 @@ BEGIN
     END LOOP;
     -- Apart, so that a repeat of a stored action writes nothing, not even a lock on its row.
     IF inserts <> '{}' THEN
-        WITH done AS (
+        WITH stored AS (
             INSERT INTO "{schema}".actions AS a (
-                journal, action, environment, epoch, stage, strikes, holder, sequence, version, millis, expires, ran_twice, record)
+                journal, action, environment, epoch, stage, strikes, holder, sequence, version, millis, expires, ran_twice, record, bucket, due)
             SELECT j.number, actions[i], environments[i], epochs[i], stages[i], strike_counts[i], holders[i],
                 coalesce(nullif(sequences[i], 0), j.base + nextval('"{schema}".action_numbers')),
-                versions[i], times[i], expiries[i], twice[i], records[i]
+                versions[i], times[i], expiries[i], twice[i], records[i], buckets[i], dues[i]
             FROM unnest(inserts) i
             ON CONFLICT DO NOTHING RETURNING a.version, a.sequence
-        ) SELECT written || array_agg(version), numbers || array_agg(sequence) INTO written, numbers FROM done;
+        ) SELECT written || array_agg(version), numbers || array_agg(sequence) INTO written, numbers FROM stored;
     END IF;
     -- No two rows share a version, so any of `previous` that a row has is its own.
     IF updates <> '{}' THEN
-        WITH done AS (
+        WITH stored AS (
             INSERT INTO "{schema}".actions AS a (
-                journal, action, environment, epoch, stage, strikes, holder, sequence, version, millis, expires, ran_twice, record)
+                journal, action, environment, epoch, stage, strikes, holder, sequence, version, millis, expires, ran_twice, record, bucket, due)
             SELECT j.number, actions[i], environments[i], epochs[i], stages[i], strike_counts[i], holders[i],
                 coalesce(nullif(sequences[i], 0), j.base + nextval('"{schema}".action_numbers')),
-                versions[i], times[i], expiries[i], twice[i], records[i]
+                versions[i], times[i], expiries[i], twice[i], records[i], buckets[i], dues[i]
             FROM unnest(updates) i
             ON CONFLICT (action, journal) DO UPDATE SET
-            (environment, epoch, stage, strikes, holder, sequence, version, millis, expires, ran_twice, record) = (
+            (environment, epoch, stage, strikes, holder, sequence, version, millis, expires, ran_twice, record, bucket, due) = (
                 excluded.environment, excluded.epoch, excluded.stage, excluded.strikes, excluded.holder, excluded.sequence,
-                excluded.version, excluded.millis, excluded.expires, excluded.ran_twice, excluded.record)
+                excluded.version, excluded.millis, excluded.expires, excluded.ran_twice, excluded.record, excluded.bucket, excluded.due)
             WHERE a.version = excluded.version OR a.version = ANY (previous) RETURNING a.version, a.sequence
-        ) SELECT written || array_agg(version), numbers || array_agg(sequence) INTO written, numbers FROM done;
+        ) SELECT written || array_agg(version), numbers || array_agg(sequence) INTO written, numbers FROM stored;
     END IF;
 
     -- Each owner counts the transaction in a row of its own. That also orders it with a claim or a removal.
@@ -136,7 +144,7 @@ CREATE FUNCTION "{schema}".read_unsettled(number integer, only_environment text)
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 BEGIN
     RETURN QUERY SELECT * FROM "{schema}".attempts a
-    WHERE a.journal = number AND a.stage IN ('prepared', 'parked') AND (only_environment IS NULL OR a.environment = only_environment);
+    WHERE a.journal = number AND a.bucket = 0 AND NOT a.ran_twice AND (only_environment IS NULL OR a.environment = only_environment);
 END $$;
 
 -- Replaces an environment's row if its version is as expected. With `lease_ms`, its epoch becomes a member.
@@ -183,34 +191,34 @@ RETURNS boolean LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     j "{schema}".registry := "{schema}".live(journal_name, journal_id);
     at_once constant integer := 5000;
-    due tid[];
+    doomed tid[];
     e record;
 BEGIN
-    due := ARRAY(
-        SELECT a.ctid FROM "{schema}".actions a WHERE a.journal = j.number AND a.expires < now AND NOT a.ran_twice
+    doomed := ARRAY(
+        SELECT a.ctid FROM "{schema}".actions a WHERE a.journal = j.number AND a.bucket = 1 AND a.due < now
         LIMIT at_once FOR UPDATE SKIP LOCKED
     );
     FOR e IN SELECT * FROM "{schema}".environments v WHERE v.journal = j.number AND v.age < now LOOP
-        EXIT WHEN cardinality(due) >= at_once;
-        due := due || ARRAY(
+        EXIT WHEN cardinality(doomed) >= at_once;
+        doomed := doomed || ARRAY(
             SELECT a.ctid FROM "{schema}".actions a
-            WHERE a.journal = j.number AND a.environment = e.environment COLLATE "C" AND a.millis < now - e.age
-                AND a.stage NOT IN ('prepared', 'parked') AND a.expires IS NULL AND NOT a.ran_twice
+            WHERE a.journal = j.number AND a.bucket = ('x' || right(e.environment, 16))::bit(64)::bigint | 2 AND a.due < now - e.age
+                AND a.environment = e.environment COLLATE "C"
             LIMIT at_once FOR UPDATE SKIP LOCKED
         );
     END LOOP;
     -- Finding the oldest by count reads every row, so more of them go at once.
-    IF due = '{}' AND j.retention < 4294967295 THEN
-        due := ARRAY(
+    IF doomed = '{}' AND j.retention < 4294967295 THEN
+        doomed := ARRAY(
             SELECT a.ctid FROM "{schema}".actions a
-            WHERE a.journal = j.number AND a.stage NOT IN ('prepared', 'parked') AND NOT a.ran_twice AND a.sequence <= (
-                SELECT b.sequence FROM "{schema}".actions b WHERE b.journal = j.number AND b.stage NOT IN ('prepared', 'parked')
+            WHERE a.journal = j.number AND a.bucket <> 0 AND a.sequence <= (
+                SELECT b.sequence FROM "{schema}".actions b WHERE b.journal = j.number AND b.bucket <> 0
                 ORDER BY b.sequence DESC OFFSET j.retention LIMIT 1
             )
             ORDER BY a.sequence LIMIT 20 * at_once FOR UPDATE SKIP LOCKED
         );
     END IF;
-    DELETE FROM "{schema}".actions a WHERE a.ctid = ANY (due);
+    DELETE FROM "{schema}".actions a WHERE a.ctid = ANY (doomed);
     RETURN FOUND;
 END $$;
 
@@ -236,7 +244,8 @@ END $$;
 CREATE FUNCTION "{schema}".import(
     journal_number integer, through bigint,
     actions bytea[], environments text[], epochs bigint[], stages text[], strike_counts smallint[], holders bigint[],
-    sequences bigint[], versions bigint[], times bigint[], expiries bigint[], twice boolean[], records bytea[]
+    sequences bigint[], versions bigint[], times bigint[], expiries bigint[], twice boolean[], records bytea[],
+    buckets bigint[], dues bigint[]
 ) RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
     j "{schema}".registry;
@@ -245,13 +254,13 @@ BEGIN
     WHERE r.number = journal_number AND r.state IN ('migrating', 'arriving') RETURNING * INTO j;
     IF FOUND THEN
         INSERT INTO "{schema}".actions AS a (
-            journal, action, environment, epoch, stage, strikes, holder, sequence, version, millis, expires, ran_twice, record)
+            journal, action, environment, epoch, stage, strikes, holder, sequence, version, millis, expires, ran_twice, record, bucket, due)
         SELECT j.number, * FROM unnest(
-            actions, environments, epochs, stages, strike_counts, holders, sequences, versions, times, expiries, twice, records)
+            actions, environments, epochs, stages, strike_counts, holders, sequences, versions, times, expiries, twice, records, buckets, dues)
         ON CONFLICT (action, journal) DO UPDATE SET
-        (environment, epoch, stage, strikes, holder, sequence, version, millis, expires, ran_twice, record) = (
+        (environment, epoch, stage, strikes, holder, sequence, version, millis, expires, ran_twice, record, bucket, due) = (
             excluded.environment, excluded.epoch, excluded.stage, excluded.strikes, excluded.holder, excluded.sequence,
-            excluded.version, excluded.millis, excluded.expires, excluded.ran_twice, excluded.record)
+            excluded.version, excluded.millis, excluded.expires, excluded.ran_twice, excluded.record, excluded.bucket, excluded.due)
         WHERE a.sequence < excluded.sequence;
     END IF;
     RETURN j.imported;

@@ -58,6 +58,11 @@ CREATE TABLE "{schema}".actions (
     millis      bigint   NOT NULL,
     expires     bigint,
     holder      bigint,
+    -- Where the second index has it. Bucket 0 holds what is unsettled or ran twice, at a random `due`, so that new entries
+    -- reuse the room of dead ones. Bucket 1 holds what has an age of its own, by `expires`. The rest are in a bucket for their
+    -- environment, by `millis`. That one index is much cheaper to keep than three partial ones.
+    bucket      bigint   NOT NULL,
+    due         bigint   NOT NULL,
     journal     integer  NOT NULL,
     strikes     smallint NOT NULL,
     ran_twice   boolean  NOT NULL,
@@ -69,17 +74,12 @@ CREATE TABLE "{schema}".actions (
     -- In this order, so that no plan can take it for an index of a whole journal.
     PRIMARY KEY (action, journal)
 );
--- Keyed at random, so that new entries reuse the room of settled ones and it stays small.
-CREATE INDEX actions_that_need_attention ON "{schema}".actions (journal, substr(action, 25))
-    WHERE stage IN ('prepared', 'parked') OR ran_twice;
-CREATE INDEX actions_by_age ON "{schema}".actions (journal, environment, millis)
-    WHERE stage NOT IN ('prepared', 'parked') AND expires IS NULL;
-CREATE INDEX actions_by_expiry ON "{schema}".actions (journal, expires) WHERE expires IS NOT NULL;
+CREATE INDEX actions_by_bucket ON "{schema}".actions (journal, bucket, due);
 
 -- Each action, with what the other tables say of it.
 CREATE VIEW "{schema}".attempts AS
 SELECT a.action, a.environment, a.epoch, a.stage, a.strikes, a.holder, a.sequence, a.version, a.millis, a.expires,
-    a.ran_twice, a.record,
+    a.ran_twice, a.record, a.bucket, a.due,
     a.holder IS NOT NULL AND (
         SELECT count(*) > 0 FROM "{schema}".members m JOIN "{schema}".registry r ON r.name = m.journal
         WHERE r.number = a.journal AND m.environment = a.environment COLLATE "default" AND m.epoch = a.holder

@@ -15,7 +15,7 @@ use crate::schema;
 
 /// The columns that [`row`] reads.
 pub(super) const ROW: &str = "action, environment, epoch, stage, strikes, holder, sequence, \
-                              version, millis, expires, ran_twice, record";
+                              version, millis, expires, ran_twice, record, bucket, due";
 
 /// The journal's header, beside each of its environments or only `$2`.
 pub(super) const ENVIRONMENTS: &str = "
@@ -51,6 +51,8 @@ pub(super) struct Arrays<'a> {
     expiries: Vec<Option<i64>>,
     twice: Vec<bool>,
     records: Vec<&'a [u8]>,
+    buckets: Vec<i64>,
+    dues: Vec<i64>,
 }
 
 impl<'a> Arrays<'a> {
@@ -69,11 +71,14 @@ impl<'a> Arrays<'a> {
             all.expiries.push(row.expires.map(signed));
             all.twice.push(row.ran_twice);
             all.records.push(&row.record);
+            let (bucket, due) = place(row);
+            all.buckets.push(bucket);
+            all.dues.push(due);
         }
         all
     }
 
-    pub(super) fn params(&self) -> [(&(dyn ToSql + Sync), Type); 12] {
+    pub(super) fn params(&self) -> [(&(dyn ToSql + Sync), Type); 14] {
         [
             (&self.actions, Type::BYTEA_ARRAY),
             (&self.environments, Type::TEXT_ARRAY),
@@ -87,7 +92,18 @@ impl<'a> Arrays<'a> {
             (&self.expiries, Type::INT8_ARRAY),
             (&self.twice, Type::BOOL_ARRAY),
             (&self.records, Type::BYTEA_ARRAY),
+            (&self.buckets, Type::INT8_ARRAY),
+            (&self.dues, Type::INT8_ARRAY),
         ]
+    }
+}
+
+/// A row's `bucket` and `due`, as the table's definition describes them.
+pub(crate) fn place(row: &Row) -> (i64, i64) {
+    match row.expires {
+        _ if row.ran_twice || !row.stage.is_settled() => (0, row.action.id().get() as i64),
+        Some(expires) => (1, signed(expires)),
+        None => (row.token.environment().get() as i64 | 2, signed(row.millis)),
     }
 }
 
@@ -158,7 +174,7 @@ pub(super) fn row(stored: &tokio_postgres::Row) -> Result<Row, Fault> {
     let (environment, epoch) = environment
         .zip(Epoch::new(unsigned(stored, 2)?))
         .ok_or_else(malformed)?;
-    Ok(Row {
+    let mut row = Row {
         action: ActionKey::new(run, action),
         token: Token::new(environment, epoch),
         stage: stage(column(stored, 3)?).ok_or_else(malformed)?,
@@ -170,16 +186,22 @@ pub(super) fn row(stored: &tokio_postgres::Row) -> Result<Row, Fault> {
         expires: optional(stored, 9)?,
         ran_twice: column(stored, 10)?,
         record: column(stored, 11)?,
-    })
+    };
+    // A row in the wrong place would be missed or deleted early. Without its record, it is reported
+    // as any other damaged row is.
+    if place(&row) != (column(stored, 12)?, column(stored, 13)?) {
+        row.record.clear();
+    }
+    Ok(row)
 }
 
 /// Reads a row of the view `attempts`.
 pub(super) fn found(stored: &tokio_postgres::Row) -> Result<Found, Fault> {
     Ok(Found {
         row: row(stored)?,
-        is_held: column(stored, 12)?,
-        is_absent: column(stored, 13)?,
-        age: column::<Option<i64>>(stored, 14)?.map(age),
+        is_held: column(stored, 14)?,
+        is_absent: column(stored, 15)?,
+        age: column::<Option<i64>>(stored, 16)?.map(age),
     })
 }
 

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::num::NonZeroU32;
 use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -27,10 +28,10 @@ use crate::link::endpoint::{Endpoint, millis};
 use crate::link::lane::Lane;
 
 const WRITE: &str = "SELECT * FROM {schema}.write($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, \
-                     $12, $13, $14, $15, $16, $17, $18, $19, $20, $21)";
+                     $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24)";
 
 const IMPORT: &str =
-    "SELECT {schema}.import($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)";
+    "SELECT {schema}.import($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)";
 
 const PUT_ENVIRONMENT: &str = "
     SELECT {schema}.put_environment($1, $2, $3, ROW(0, $4, $5, $6, $7, $8, $9, $10, $11, 0), $12, $13)";
@@ -57,6 +58,8 @@ const END_IMPORT: &str = "
 
 pub(super) struct Rows {
     place: Mutex<Place>,
+    /// The server's default isolation level is above the one that writes need.
+    needs_transaction: AtomicBool,
     /// For reads and writes of actions and environments, which the journal makes one at a time.
     main: Lane,
     /// For members' leases, which nothing else may hold up.
@@ -65,6 +68,14 @@ pub(super) struct Rows {
     chores: Lane,
     /// Last, so that its thread outlasts the connections.
     endpoint: Arc<Endpoint>,
+}
+
+/// How a statement is sent.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Framing {
+    /// Alone, which saves two messages.
+    Bare,
+    Transaction,
 }
 
 /// What opening has found.
@@ -84,6 +95,7 @@ impl Rows {
         };
         Self {
             place: Mutex::new(place),
+            needs_transaction: AtomicBool::new(false),
             main: Lane::default(),
             leases: Lane::default(),
             chores: Lane::default(),
@@ -132,17 +144,29 @@ impl Rows {
         &self,
         template: &str,
         params: &Params<'_>,
+        mut framing: Framing,
     ) -> Result<tokio_postgres::Row, JournalError> {
         let connection = self.main.connection(&self.endpoint, Purpose::Write).await;
         let connection = connection.map_err(|fault| self.error(fault))?;
         let (sql, mut tries) = (self.endpoint.sql(template), 0);
         loop {
-            let fault = match connection.call_lightly(&sql, params).await {
+            let reply = match framing {
+                Framing::Bare => connection.query(&sql, params).await,
+                Framing::Transaction => connection.call_lightly(&sql, params).await,
+            };
+            let fault = match reply {
                 Ok(mut rows) => return rows.pop().ok_or(JournalError::Contended),
                 Err(fault) => fault,
             };
             tries += 1;
-            match fault.refusal().map(|refusal| refusal.code().code()) {
+            // A bare statement's error may come from its commit.
+            let is_certain = framing == Framing::Transaction || fault.rules_out_commit();
+            let refusal = fault.refusal().filter(|_| is_certain);
+            match refusal.map(|refusal| refusal.code().code()) {
+                Some("TG013") if framing == Framing::Bare => {
+                    self.needs_transaction.store(true, Relaxed);
+                    framing = Framing::Transaction;
+                }
                 // It lost a race, and the next try sees who won.
                 Some("40001" | "40P01") if tries < 8 => {}
                 Some(_) => return Err(self.error(fault)),
@@ -270,6 +294,7 @@ impl Table for Rows {
             let params: &Params<'_> = &[
                 (&self.endpoint.journal, Type::TEXT),
                 (&id, Type::TEXT),
+                (&millis(self.endpoint.limits.statement), Type::INT4),
                 (&environments, Type::TEXT_ARRAY),
                 (&epochs, Type::INT8_ARRAY),
                 (&commits, Type::INT8_ARRAY),
@@ -278,9 +303,12 @@ impl Table for Rows {
                 (&locks, Type::INT8_ARRAY),
                 (&previous, Type::INT8_ARRAY),
             ];
-            let reply = self
-                .commit(WRITE, &[params, &rows.params()].concat())
-                .await?;
+            let framing = match self.needs_transaction.load(Relaxed) {
+                true => Framing::Transaction,
+                false => Framing::Bare,
+            };
+            let params = [params, &rows.params()].concat();
+            let reply = self.commit(WRITE, &params, framing).await?;
             wrote(&reply, writes).map_err(|it| JournalError::InDoubt(self.endpoint.report(it)))
         })
     }
@@ -313,7 +341,7 @@ impl Table for Rows {
                         .await
                 }
                 Filter::RanTwice => {
-                    let select = "SELECT * FROM {schema}.attempts WHERE journal = $1 AND ran_twice";
+                    let select = "SELECT * FROM {schema}.attempts WHERE journal = $1 AND bucket = 0 AND ran_twice";
                     self.call(main, select, &[number]).await
                 }
             };
@@ -343,7 +371,7 @@ impl Table for Rows {
                 (&put.joins.then(|| millis(limits.lease)), Type::INT4),
                 (&millis(limits.idle), Type::INT4),
             ];
-            let reply = self.commit(PUT_ENVIRONMENT, params).await?;
+            let reply = self.commit(PUT_ENVIRONMENT, params, Framing::Transaction).await?;
             column(&reply, 0).map_err(|it| JournalError::InDoubt(self.endpoint.report(it)))
         })
     }

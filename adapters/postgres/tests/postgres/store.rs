@@ -315,6 +315,7 @@ fn damage_is_reported_with_its_place_and_runs_nothing_again() {
         ("reopened", "stage = 'prepared'"),
         ("aged", "millis = 1"),
         ("expired", "expires = 1"),
+        ("misplaced", "due = 1"),
     ] {
         let database = database(&format!("{}?schema={schema}", server.url()));
         let owner = claim(&database);

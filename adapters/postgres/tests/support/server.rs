@@ -131,6 +131,12 @@ impl Server {
         run(self.client("psql").args(["-XAtq", "-c", sql]))
     }
 
+    /// The same, through whatever is at `url`.
+    #[track_caller]
+    pub(crate) fn sql_at(&self, url: &str, sql: &str) -> String {
+        run(Command::new(program_path("psql")).args(["-XAtq", "-c", sql, url]))
+    }
+
     /// Waits until this many sessions match a condition on `pg_stat_activity`.
     #[track_caller]
     pub(crate) fn await_sessions(&self, count: usize, condition: &str) {

@@ -1,22 +1,26 @@
 //! One round of settling unknown attempts, by a reconciler that looks at the resource.
 
+use alloc::string::ToString;
 use alloc::vec::Vec;
 
 use super::finding::{Finding, Reconciled, Unresolved, conclude, may_land};
 use super::owner::Owner;
 use crate::BoxError;
+use crate::error::Chain;
 use crate::journal::backend::{Examination, Wait};
 use crate::journal::flights::{Listed, Ticket};
 use crate::journal::model::AttemptStage;
 use crate::journal::queue::block_on;
 use crate::journal::values::{ActionStatus, JournalError, ReconcileError, Unknown};
-use crate::runtime::catch_panic;
+use crate::runtime::{Panic, catch_panic};
 use crate::scope::Scope;
 use crate::telemetry::metrics;
 use crate::time::Clock;
 
 /// How many attempts share a commit. It is also the most that one crash sends the slow way.
 const GROUP: usize = 64;
+/// The most attempts that share one look-up.
+pub(super) const LARGE_GROUP: usize = 16_384;
 
 impl Owner {
     /// Shows `reconciler` each unknown attempt in this environment, oldest first, and records what
@@ -74,6 +78,72 @@ impl Owner {
         ))
     }
 
+    /// Like [`reconcile`](Self::reconcile), for a resource that is best read once for many
+    /// attempts. `ask` is given up to 16,384 of them, and gives a finding for each, in order.
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [`reconcile`](Self::reconcile).
+    pub async fn reconcile_in_groups<F>(
+        &self,
+        scope: &Scope,
+        ask: impl FnOnce(Vec<Unknown>) -> F + Clone,
+    ) -> Result<Reconciled, ReconcileError>
+    where
+        F: Future<Output = Result<Vec<Finding>, BoxError>>,
+    {
+        scope.check()?;
+        let (mut report, park_after) = (Reconciled::default(), self.journal().park_after());
+        let mut listed = scope.run(self.survey(scope, Wait::Async)).await??;
+        listed.retain(|listed| !listed.is_in_hand);
+        for group in groups(&listed, park_after, LARGE_GROUP) {
+            let ask = |unknowns| catch_panic(async { ask.clone()(unknowns).await });
+            scope
+                .run(self.look_up_group(scope, group, &mut report, ask))
+                .await??;
+        }
+        Ok(report)
+    }
+
+    /// Takes a group up, has `ask` look at all of it at once, and records what that finds.
+    pub(super) async fn look_up_group<F>(
+        &self,
+        scope: &Scope,
+        group: &[Listed],
+        report: &mut Reconciled,
+        ask: impl FnOnce(Vec<Unknown>) -> F,
+    ) -> Result<(), JournalError>
+    where
+        F: Future<Output = Result<Result<Vec<Finding>, BoxError>, Panic>>,
+    {
+        let mut open = self.take_up(group, report, Wait::Async).await?;
+        open.retain_mut(|(_, ticket)| ticket.start_look_up().is_ok());
+        if open.is_empty() {
+            return Ok(());
+        }
+        let (terms, began_at) = (self.hold.terms(), scope.timer().now());
+        let unknowns = open.iter().map(|(listed, _)| listed.unknown.clone());
+        let asked = ask(unknowns.collect());
+        let found = asked.await.map(|found| {
+            found.and_then(|found| match (found.len(), open.len()) {
+                (given, wanted) if given == wanted => Ok(found),
+                (given, wanted) => {
+                    Err(alloc::format!("it gave {given} findings for {wanted} attempts").into())
+                }
+            })
+        });
+        for (index, (listed, ticket)) in open.iter_mut().enumerate() {
+            let result = match &found {
+                Ok(Ok(found)) => conclude(found[index].clone(), may_land(listed, terms, began_at)),
+                Ok(Err(error)) => Err(Unresolved::CannotTell(Chain(&**error).to_string().into())),
+                Err(panic) => Err(Unresolved::Panicked(panic.clone())),
+            };
+            ticket.rest(report.count(listed.unknown.clone(), result));
+        }
+        let tickets = open.into_iter().map(|(_, ticket)| ticket).collect();
+        Ticket::end_all(self.journal().flights(), tickets, Wait::Async).await
+    }
+
     async fn examine_all<F>(
         &self,
         scope: &Scope,
@@ -88,13 +158,7 @@ impl Owner {
         let mut report = Reconciled::default();
         let mut listed = scope.run(self.survey(scope, wait)).await??;
         listed.retain(|listed| !listed.is_in_hand);
-        // A crash is a strike against a whole group. So an attempt goes alone if it has a strike,
-        // or if one would park it.
-        let is_clean = |listed: &Listed| listed.unknown.0.strikes == 0 && park_after > 1;
-        for group in listed
-            .chunk_by(|a, b| is_clean(a) && is_clean(b))
-            .flat_map(|run| run.chunks(GROUP))
-        {
+        for group in groups(&listed, park_after, GROUP) {
             scope.check()?;
             let mut examined = Vec::with_capacity(group.len());
             for (listed, mut ticket) in scope.run(self.take_up(group, &mut report, wait)).await?? {
@@ -155,7 +219,7 @@ impl Owner {
     }
 
     /// Records that a group is about to be looked up, and gives those that still need it.
-    pub(super) async fn take_up<'a>(
+    async fn take_up<'a>(
         &self,
         group: &'a [Listed],
         report: &mut Reconciled,
@@ -187,4 +251,12 @@ impl Owner {
         }
         Ok(open)
     }
+}
+
+/// A crash is a strike against a whole group. So an attempt goes alone if it has a strike, or if
+/// one would park it.
+fn groups(listed: &[Listed], park_after: u8, size: usize) -> Vec<&[Listed]> {
+    let is_clean = |listed: &Listed| listed.unknown.0.strikes == 0 && park_after > 1;
+    let runs = listed.chunk_by(|a, b| is_clean(a) && is_clean(b));
+    runs.flat_map(|run| run.chunks(size)).collect()
 }

@@ -1,7 +1,6 @@
 //! The reconciler that keeps running.
 
 use alloc::boxed::Box;
-use alloc::string::ToString;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::fmt;
@@ -9,14 +8,15 @@ use core::future::poll_fn;
 use core::pin::pin;
 use core::time::Duration;
 
-use super::finding::{Finding, Reconciled, Unresolved, conclude, may_land};
+use super::finding::{Finding, Reconciled};
 use super::hold::Raise;
 use super::owner::Owner;
+use super::reconcile::LARGE_GROUP;
 use super::rounds::Rounds;
 use crate::error::Chain;
 use crate::fencing::{Claim, Epoch, Fenced, Token};
 use crate::journal::backend::Wait;
-use crate::journal::flights::{Listed, Ticket};
+use crate::journal::flights::Listed;
 use crate::journal::model::{Lands, Violation};
 use crate::journal::values::{JournalError, ReconcileError, Unknown};
 use crate::runtime::{Panic, catch_panic};
@@ -26,8 +26,6 @@ use crate::telemetry::log;
 use crate::time::{Clock, Instant, Timer};
 use crate::{BoxError, SettingError};
 
-/// The most attempts in one look-up of [`Reconciler::run_in_groups`].
-const GROUP: usize = 16_384;
 /// How long new dispatches are held back for running effects, before the owner's epoch moves on.
 const QUIET_WAIT: Duration = Duration::from_secs(1);
 /// The least time between two such moves.
@@ -150,7 +148,7 @@ impl Reconciler {
     where
         F: Future<Output = Result<Vec<Finding>, BoxError>>,
     {
-        self.drive(scope, GROUP, ask).await
+        self.drive(scope, LARGE_GROUP, ask).await
     }
 
     /// Rounds that look nothing up, for as long as no reconciler is running.
@@ -349,42 +347,9 @@ impl Reconciler {
         F: Future<Output = Result<Vec<Finding>, BoxError>>,
     {
         let mut report = Reconciled::default();
-        let mut open = self
-            .owner
-            .take_up(&group, &mut report, Wait::Async)
-            .await
-            .unwrap_or_default();
-        open.retain_mut(|(_, ticket)| ticket.start_look_up().is_ok());
-        if open.is_empty() {
-            return report;
-        }
-        let (terms, began_at) = (self.owner.hold.terms(), scope.timer().now());
-        let unknowns = open
-            .iter()
-            .map(|(listed, _)| listed.unknown.clone())
-            .collect();
-        let found = self.limited(scope, || ask(unknowns)).await.map(|found| {
-            found.and_then(|found| match found.len() == open.len() {
-                true => Ok(found),
-                false => Err(alloc::format!(
-                    "it gave {} findings for {} attempts",
-                    found.len(),
-                    open.len()
-                )
-                .into()),
-            })
-        });
-        for (index, (listed, ticket)) in open.iter_mut().enumerate() {
-            let result = match &found {
-                Ok(Ok(found)) => conclude(found[index].clone(), may_land(listed, terms, began_at)),
-                Ok(Err(error)) => Err(Unresolved::CannotTell(Chain(&**error).to_string().into())),
-                Err(panic) => Err(Unresolved::Panicked(panic.clone())),
-            };
-            ticket.rest(report.count(listed.unknown.clone(), result));
-        }
-        let tickets = open.into_iter().map(|(_, ticket)| ticket).collect();
-        let _owed_otherwise =
-            Ticket::end_all(self.owner.journal().flights(), tickets, Wait::Async).await;
+        let ask = |unknowns| self.limited(scope, || ask(unknowns));
+        let looked_up = self.owner.look_up_group(scope, &group, &mut report, ask);
+        let _owed_or_left_for_the_next_round = looked_up.await;
         report
     }
 

@@ -7,7 +7,8 @@ use crate::journal::values::Environment;
 
 /// A journal, or a place that holds one: a `FileStore`, or a PostgreSQL `Database`.
 pub trait TakeOver {
-    /// Opens the journal if it is not open, and becomes the owner of `environment` in it.
+    /// Opens the journal if it is not open, and [joins](Journal::join) `environment` in it. On a
+    /// file, that is to become its owner.
     fn into_owner(
         self,
         environment: Environment,
@@ -16,12 +17,12 @@ pub trait TakeOver {
 
 impl TakeOver for &Journal {
     async fn into_owner(self, environment: Environment) -> Result<Owner, BoxError> {
-        Ok(self.claim(environment).await?)
+        Ok(self.join(environment).await?)
     }
 }
 
 impl TakeOver for Journal {
     async fn into_owner(self, environment: Environment) -> Result<Owner, BoxError> {
-        Ok(self.claim(environment).await?)
+        Ok(self.join(environment).await?)
     }
 }

@@ -61,7 +61,7 @@ impl Row {
         let (bytes, hash) = self
             .record
             .split_last_chunk::<HASH_LEN>()
-            .ok_or(Damage::CutShort)?;
+            .ok_or(Damage::Malformed)?;
         if Digest::of(bytes).as_bytes()[..HASH_LEN] != *hash {
             return Err(Damage::Checksum);
         }

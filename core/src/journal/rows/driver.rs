@@ -33,6 +33,8 @@ const TURN: usize = 256;
 const TURN_BYTES: usize = 4 << 20;
 /// The pause before an action that another transaction is writing to is tried again.
 const BUSY_PAUSE: Duration = Duration::from_millis(10);
+/// The longest wait for more calls to share a turn.
+const LINGER: Duration = Duration::from_millis(1);
 /// How many turns a call may take.
 const TRIES: u32 = 256;
 /// How often a table that is failing is tried.
@@ -42,10 +44,12 @@ const LEAVE_LIMIT: Duration = Duration::from_secs(2);
 
 pub(super) type Work<'a> = Pin<Box<dyn Future<Output = ()> + Send + 'a>>;
 
+/// A call that has the driver to itself. It is given why it must fail instead, if it must.
+type Other = Box<dyn for<'a> FnOnce(&'a mut Driver, Option<JournalError>) -> Work<'a> + Send>;
+
 pub(super) enum Call {
     Action(Box<dyn Op>),
-    /// It is given why it must fail instead, if it must.
-    Other(Box<dyn for<'a> FnOnce(&'a mut Driver, Option<JournalError>) -> Work<'a> + Send>),
+    Other(Other),
 }
 
 #[derive(Default)]
@@ -90,7 +94,9 @@ impl Driver {
             self.admit();
             let due = self.take_due(timer.now());
             if !due.is_empty() {
+                let (began, calls) = (timer.now(), due.len());
                 self.turn(due).await;
+                self.linger(calls, timer.now().duration_since(began) / 2).await;
                 continue;
             }
             let other = self.inbox.update(|inbox| match inbox.calls.front() {
@@ -160,6 +166,18 @@ impl Driver {
             is_held_here,
             age: found.age,
         })
+    }
+
+    /// Gives the `answered` callers until `limit` to make their next calls, unless nobody else is
+    /// waiting. Otherwise busy callers settle into two groups, each with commits of its own.
+    async fn linger(&mut self, answered: usize, limit: Duration) {
+        let waiting = self.inbox.read(|inbox| inbox.calls.len());
+        if waiting == 0 || answered < 2 || !self.active.is_empty() {
+            return;
+        }
+        let enough = (waiting + answered).min(TURN);
+        let gathered = self.inbox.until(|inbox| (inbox.calls.len() >= enough).then_some(()));
+        let _either_way = self.claims.clock.timer.timeout(limit.min(LINGER), gathered).await;
     }
 
     /// Takes calls about actions from the inbox, up to the first call of another kind.

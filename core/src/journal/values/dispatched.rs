@@ -15,7 +15,7 @@ pub struct Handoff {
     pub(in crate::journal) key: EffectKey,
     pub(in crate::journal) incarnation: u64,
     pub(in crate::journal) authority: Authority,
-    pub(in crate::journal) limit: Instant,
+    pub(crate) limit: Instant,
 }
 
 impl Handoff {
@@ -37,12 +37,6 @@ impl Handoff {
     /// The authority under which the effect runs.
     pub fn authority(&self) -> &Authority {
         &self.authority
-    }
-
-    /// When the effect is no longer kept running, on the clock of the dispatch's scope.
-    #[doc(hidden)]
-    pub fn limit(&self) -> Instant {
-        self.limit
     }
 }
 

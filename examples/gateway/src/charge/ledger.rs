@@ -2,12 +2,11 @@
 //! them.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use tidegate::BoxError;
 use tidegate::fencing::Token;
-use tidegate::journal::{
-    FileStore, Finding, Lands, Outcome, Owner, ReconcileError, Reconciler, Unknown,
-};
+use tidegate::journal::{FileStore, Finding, Journal, Lands, Outcome, Owner, Reconciler, Unknown};
 use tidegate::postgres::{Database, Error};
 use tidegate::service::Service;
 
@@ -24,8 +23,8 @@ pub(super) enum Ledger {
 }
 
 impl Ledger {
-    /// Opens the journal and the ledger, and becomes their owner.
-    pub(super) async fn take_over(
+    /// Opens the journal and the ledger, and becomes their owner or one of their members.
+    pub(super) async fn open(
         service: &mut Service,
         args: &Args,
     ) -> Result<(Self, Owner), BoxError> {
@@ -39,8 +38,15 @@ impl Ledger {
                 .await?;
             return Ok((Self::File(file), owner));
         };
-        let database = Database::new(url)?;
-        let owner = service.effects(&database, ENVIRONMENT, lands).await?;
+        let lease = Duration::from_millis(args.lease_ms.into());
+        let database = Database::builder(url).lease_timeout(lease).build()?;
+        let owner = if args.join {
+            service.effects(&database, ENVIRONMENT, lands).await?
+        } else {
+            let journal = Journal::open(database.store()).await?;
+            let lease = database.take_over(&journal, ENVIRONMENT).await?;
+            service.effects(lease, ENVIRONMENT, lands).await?
+        };
         match create_table(&database, owner.token()).await {
             Ok(()) | Err(Error::Fenced(_)) => Ok((Self::Table(database, owner.clone()), owner)),
             Err(error) => Err(error.into()),
@@ -69,25 +75,18 @@ impl Ledger {
     }
 
     /// Reads the ledger once, and gives what that shows of each of `unknowns`.
-    pub(super) async fn look_up(
-        &self,
-        unknowns: &[Unknown],
-    ) -> Result<impl Fn(&Unknown) -> Finding + use<>, BoxError> {
-        let ids: HashSet<_> = unknowns
-            .iter()
-            .map(|unknown| unknown.name().to_owned())
-            .collect();
+    pub(super) async fn look_up(&self, unknowns: &[Unknown]) -> Result<Vec<Finding>, BoxError> {
+        let names = || unknowns.iter().map(Unknown::name);
+        let ids = names().map(String::from).collect();
         let found = match self {
-            _ if ids.is_empty() => ids,
             Self::File(file) => file.find(ids).await?,
             Self::Table(database, owner) => find_rows(database, owner.token(), ids).await?,
         };
-        Ok(
-            move |unknown: &Unknown| match found.contains(unknown.name()) {
-                true => Finding::applied(""),
-                false => Finding::NotFound,
-            },
-        )
+        let finding = |name| match found.contains(name) {
+            true => Finding::applied(""),
+            false => Finding::NotFound,
+        };
+        Ok(names().map(finding).collect())
     }
 }
 
@@ -96,36 +95,25 @@ async fn find_rows(
     database: &Database,
     token: Token,
     ids: HashSet<String>,
-) -> Result<HashSet<String>, BoxError> {
-    let select = "SELECT string_agg(id, ' ') FROM ledger WHERE id = ANY (string_to_array($1, ' '))";
-    let ids = ids.into_iter().collect::<Vec<_>>().join(" ");
-    let mut transaction = database.begin(token).await.map_err(|error| match error {
-        Error::Fenced(fenced) => ReconcileError::Fenced(fenced).into(),
-        error => BoxError::from(error),
-    })?;
-    let found = transaction.query_text(select, &[&ids]).await?;
-    transaction.commit().await?;
-    Ok(found
-        .iter()
-        .flat_map(|ids| ids.split(' '))
-        .map(String::from)
-        .collect())
+) -> Result<HashSet<String>, Error> {
+    let select = "SELECT id FROM ledger WHERE id = ANY (string_to_array($1, ' '))";
+    let ids = Vec::from_iter(ids).join(" ");
+    let rows = database.query(token, select, &[&ids]).await?;
+    rows.iter().map(|row| row.get("id")).collect()
 }
 
-/// Behind the fence, gateways that start together cannot both be creating it.
 async fn create_table(database: &Database, token: Token) -> Result<(), Error> {
     let mut transaction = database.begin(token).await?;
-    if transaction
-        .query_text("SELECT to_regclass('ledger')::text", &[])
-        .await?
-        .is_none()
-    {
-        transaction
-            .execute("CREATE TABLE ledger (id text, epoch bigint)", &[])
-            .await?;
-        transaction
-            .execute("CREATE INDEX ON ledger (id)", &[])
-            .await?;
+    let find = "SELECT to_regclass('ledger')::text";
+    if transaction.query_text(find, &[]).await?.is_none() {
+        for statement in [
+            // Gateways that start together take turns.
+            "SELECT pg_advisory_xact_lock(hashtext('gateway ledger'))",
+            "CREATE TABLE IF NOT EXISTS ledger (id text, epoch bigint)",
+            "CREATE INDEX IF NOT EXISTS ledger_id_idx ON ledger (id)",
+        ] {
+            transaction.execute(statement, &[]).await?;
+        }
     }
     transaction.commit().await
 }

@@ -14,7 +14,9 @@ use serde_json::json;
 use tidegate::BoxError;
 use tidegate::admission::Tenant;
 use tidegate::http::error_response;
-use tidegate::journal::{Action, DispatchError, Dispatched, Outcome, Owner, ReconcileError};
+use tidegate::journal::{
+    Action, DispatchError, Dispatched, Journal, Outcome, Owner, ReconcileError,
+};
 use tidegate::scope::Scope;
 use tidegate::service::Service;
 
@@ -38,24 +40,21 @@ pub(crate) struct Charge {
 }
 
 impl Charges {
-    /// Takes the next epoch, settles what earlier owners left unknown, and goes on reconciling.
+    /// Takes a new epoch, settles what earlier owners left unknown, and goes on reconciling.
     pub(crate) async fn open(service: &mut Service, args: &Args) -> Result<Self, BoxError> {
-        let (ledger, owner) = Ledger::take_over(service, args).await?;
+        let (ledger, owner) = Ledger::open(service, args).await?;
         match settle_earlier_charges(service.scope(), &owner, &ledger).await {
-            Err(error) if matches!(error.downcast_ref(), Some(ReconcileError::Fenced(_))) => {
-                tracing::warn!("replaced while starting: {error}");
-            }
+            Err(ReconcileError::Fenced(why)) => tracing::warn!("replaced while starting: {why}"),
             settled => settled?,
         }
         let read = ledger.clone();
         service.reconcile_in_groups(ledger.reconciler(&owner), async move |unknowns| {
-            let finding = read.look_up(&unknowns).await?;
-            Ok(unknowns.iter().map(finding).collect())
+            read.look_up(&unknowns).await
         });
         Ok(Self { owner, ledger })
     }
 
-    pub(crate) fn journal(&self) -> &tidegate::journal::Journal {
+    pub(crate) fn journal(&self) -> &Journal {
         self.owner.journal()
     }
 
@@ -84,11 +83,9 @@ async fn settle_earlier_charges(
     scope: &Scope,
     owner: &Owner,
     ledger: &Ledger,
-) -> Result<(), BoxError> {
-    let finding = ledger.look_up(&owner.journal().unknowns().await?).await?;
-    let settled = owner
-        .reconcile(scope, |unknown| std::future::ready(Ok(finding(&unknown))))
-        .await?;
+) -> Result<(), ReconcileError> {
+    let look_up = async |unknowns: Vec<_>| ledger.look_up(&unknowns).await;
+    let settled = owner.reconcile_in_groups(scope, look_up).await?;
     if settled.applied() + settled.not_applied() > 0 {
         tracing::info!(epoch = %owner.epoch(), applied = settled.applied(), not_applied = settled.not_applied(), "reconciled");
     }

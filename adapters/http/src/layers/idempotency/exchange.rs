@@ -12,7 +12,7 @@ use std::task::Poll;
 use http::request::Parts;
 use http::uri::PathAndQuery;
 use http::{HeaderValue, Request, Response, StatusCode};
-use tidegate_core::__private::{Chain, log};
+use tidegate_core::__private::{Chain, limit_of, log};
 use tidegate_core::BoxError;
 use tidegate_core::journal::{Action, DispatchError, Dispatched, Handoff, Outcome};
 use tidegate_core::scope::Scope;
@@ -87,7 +87,7 @@ impl Exchange {
             head.extensions.insert(keyed);
             let body = RequestBody::unfollowed(&head, &this.state.asked, body);
             let call = service.call(Request::from_parts(head, body));
-            this.handle_until(handoff.limit(), call, slot)
+            this.handle_until(limit_of(&handoff), call, slot)
         };
         let dispatch = self.settings.owner.dispatch(&self.scope, action, effect);
         let dispatched = dispatch.await;

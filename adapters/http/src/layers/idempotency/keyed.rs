@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use tidegate_core::__private::limit_of;
 use tidegate_core::fencing::Token;
 use tidegate_core::journal::{Handoff, IdempotencyKey};
 use tidegate_core::time::Instant;
@@ -43,7 +44,7 @@ impl KeyedRequest {
         Self {
             idempotency_key: handoff.idempotency_key(),
             token: handoff.token(),
-            max_wait: handoff.limit().duration_since(now) / 2,
+            max_wait: limit_of(handoff).duration_since(now) / 2,
         }
     }
 }

@@ -1,11 +1,4 @@
-//! Real gateway processes on a real PostgreSQL server, which the tests start on loopback.
-
-#![cfg(unix)]
-
-#[path = "../../../adapters/postgres/tests/support/proxy.rs"]
-mod proxy;
-#[path = "../../../adapters/postgres/tests/support/server.rs"]
-mod server;
+//! One gateway at a time, each taking over from the last.
 
 use std::collections::BTreeSet;
 use std::io::Write;
@@ -14,55 +7,11 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::thread;
 
-use gateway::{Client, Gateway, Setup, Signal};
-use rustix::process::{Pid, WaitOptions, waitpid};
+use gateway::Signal;
 
-use self::proxy::{Lose, Proxy};
-use self::server::{Server, eventually};
-
-const RUNTIMES: [&str; 3] = ["tokio", "smol", "async-std"];
-
-fn setup(runtime: &str) -> Setup {
-    let config = "[shutdown]\ndrain_grace_ms = 0\nflush_timeout_ms = 20000";
-    Setup::new(env!("CARGO_BIN_EXE_gateway"), runtime, config).unwrap()
-}
-
-/// A gateway with a state folder of its own, as on another machine.
-fn start(runtime: &str, url: &str) -> (Gateway, Setup) {
-    let setup = setup(runtime);
-    (setup.start_with(&["--postgres", url]).unwrap(), setup)
-}
-
-fn send(gateway: &Gateway, query: &str) -> Client {
-    gateway
-        .send_as("acme", &format!("POST /charge?id={query}"))
-        .unwrap()
-}
-
-/// The reply, as in `200 applied 1`.
-fn answer(mut client: Client) -> String {
-    let reply = client.reply().unwrap();
-    let body = reply.json();
-    let status = body["status"].as_str().unwrap_or("none");
-    format!("{} {status} {}", reply.status, body["epoch"])
-}
-
-fn charge(gateway: &Gateway, id: &str) -> String {
-    answer(send(gateway, id))
-}
-
-/// The statuses of `/healthz` and `/readyz`.
-fn probes(gateway: &Gateway) -> (u16, u16) {
-    let status = |request| gateway.call(request).unwrap().status;
-    (status("GET /healthz"), status("GET /readyz"))
-}
-
-/// Returns once every thread has stopped, which on a busy machine is well after the signal is sent.
-fn freeze(gateway: &mut Gateway) {
-    gateway.signal(Signal::STOP).unwrap();
-    let changed = waitpid(Pid::from_raw(gateway.id() as i32), WaitOptions::UNTRACED).unwrap();
-    assert!(changed.is_some_and(|(_, status)| status.stopped()));
-}
+use crate::proxy::{LONE_COMMIT, Lose, Proxy};
+use crate::server::{Server, eventually};
+use crate::{RUNTIMES, answer, charge, freeze, probes, send, setup, start};
 
 /// Holds a table locked until it is dropped, so that a gateway can be stopped at a known statement.
 struct Lock(Child);
@@ -94,10 +43,10 @@ fn a_gateway_frozen_between_its_check_and_its_write_is_fenced() {
         let server = Server::start();
         let (mut a, _state) = start(runtime, &server.url());
         assert_eq!(charge(&a, "early"), "200 applied 1");
-        let batches = || server.sql("SELECT count(*) FROM tidegate.batches");
-        let before = batches();
         let paused = send(&a, "paused&before_ms=3000");
-        eventually("it is prepared", || batches() != before);
+        eventually("it is prepared", || {
+            server.sql("SELECT count(*) FROM tidegate.actions") == "2"
+        });
         assert_eq!(charge(&a, "paused"), "409 in-progress 1");
         freeze(&mut a);
 
@@ -176,7 +125,7 @@ fn an_outage_fails_readiness_while_it_lasts_and_an_idle_gateway_can_stop_in_one(
     let mut server = Server::start();
     let (a, _state) = start("async-std", &server.url());
     // The crash finds it in the middle of looking for a successor.
-    let _lock = Lock::on(&server, "tidegate.journals");
+    let _lock = Lock::on(&server, "tidegate.actions");
     server.await_sessions(1, "wait_event = 'relation'");
     server.crash();
     a.until_readyz(503).unwrap();
@@ -249,7 +198,7 @@ fn crashes_and_lost_replies_under_load_lose_nothing_and_repeat_nothing() {
     let faults = || {
         // The commit of a ledger's row, and a batch of the journal, which is the next to name an
         // id.
-        for marker in ["COMMIT", "id-", "COMMIT", "id-"] {
+        for marker in [LONE_COMMIT, "id-", LONE_COMMIT, "id-"] {
             proxy.lose(Lose::Reply, marker);
             eventually("the reply is lost", || proxy.has_lost_it());
             let count = || acknowledged.lock().unwrap().len();
