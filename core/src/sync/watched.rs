@@ -32,6 +32,21 @@ impl<T> Watched<T> {
         result
     }
 
+    /// Like [`update`](Self::update), but wakes the waiters only if the new value `is_news`.
+    pub(crate) fn update_if<R>(
+        &self,
+        is_news: impl FnOnce(&T) -> bool,
+        change: impl FnOnce(&mut T) -> R,
+    ) -> R {
+        let (result, wakes) = self
+            .0
+            .with(|it| (change(&mut it.value), is_news(&it.value)));
+        if wakes {
+            wake_all(&self.0, CHANGED);
+        }
+        result
+    }
+
     /// Waits until `check` gives a value.
     pub(crate) async fn until<R>(&self, mut check: impl FnMut(&T) -> Option<R>) -> R {
         struct Leave<'a, T>(&'a Watched<T>, Parked);

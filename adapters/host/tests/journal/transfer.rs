@@ -35,7 +35,10 @@ fn meaning(site: &Site) -> Vec<String> {
         names.map(move |name| Action::new(name, "").key(environment))
     };
     let reader = || Inspector::new(FileStore::new(&site.path));
-    let (summary, found) = (reader().summarize().unwrap(), reader().look_up(keys).unwrap());
+    let (summary, found) = (
+        reader().summarize().unwrap(),
+        reader().look_up(keys).unwrap(),
+    );
     let found = found.actions();
     let (status, lands) = (
         summary.status(),

@@ -36,8 +36,16 @@ fn main() -> Result<(), tidegate_core::BoxError> {
     ];
     for (name, run) in parts {
         if arguments.len() == 1 || arguments.contains(&name) {
-            let settings = "shared_buffers = 1GB\nmax_wal_size = 4GB\nmin_wal_size = 1GB";
-            let server = server::Server::start_with(|server| server.configure(settings));
+            // The server's own defaults, in place of the tests' small sizes.
+            let settings = "shared_buffers = 128MB\nmax_wal_size = 1GB\nmin_wal_size = 80MB";
+            let server = server::Server::start_with(|server| {
+                server.configure(settings);
+                let reset = server
+                    .command("pg_resetwal")
+                    .args(["--wal-segsize=16", "db"])
+                    .output();
+                assert!(reset.is_ok_and(|reset| reset.status.success()));
+            });
             println!(
                 "\n{name}, on PostgreSQL {}",
                 server.sql("SHOW server_version")

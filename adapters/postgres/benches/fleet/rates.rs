@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use tidegate_core::BoxError;
+use tidegate_core::fencing::Token;
 use tidegate_core::journal::{Action, Journal, Outcome, Owner};
 use tidegate_core::runtime::{Threads, block_on};
 use tidegate_core::scope::Scope;
@@ -31,6 +32,7 @@ static NEXT: AtomicU64 = AtomicU64::new(0);
 /// A connection, with its statements prepared.
 struct ByHand {
     client: Client,
+    fence: Statement,
     claim: Statement,
     charge: Statement,
     settle: Statement,
@@ -41,24 +43,24 @@ pub(crate) fn run(server: &Server) -> Result<(), BoxError> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
-    let connections = (0..TASKS).map(|_| {
-        runtime
-            .block_on(ByHand::connect(server.url()))
-            .map(Arc::new)
-    });
-    let connections: Vec<_> = connections.collect::<Result<_, _>>()?;
     let mut fleet = Vec::new();
     for _ in 0..3 {
         let database = Database::new(&server.url())?;
         let member = block_on(Journal::open_blocking(database.store())?.join("bench"))?;
         fleet.push((database, member));
     }
+    let connections = (0..TASKS).map(|_| {
+        runtime
+            .block_on(ByHand::connect(server.url()))
+            .map(Arc::new)
+    });
+    let connections: Vec<_> = connections.collect::<Result<_, _>>()?;
     let members = |count: usize, tasks: usize| {
         rate(&runtime, tasks, |task, name| {
             dispatch(fleet[task % count].1.clone(), name)
         })
     };
-    let kinds: [(&str, &dyn Fn() -> f64); 6] = [
+    let kinds: [(&str, &dyn Fn() -> f64); 7] = [
         ("Two plain commits by hand, 64 connections", &|| {
             rate(&runtime, TASKS, |task, name| {
                 connections[task].clone().two_commits(name)
@@ -69,7 +71,7 @@ pub(crate) fn run(server: &Server) -> Result<(), BoxError> {
         ("One member, one task", &|| members(1, 1)),
         ("One transaction by hand, 8 connections", &|| {
             rate(&runtime, TRANSACTIONS, |task, name| {
-                connections[task].clone().one_transaction(name)
+                connections[task].clone().one_transaction(name, None)
             })
         }),
         ("An effect in the same database, 8 tasks", &|| {
@@ -77,9 +79,15 @@ pub(crate) fn run(server: &Server) -> Result<(), BoxError> {
                 dispatch_here(fleet[0].clone(), name)
             })
         }),
+        ("One transaction by hand, behind the fence", &|| {
+            let token = Some(fleet[0].1.token());
+            rate(&runtime, TRANSACTIONS, |task, name| {
+                connections[task].clone().one_transaction(name, token)
+            })
+        }),
     ];
     let rounds = [(); ROUNDS].map(|()| kinds.map(|(_, rate)| rate()));
-    let median = |value: &dyn Fn(&[f64; 6]) -> f64| {
+    let median = |value: &dyn Fn(&[f64; 7]) -> f64| {
         let mut values = rounds.each_ref().map(value);
         values.sort_by(f64::total_cmp);
         values[ROUNDS / 2]
@@ -94,6 +102,11 @@ pub(crate) fn run(server: &Server) -> Result<(), BoxError> {
             5,
             4,
             "an effect in the same database / by hand (target 0.8)",
+        ),
+        (
+            5,
+            6,
+            "an effect in the same database / by hand, behind the fence",
         ),
     ] {
         println!(
@@ -151,6 +164,9 @@ impl ByHand {
         let claim = "INSERT INTO keys VALUES ($1, $2, 'prepared') ON CONFLICT DO NOTHING";
         let settle = "UPDATE keys SET state = 'applied', receipt = $2 WHERE key = $1";
         Ok(Self {
+            fence: client
+                .prepare("SELECT tidegate.fence('default', $1, $2)")
+                .await?,
             claim: client.prepare(claim).await?,
             charge: client.prepare(CHARGE).await?,
             settle: client.prepare(settle).await?,
@@ -162,8 +178,19 @@ impl ByHand {
         self.around(&name, async { Ok(0) }).await
     }
 
-    async fn one_transaction(self: Arc<Self>, name: String) -> Result<(), BoxError> {
+    async fn one_transaction(
+        self: Arc<Self>,
+        name: String,
+        fenced: Option<Token>,
+    ) -> Result<(), BoxError> {
         self.client.batch_execute("BEGIN").await?;
+        if let Some(token) = fenced {
+            let (environment, epoch) =
+                (token.environment().to_string(), token.epoch().get() as i64);
+            self.client
+                .execute(&self.fence, &[&environment, &epoch])
+                .await?;
+        }
         self.around(&name, self.client.execute(&self.charge, &[&name]))
             .await?;
         Ok(self.client.batch_execute("COMMIT").await?)

@@ -175,7 +175,7 @@ impl Effect {
         let (endpoint, local) = (&*self.database.endpoint, &self.local);
         let (token, action) = (local.token(), local.action());
         Call {
-            sql: endpoint.sql("SELECT {schema}.begin_effect($1)"),
+            sql: endpoint.sql("CALL {schema}.begin_effect($1)"),
             argument: format!(
                 "{},{},{},{},{},{},{}",
                 hex::encode(&endpoint.journal),
@@ -233,7 +233,7 @@ impl Effect {
             sql: self
                 .database
                 .endpoint
-                .sql("SELECT {schema}.finish_effect($1)"),
+                .sql("CALL {schema}.finish_effect($1)"),
             argument: format!(
                 "{},{},{},{},{},{},{},{},{},{},{bucket},{due}",
                 self.context,

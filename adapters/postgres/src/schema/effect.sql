@@ -1,8 +1,8 @@
--- An effect that commits with its outcome. Each function takes one piece of text and gives one, so that any driver can call
+-- An effect that commits with its outcome. Each procedure takes one piece of text and gives one, so that any driver can call
 -- it. The library makes the arguments and reads the reply.
 
 -- Passes the fence, locks the action without waiting, and reads its row.
-CREATE FUNCTION "{schema}".begin_effect(argument text) RETURNS text LANGUAGE plpgsql SET enable_seqscan = off AS $$
+CREATE PROCEDURE "{schema}".begin_effect(INOUT argument text) LANGUAGE plpgsql SET enable_seqscan = off AS $$
 DECLARE
     -- The journal's name in hex and its id, the environment, the epoch, the idle timeout, the action and its lock.
     v text[] := string_to_array(argument, ',');
@@ -20,7 +20,7 @@ BEGIN
     -- One statement makes the checks of `fence` and `live`, whose locks are held. They are called only to say what is wrong,
     -- or where the snapshot may be old.
     SELECT r.number, r.base, e.age IS NOT NULL OR r.retention IS NOT NULL AS forgets,
-        EXISTS (SELECT FROM "{schema}".actions a WHERE a.action = key AND a.journal = r.number) AS is_stored,
+        EXISTS (SELECT FROM "{schema}".actions a WHERE a.action = key AND a.journal + 0 = r.number) AS is_stored,
         EXISTS (SELECT FROM "{schema}".members m WHERE m.journal = journal_name AND m.environment = v[3] AND m.epoch = own_epoch) AS is_member
     INTO j FROM "{schema}".registry r JOIN "{schema}".environments e ON e.journal = r.number AND e.environment = v[3]
     WHERE r.name = journal_name AND r.id = v[2] AND r.state = 'live';
@@ -36,13 +36,13 @@ BEGIN
     IF j.is_stored THEN
         SELECT format('%s,%s,%s,%s,%s,%s,%s,%s,%s,%s,%s,%s,%s', a.environment, a.epoch, a.stage, a.strikes, a.holder, a.sequence,
             a.version, a.millis, a.expires, a.ran_twice, encode(a.record, 'hex'), a.is_held, a.age)
-        INTO stored FROM "{schema}".attempts a WHERE a.action = key AND a.journal = j.number;
+        INTO stored FROM "{schema}".attempts a WHERE a.action = key AND a.journal + 0 = j.number;
     END IF;
-    RETURN concat_ws(',', pg_current_xact_id(), j.number, j.base, is_locked, j.forgets, stored);
+    argument := concat_ws(',', pg_current_xact_id(), j.number, j.base, is_locked, j.forgets, stored);
 END $$;
 
 -- Writes the action's row, or else fails, so that the transaction cannot commit without it.
-CREATE FUNCTION "{schema}".finish_effect(argument text) RETURNS text LANGUAGE plpgsql AS $$
+CREATE PROCEDURE "{schema}".finish_effect(INOUT argument text) LANGUAGE plpgsql AS $$
 DECLARE
     -- The transaction, the journal's number and base, the version to replace, and the row.
     v text[] := string_to_array(argument, ',', '');
@@ -51,7 +51,9 @@ BEGIN
         RAISE 'an effect must begin and finish in one transaction' USING ERRCODE = 'TG004';
     END IF;
     IF v[4] <> '0' THEN
-        DELETE FROM "{schema}".actions a WHERE a.action = decode(v[5], 'hex') AND a.journal = v[2]::integer AND a.version = v[4]::bigint;
+        -- Planned afresh, for the table as large as it is now.
+        EXECUTE 'DELETE FROM "{schema}".actions WHERE (action, journal, version) = ($1, $2, $3)'
+        USING decode(v[5], 'hex'), v[2]::integer, v[4]::bigint;
     END IF;
     INSERT INTO "{schema}".actions (journal, action, environment, epoch, stage, strikes, sequence, version, millis, expires, ran_twice, record, bucket, due)
     VALUES (v[2]::integer, decode(v[5], 'hex'), v[6], v[7]::bigint, v[8], 0, v[3]::bigint + nextval('"{schema}".action_numbers'),
@@ -60,5 +62,5 @@ BEGIN
     IF NOT FOUND THEN
         RAISE serialization_failure USING MESSAGE = 'the action has changed since this transaction read it';
     END IF;
-    RETURN '';
+    argument := '';
 END $$;

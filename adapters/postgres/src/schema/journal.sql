@@ -1,5 +1,5 @@
--- The journal's own statements. They are functions so that their plans are kept without a prepared statement, which a
--- pooler would lose. Programs do not call them.
+-- The journal's own statements. They are routines so that their plans are kept without a prepared statement, which a
+-- pooler would lose. The busiest are procedures, since a CALL is not planned. Programs do not call them.
 --
 -- TG010 is a journal that is sealed, TG011 one that has been lost, and TG012 one that is not empty.
 
@@ -29,7 +29,7 @@ END $$;
 -- Whoever writes to an action first takes its lock without waiting. So two transactions cannot deadlock, and a slow one
 -- holds up nothing but its own actions. It is sent with no BEGIN, unless the session's default isolation level makes it
 -- raise TG013.
-CREATE FUNCTION "{schema}".write(
+CREATE PROCEDURE "{schema}".write(
     journal_name text, journal_id text, limit_ms integer,
     owner_environments text[], owner_epochs bigint[], owner_commits bigint[], owner_forgets boolean[],
     owners integer[], locks bigint[], previous bigint[],
@@ -37,7 +37,9 @@ CREATE FUNCTION "{schema}".write(
     sequences bigint[], versions bigint[], times bigint[], expiries bigint[], twice boolean[], records bytea[],
     buckets bigint[], dues bigint[],
     OUT passed boolean[], OUT busy integer[], OUT written bigint[], OUT numbers bigint[], OUT now bigint, OUT flushed boolean
-) LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan AS $$
+) LANGUAGE plpgsql
+-- Plans are kept, and one made while the table was small must not scan it when it is large.
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_mergejoin = off SET enable_hashjoin = off SET jit = off AS $$
 DECLARE
     j "{schema}".registry;
     done text;
@@ -83,7 +85,23 @@ BEGIN
             updates := updates || n;
         END IF;
     END LOOP;
-    -- Apart, so that a repeat of a stored action writes nothing, not even a lock on its row.
+    IF updates <> '{}' THEN
+        WITH stored AS (
+            UPDATE "{schema}".actions a
+            SET (environment, epoch, stage, strikes, holder, sequence, version, millis, expires, ran_twice, record, bucket, due) = (
+                environments[i], epochs[i], stages[i], strike_counts[i], holders[i],
+                coalesce(nullif(sequences[i], 0), j.base + nextval('"{schema}".action_numbers')),
+                versions[i], times[i], expiries[i], twice[i], records[i], buckets[i], dues[i])
+            -- The sum keeps the planner from going through the whole journal by its other index.
+            FROM unnest(updates) i WHERE a.action = actions[i] AND a.journal + 0 = j.number AND a.version IN (previous[i], versions[i])
+            RETURNING a.version, a.sequence
+        ) SELECT written || array_agg(version), numbers || array_agg(sequence) INTO written, numbers FROM stored;
+        -- The others may have no row.
+        IF cardinality(written) < cardinality(updates) THEN
+            inserts := inserts || ARRAY(SELECT i FROM unnest(updates) i WHERE versions[i] <> ALL (written));
+        END IF;
+    END IF;
+    -- A repeat of a stored action writes nothing, not even a lock on its row.
     IF inserts <> '{}' THEN
         WITH stored AS (
             INSERT INTO "{schema}".actions AS a (
@@ -93,22 +111,6 @@ BEGIN
                 versions[i], times[i], expiries[i], twice[i], records[i], buckets[i], dues[i]
             FROM unnest(inserts) i
             ON CONFLICT DO NOTHING RETURNING a.version, a.sequence
-        ) SELECT written || array_agg(version), numbers || array_agg(sequence) INTO written, numbers FROM stored;
-    END IF;
-    -- No two rows share a version, so any of `previous` that a row has is its own.
-    IF updates <> '{}' THEN
-        WITH stored AS (
-            INSERT INTO "{schema}".actions AS a (
-                journal, action, environment, epoch, stage, strikes, holder, sequence, version, millis, expires, ran_twice, record, bucket, due)
-            SELECT j.number, actions[i], environments[i], epochs[i], stages[i], strike_counts[i], holders[i],
-                coalesce(nullif(sequences[i], 0), j.base + nextval('"{schema}".action_numbers')),
-                versions[i], times[i], expiries[i], twice[i], records[i], buckets[i], dues[i]
-            FROM unnest(updates) i
-            ON CONFLICT (action, journal) DO UPDATE SET
-            (environment, epoch, stage, strikes, holder, sequence, version, millis, expires, ran_twice, record, bucket, due) = (
-                excluded.environment, excluded.epoch, excluded.stage, excluded.strikes, excluded.holder, excluded.sequence,
-                excluded.version, excluded.millis, excluded.expires, excluded.ran_twice, excluded.record, excluded.bucket, excluded.due)
-            WHERE a.version = excluded.version OR a.version = ANY (previous) RETURNING a.version, a.sequence
         ) SELECT written || array_agg(version), numbers || array_agg(sequence) INTO written, numbers FROM stored;
     END IF;
 
@@ -132,11 +134,10 @@ BEGIN
     flushed := current_setting('fsync') = 'on';
 END $$;
 
--- Plans are kept, and one made while the table was small must not scan it when it is large.
 CREATE FUNCTION "{schema}".read(number integer, actions bytea[]) RETURNS SETOF "{schema}".attempts LANGUAGE plpgsql STABLE
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off AS $$
 BEGIN
-    RETURN QUERY SELECT * FROM "{schema}".attempts a WHERE a.action = ANY (actions) AND a.journal = number;
+    RETURN QUERY SELECT * FROM "{schema}".attempts a WHERE a.action = ANY (actions) AND a.journal + 0 = number;
 END $$;
 
 -- A plain scan of the index marks the entries of settled actions as dead, which a bitmap scan does not.

@@ -27,8 +27,9 @@ use crate::link::dial::Purpose;
 use crate::link::endpoint::{Endpoint, millis};
 use crate::link::lane::Lane;
 
-const WRITE: &str = "SELECT * FROM {schema}.write($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, \
-                     $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24)";
+const WRITE: &str = "
+    CALL {schema}.write($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21,
+        $22, $23, $24, NULL, NULL, NULL, NULL, NULL, NULL)";
 
 const IMPORT: &str =
     "SELECT {schema}.import($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)";
@@ -371,7 +372,9 @@ impl Table for Rows {
                 (&put.joins.then(|| millis(limits.lease)), Type::INT4),
                 (&millis(limits.idle), Type::INT4),
             ];
-            let reply = self.commit(PUT_ENVIRONMENT, params, Framing::Transaction).await?;
+            let reply = self
+                .commit(PUT_ENVIRONMENT, params, Framing::Transaction)
+                .await?;
             column(&reply, 0).map_err(|it| JournalError::InDoubt(self.endpoint.report(it)))
         })
     }

@@ -241,7 +241,8 @@ impl Server {
         fs::read_to_string(self.path().join("log")).unwrap_or_default()
     }
 
-    fn command(&self, program: &str) -> Command {
+    /// One of the server's own programs, to run as its user.
+    pub(crate) fn command(&self, program: &str) -> Command {
         self.command_at(&program_path(program))
     }
 

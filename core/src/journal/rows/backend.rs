@@ -212,7 +212,8 @@ impl Rows {
         is_bounded: bool,
         call: impl FnOnce() -> Option<Call>,
     ) -> Result<(), JournalError> {
-        self.inbox.update(|inbox| {
+        let is_news = |inbox: &Inbox| inbox.calls.len() >= inbox.wake_at_len;
+        self.inbox.update_if(is_news, |inbox| {
             if inbox.is_closing {
                 Err(JournalError::Closed)
             } else if is_bounded && inbox.calls.len() >= self.limit {

@@ -35,6 +35,8 @@ const TURN_BYTES: usize = 4 << 20;
 const BUSY_PAUSE: Duration = Duration::from_millis(10);
 /// The longest wait for more calls to share a turn.
 const LINGER: Duration = Duration::from_millis(1);
+/// With this many calls waiting, there is more to gain by keeping the table busy than by waiting.
+const WORTH_A_TURN: usize = 24;
 /// How many turns a call may take.
 const TRIES: u32 = 256;
 /// How often a table that is failing is tried.
@@ -55,6 +57,8 @@ pub(super) enum Call {
 #[derive(Default)]
 pub(super) struct Inbox {
     pub(super) calls: VecDeque<Call>,
+    /// Fewer calls than this are no reason to wake the driver.
+    pub(super) wake_at_len: usize,
     pub(super) is_closing: bool,
     pub(super) on_closed: Option<Reply<()>>,
     pub(super) retry: Option<Arc<dyn Fn() + Send + Sync>>,
@@ -96,7 +100,8 @@ impl Driver {
             if !due.is_empty() {
                 let (began, calls) = (timer.now(), due.len());
                 self.turn(due).await;
-                self.linger(calls, timer.now().duration_since(began) / 2).await;
+                self.linger(calls, timer.now().duration_since(began) / 2)
+                    .await;
                 continue;
             }
             let other = self.inbox.update(|inbox| match inbox.calls.front() {
@@ -168,16 +173,22 @@ impl Driver {
         })
     }
 
-    /// Gives the `answered` callers until `limit` to make their next calls, unless nobody else is
-    /// waiting. Otherwise busy callers settle into two groups, each with commits of its own.
+    /// Gives the `answered` callers until `limit` to make their next calls. Otherwise the first to
+    /// come back would get a commit to itself, and a commit costs as much as a dozen rows.
     async fn linger(&mut self, answered: usize, limit: Duration) {
-        let waiting = self.inbox.read(|inbox| inbox.calls.len());
-        if waiting == 0 || answered < 2 || !self.active.is_empty() {
+        if answered < 2 || !self.active.is_empty() {
             return;
         }
-        let enough = (waiting + answered).min(TURN);
-        let gathered = self.inbox.until(|inbox| (inbox.calls.len() >= enough).then_some(()));
-        let _either_way = self.claims.clock.timer.timeout(limit.min(LINGER), gathered).await;
+        let enough = self.inbox.update(|inbox| {
+            inbox.wake_at_len = (inbox.calls.len() + answered).min(WORTH_A_TURN);
+            inbox.wake_at_len
+        });
+        let gathered = self
+            .inbox
+            .until(|inbox| (inbox.calls.len() >= enough).then_some(()));
+        let timer = &self.claims.clock.timer;
+        let _either_way = timer.timeout(limit.min(LINGER), gathered).await;
+        self.inbox.update(|inbox| inbox.wake_at_len = 0);
     }
 
     /// Takes calls about actions from the inbox, up to the first call of another kind.
