@@ -15,14 +15,14 @@ mod with_std {
 
     pub use crate::__log as log;
     use crate::admission::{AcquireOwned, Admission, Key};
-    use crate::fencing::{EnvironmentId, Token};
+    use crate::fencing::{EnvironmentId, Epoch, Token};
     pub use crate::journal::handles::dispatch::counted;
     #[cfg(feature = "test-util")]
     pub use crate::journal::handles::owner_suite::run_owner_suite;
     use crate::journal::rows::LocalEffect;
     use crate::journal::{
-        Action, DispatchError, EnvironmentStatus, Handoff, Journal, JournalError, Location, Owner,
-        ReconcileError, Reconciler,
+        Action, DispatchError, Environment, EnvironmentStatus, Handoff, Journal, JournalError,
+        Location, Owner, ReconcileError, Reconciler,
     };
     use crate::lifecycle::Lifecycle;
     pub use crate::runtime::block::block_on_timeout;
@@ -67,9 +67,19 @@ mod with_std {
         journal.environment(id).await
     }
 
-    /// Waits until the journal begins to close. The future does not keep it open.
-    pub fn closing(journal: &Journal) -> impl Future<Output = ()> + Send + use<> {
-        journal.closing()
+    /// Waits until the journal begins to close, or has lost what it acknowledged. The future does
+    /// not keep it open.
+    pub fn ending(journal: &Journal) -> impl Future<Output = ()> + Send + use<> {
+        journal.ending()
+    }
+
+    /// [`Journal::claim`], refused as already registered if anybody has claimed since `seen`.
+    pub async fn claim_after(
+        journal: &Journal,
+        environment: Environment,
+        seen: Option<Epoch>,
+    ) -> Result<Owner, JournalError> {
+        journal.claim_after(environment, seen).await
     }
 
     /// Fences the owner and its clones in this process, with no I/O.

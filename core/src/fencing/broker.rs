@@ -55,6 +55,9 @@ pub(crate) enum Claim {
     /// Adopts it only from a claim of this same writer's, whose reply was lost.
     #[cfg(feature = "std")]
     Retake,
+    /// Takes it only if nobody has since this epoch.
+    #[cfg(feature = "std")]
+    After(Option<Epoch>),
     /// Becomes one of its members.
     #[cfg(feature = "std")]
     Join,
@@ -84,6 +87,10 @@ impl Claim {
             #[cfg(feature = "std")]
             (Self::Rejoin(epoch), ..) => {
                 Tenure::check(held, Token::new(environment, epoch))?;
+            }
+            #[cfg(feature = "std")]
+            (Self::After(seen), Some(epoch), _) if recorded != seen => {
+                return Err(ClaimError::AlreadyRegistered { environment, epoch });
             }
             (Self::Register, Some(epoch), _) => {
                 return Err(ClaimError::AlreadyRegistered { environment, epoch });

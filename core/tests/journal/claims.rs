@@ -204,3 +204,16 @@ fn a_journal_that_cannot_be_read_is_not_taken_for_empty() {
     rig.fail_reads(None);
     assert_eq!(opened_empty.adopt_blocking("env").unwrap().epoch().get(), 2);
 }
+
+#[test]
+fn a_standbys_claim_is_refused_once_somebody_has_got_in_first() {
+    use tidegate_core::{__private::claim_after, runtime::block_on};
+
+    let store = MemoryStore::new();
+    let claim = |seen: u64| {
+        let journal = Journal::open_blocking(store.clone()).unwrap();
+        let claimed = block_on(claim_after(&journal, "payments".into(), Epoch::new(seen)));
+        claimed.map(|owner| owner.epoch().get()).ok()
+    };
+    assert_eq!([0, 0, 1, 1].map(claim), [Some(1), None, Some(2), None]);
+}

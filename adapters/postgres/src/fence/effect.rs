@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::Split;
 
 use tidegate_core::__private::table::{Found, LocalEffect, Probed, Row, Settled};
-use tidegate_core::__private::{counted, local_effect};
+use tidegate_core::__private::{catch_panic, counted, local_effect};
 use tidegate_core::BoxError;
 use tidegate_core::fencing::{ActionKey, Epoch, Token};
 use tidegate_core::journal::{Action, DispatchError, Dispatched, Outcome, Owner};
@@ -20,8 +20,8 @@ impl Database {
     /// Runs `effect` in a fenced transaction unless `action` has been applied, and commits its
     /// writes together with its outcome. So it is never unknown, and needs no reconciler.
     ///
-    /// Only an [applied](Outcome::applied) effect's writes are kept. After any other outcome, or an
-    /// error, they are rolled back. The effect must do nothing outside its transaction.
+    /// Only an [applied](Outcome::applied) effect's writes are kept. After any other outcome, an
+    /// error or a panic, they are rolled back. It must do nothing outside its transaction.
     ///
     /// ```no_run
     /// use tidegate_core::journal::{Action, Outcome};
@@ -62,7 +62,10 @@ impl Database {
                 Ok(transaction) => transaction,
                 Err(earlier) => return Ok(earlier),
             };
-            let outcome = match scope.run(effect(&mut transaction)).await {
+            let ran = scope
+                .run(catch_panic(async { effect(&mut transaction).await }))
+                .await;
+            let outcome = match ran.map(|ran| ran.unwrap_or_else(|panic| Err(panic.into()))) {
                 Ok(Ok(outcome)) => outcome,
                 failed => {
                     // So that a repeat made at once does not find it in progress.

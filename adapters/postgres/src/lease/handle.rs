@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_lite::future::or;
-use tidegate_core::__private::{Chain, closing, log, observer, set_fence};
+use tidegate_core::__private::{Chain, ending, log, observer, set_fence};
 use tidegate_core::BoxError;
 use tidegate_core::fencing::Token;
 use tidegate_core::journal::{Environment, Owner, TakeOver};
@@ -80,12 +80,12 @@ impl Lease {
         let (token, tokens) = watch::channel(owner.token());
         let (renewals, until) = watch::channel(asked_at + trusted_for(&holder));
         let (journal, beating) = (owner.journal(), holder.clone());
-        let (closing, observe) = (closing(journal), observer(journal));
+        let (ending, observe) = (ending(journal), observer(journal));
         database.endpoint.driver.detach(async move {
             let mut dropped = tokens.clone();
             let dropped = async { while dropped.changed().await.is_ok() {} };
             or(
-                or(closing, dropped),
+                or(ending, dropped),
                 beat(&beating, &tokens, &renewals, observe),
             )
             .await;
@@ -146,13 +146,10 @@ async fn beat(
     observe: impl Fn(Token),
 ) {
     let warnings = log::Throttle::default();
-    // A connection that has gone silent must not use up the whole lease.
-    let limit = (holder.endpoint.limits.lease / 4).max(Duration::from_secs(1));
     loop {
         Threads.sleep(holder.pause()).await;
         let (token, asked_at) = (*tokens.borrow(), Threads.now());
-        let renewed = Threads.timeout(limit, holder.renew(token)).await;
-        match renewed.map_err(BoxError::from).and_then(|it| Ok(it?)) {
+        match holder.renew(token).await {
             Ok((is_held, fence)) => {
                 if is_held {
                     renewals.send_replace(asked_at + trusted_for(holder));
@@ -162,7 +159,7 @@ async fn beat(
                 }
             }
             Err(error) if warnings.admit(Threads.now()).is_some() => {
-                log!(WARN, error = Chain(&*error), "a lease could not be renewed");
+                log!(WARN, error = Chain(&error), "a lease could not be renewed");
             }
             Err(_) => {}
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tidegate_core::fencing::{Epoch, Token};
 use tidegate_core::journal::StoreError;
 use tokio_postgres::Row;
-use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres::types::Type;
 
 use crate::fault::{Fault, column};
 use crate::link::connection::Params;
@@ -32,6 +32,7 @@ const RENEW: &str = "
 
 pub(super) struct Holder {
     lane: Lane,
+    renewals: Lane,
     /// Tells its rows from a rival's.
     number: i64,
     pub(super) endpoint: Arc<Endpoint>,
@@ -47,6 +48,7 @@ impl Holder {
         drop(connection);
         Ok(Self {
             lane,
+            renewals: Lane::for_leases(endpoint),
             number: signed(RandomState::new().hash_one(())),
             endpoint: endpoint.clone(),
         })
@@ -73,7 +75,9 @@ impl Holder {
 
     /// Gives whether the lease is still its own, and where the fence is.
     pub(super) async fn renew(&self, token: Token) -> Result<(bool, Option<Epoch>), StoreError> {
-        let rows = self.call(RENEW, token, &[]).await?;
+        // The other connection is seldom needed from here on.
+        self.lane.close();
+        let rows = self.call_on(&self.renewals, RENEW, token, &[]).await?;
         self.read(&rows, |row| Ok((column(row, 0)?, epoch(row, 1)?)))
     }
 
@@ -98,13 +102,23 @@ impl Holder {
         self.read(&self.call(select, token, &[]).await?, |row| epoch(row, 0))
     }
 
-    /// The statement's first five parameters are the journal, the token's environment and epoch,
-    /// this holder, and the length of a lease.
     async fn call(
         &self,
         template: &str,
         token: Token,
-        more: &[(&(dyn ToSql + Sync), Type)],
+        more: &Params<'_>,
+    ) -> Result<Vec<Row>, StoreError> {
+        self.call_on(&self.lane, template, token, more).await
+    }
+
+    /// The statement's first five parameters are the journal, the token's environment and epoch,
+    /// this holder, and the length of a lease.
+    async fn call_on(
+        &self,
+        lane: &Lane,
+        template: &str,
+        token: Token,
+        more: &Params<'_>,
     ) -> Result<Vec<Row>, StoreError> {
         let endpoint = &*self.endpoint;
         let params: &Params<'_> = &[
@@ -115,7 +129,7 @@ impl Holder {
             (&millis(endpoint.limits.lease), Type::INT4),
         ];
         let params = [params, more].concat();
-        let rows = self.lane.call(endpoint, Purpose::Write, template, &params);
+        let rows = lane.call(endpoint, Purpose::Write, template, &params);
         rows.await.map_err(|fault| endpoint.report(fault))
     }
 

@@ -88,12 +88,14 @@ impl Database {
                 lease.lost().await;
                 None
             };
-            match or(lost, async { Some(running.as_mut().await) }).await {
+            let ended = or(lost, async { Some(running.as_mut().await) }).await;
+            // Tasks that the work has started end with it.
+            scope.cancel();
+            match ended {
                 // The fence may tell the work before a renewal does.
                 Some(Err(_)) if self.was_replaced(journal, owner).await => {}
                 Some(ended) => return ended,
                 None => {
-                    scope.cancel();
                     let grace = self.endpoint.limits.lease / 8;
                     let _over_either_way = scope.timer().timeout(grace, running).await;
                 }

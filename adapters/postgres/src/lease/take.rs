@@ -1,9 +1,11 @@
 //! Joining an environment, taking it over, and standing by to.
 
-use tidegate_core::__private::{Chain, environment_status, log, shut_out_older_tokens};
+use tidegate_core::__private::{
+    Chain, claim_after, environment_status, log, shut_out_older_tokens,
+};
 use tidegate_core::BoxError;
-use tidegate_core::fencing::{EnvironmentId, Epoch, Token};
-use tidegate_core::journal::{Environment, Journal, Owner, StoreErrorKind, TakeOver};
+use tidegate_core::fencing::{ClaimError, EnvironmentId, Epoch, Token};
+use tidegate_core::journal::{Environment, Journal, JournalError, Owner, StoreErrorKind, TakeOver};
 use tidegate_core::runtime::Threads;
 use tidegate_core::scope::Scope;
 use tidegate_core::time::{Clock, Timer};
@@ -68,7 +70,8 @@ impl Database {
         let holder = Holder::open(&self.endpoint).await?;
         let now = Tenure::read(journal, environment).await?;
         holder.reserve(now.next()).await?;
-        self.assume(holder, journal, environment).await
+        let claim = journal.claim(environment.clone());
+        self.assume(holder, journal, environment, claim).await
     }
 
     /// Waits until `environment` has no living owner, and then [takes it over](Self::take_over).
@@ -171,7 +174,7 @@ impl Database {
         environment: &Environment,
         after_outage: bool,
     ) -> Result<Lease, Error> {
-        let holder = Holder::open(&self.endpoint).await?;
+        let mut holder = Holder::open(&self.endpoint).await?;
         let mut was_vacant = false;
         if after_outage {
             // The owner has probably lost its connection too, and gets time to come back.
@@ -186,10 +189,16 @@ impl Database {
             // A slow answer may be the end of an outage that was short enough to go unreported.
             let is_prompt = Threads.now() < asked_at + holder.pause();
             if is_vacant && (is_prompt || was_vacant) && holder.reserve(now.next()).await? {
-                if Tenure::read(journal, environment).await? == now {
-                    return self.assume(holder, journal, environment).await;
+                let claim = claim_after(journal, environment.clone(), now.epoch);
+                match self.assume(holder, journal, environment, claim).await {
+                    Err(Error::Journal(JournalError::Claim(ClaimError::AlreadyRegistered {
+                        epoch,
+                        ..
+                    }))) if Some(epoch) > now.epoch => {
+                        holder = Holder::open(&self.endpoint).await?
+                    }
+                    taken => return taken,
                 }
-                holder.give_up(now.next()).await?;
             }
             was_vacant = is_vacant;
             Threads
@@ -203,10 +212,11 @@ impl Database {
         holder: Holder,
         journal: &Journal,
         environment: &Environment,
+        claim: impl Future<Output = Result<Owner, JournalError>>,
     ) -> Result<Lease, Error> {
         let claimed = async {
             self.check_fence(&holder, journal, environment).await?;
-            let owner = journal.claim(environment.clone()).await?;
+            let owner = claim.await?;
             let asked_at = Threads.now();
             holder.assume(owner.token()).await?;
             Ok::<_, Error>((owner, asked_at))
@@ -260,7 +270,6 @@ impl Database {
 }
 
 /// What the journal says of an environment.
-#[derive(PartialEq, Eq)]
 struct Tenure {
     environment: EnvironmentId,
     epoch: Option<Epoch>,

@@ -97,8 +97,19 @@ impl Connection {
     /// Runs one statement in a transaction of its own, in one round trip. Only after a
     /// [refusal](Fault::refusal) is it certain that nothing was committed.
     pub(crate) async fn call(&self, sql: &str, params: &Params<'_>) -> Result<Vec<Row>, Fault> {
+        self.call_within(self.limit, sql, params).await
+    }
+
+    /// [`call`](Self::call), giving the connection up after `limit` if that is sooner than usual.
+    pub(crate) async fn call_within(
+        &self,
+        limit: Duration,
+        sql: &str,
+        params: &Params<'_>,
+    ) -> Result<Vec<Row>, Fault> {
         let begin = format!("{}; SELECT {DURABLE}", self.begin);
-        self.transact(self.limit, &begin, sql, params).await
+        self.transact(limit.min(self.limit), &begin, sql, params)
+            .await
     }
 
     /// [`call`](Self::call) for a statement that writes nothing, or sees to its own durability.

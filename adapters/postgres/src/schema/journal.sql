@@ -186,6 +186,19 @@ BEGIN
     RETURN true;
 END $$;
 
+-- Does to a row that nobody sees what is done to an action's.
+CREATE FUNCTION "{schema}".probe(journal_name text, journal_id text) RETURNS void LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    j "{schema}".registry := "{schema}".live(journal_name, journal_id);
+    place tid;
+BEGIN
+    INSERT INTO "{schema}".actions (journal, action, environment, epoch, stage, strikes, sequence, version, millis, ran_twice, record, bucket, due)
+    VALUES (j.number, int4send(pg_backend_pid()), '', 0, '', 0, nextval('"{schema}".action_numbers'), 0, 0, false, repeat('x', 1000)::bytea, 0, 0)
+    RETURNING ctid INTO place;
+    UPDATE "{schema}".actions a SET due = 1 WHERE a.ctid = place RETURNING a.ctid INTO place;
+    DELETE FROM "{schema}".actions a WHERE a.ctid = place;
+END $$;
+
 -- Deletes some of what is to be forgotten, and says whether there may be more.
 CREATE FUNCTION "{schema}".sweep(journal_name text, journal_id text, now bigint)
 RETURNS boolean LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$

@@ -41,8 +41,8 @@ const PUT_ENVIRONMENT: &str = "
 const RENEW: &str = "
     UPDATE {schema}.leases l SET expires = clock_timestamp() + $4 * interval '1 ms'
     WHERE (journal, environment, epoch) = ($1, $2, $3) AND holder IS NULL AND expires > '-infinity' AND EXISTS (
-        SELECT FROM {schema}.environments e
-        WHERE e.journal = $5 AND e.environment = $2 AND e.mode = 'shared' AND e.floor < $3
+        SELECT FROM {schema}.environments e JOIN {schema}.registry r ON r.number = e.journal
+        WHERE r.name = $1 AND r.id = $5 AND e.environment = $2 AND e.mode = 'shared' AND e.floor < $3
     )
     RETURNING EXISTS (
         SELECT FROM {schema}.leases WHERE journal = $1 AND environment = $2 AND epoch <> $3 AND expires < clock_timestamp()
@@ -98,7 +98,7 @@ impl Rows {
             place: Mutex::new(place),
             needs_transaction: AtomicBool::new(false),
             main: Lane::default(),
-            leases: Lane::default(),
+            leases: Lane::for_leases(&endpoint),
             chores: Lane::default(),
             endpoint,
         }
@@ -316,9 +316,11 @@ impl Table for Rows {
 
     fn probe(&self) -> Pending<'_, ()> {
         self.pending(async {
-            let touch = "UPDATE {schema}.registry SET name = name WHERE number = $1";
-            let number = self.place().number;
-            self.call(&self.main, touch, &[(&number, Type::INT4)])
+            let params: &Params<'_> = &[
+                (&self.endpoint.journal, Type::TEXT),
+                (&self.id(), Type::TEXT),
+            ];
+            self.call(&self.main, "SELECT {schema}.probe($1, $2)", params)
                 .await
                 .map(drop)
         })
@@ -386,7 +388,7 @@ impl Table for Rows {
                 (&member.environment().to_string(), Type::TEXT),
                 (&signed(member.epoch().get()), Type::INT8),
                 (&millis(self.endpoint.limits.lease), Type::INT4),
-                (&self.place().number, Type::INT4),
+                (&self.id(), Type::TEXT),
             ];
             match self.call(&self.leases, RENEW, params).await?.first() {
                 Some(row) => column(row, 0).map(|can_reap| Renewal::Held { can_reap }),
@@ -406,12 +408,14 @@ impl Table for Rows {
     fn leave(&self, token: Token) -> Pending<'_, ()> {
         self.pending(async move {
             let end = "UPDATE {schema}.leases SET expires = '-infinity'
-                       WHERE (journal, environment, epoch) = ($1, $2, $3) RETURNING true";
+                       WHERE (journal, environment, epoch) = ($1, $2, $3)
+                           AND EXISTS (SELECT FROM {schema}.registry WHERE name = $1 AND id = $4) RETURNING true";
             let epoch = signed(token.epoch().get());
             let params: &Params<'_> = &[
                 (&self.endpoint.journal, Type::TEXT),
                 (&token.environment().to_string(), Type::TEXT),
                 (&epoch, Type::INT8),
+                (&self.id(), Type::TEXT),
             ];
             if self.call(&self.main, end, params).await?.is_empty() {
                 return Ok(());

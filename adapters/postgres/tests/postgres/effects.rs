@@ -100,8 +100,7 @@ fn a_journal_that_was_refused_its_writes_goes_on_by_itself() {
     let journal = lease.owner().journal();
     server.sql(
         "CREATE FUNCTION no_room() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END';
-         CREATE TRIGGER no_room BEFORE INSERT ON tidegate.actions EXECUTE FUNCTION no_room();
-         CREATE TRIGGER no_room BEFORE UPDATE ON tidegate.registry EXECUTE FUNCTION no_room()",
+         CREATE TRIGGER no_room BEFORE INSERT ON tidegate.actions EXECUTE FUNCTION no_room()",
     );
     for _ in 0..2 {
         assert!(dispatch(lease.owner(), "order").is_err());
@@ -110,6 +109,14 @@ fn a_journal_that_was_refused_its_writes_goes_on_by_itself() {
             Some(StoreErrorKind::Full)
         );
     }
+    let probes = || {
+        server
+            .log()
+            .matches("STATEMENT:  SELECT \"tidegate\".probe")
+            .count()
+    };
+    eventually("it has tried again by itself", || probes() >= 2);
+    assert!(journal.trouble().is_some());
     server.sql("DROP FUNCTION no_room CASCADE");
     eventually("it recovers", || journal.trouble().is_none());
     assert!(matches!(

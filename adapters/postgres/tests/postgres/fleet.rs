@@ -1,5 +1,6 @@
 //! Members that share an environment.
 
+use std::net::TcpListener;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::sync::{Barrier, mpsc};
 use std::thread;
@@ -12,7 +13,7 @@ use tidegate_core::runtime::{Runtime, Threads, block_on};
 use tidegate_core::scope::Scope;
 use tidegate_postgres::{Database, Error};
 
-use crate::proxy::Proxy;
+use crate::proxy::{Lose, Proxy};
 use crate::server::{Server, eventually};
 use crate::{INSERT, LEDGER, assert_says, charge, database, dispatch, join, leased, take_over};
 
@@ -354,5 +355,58 @@ fn members_outlive_an_outage_that_is_longer_than_their_leases() {
     }
     eventually("there are three", || {
         members(&server).split(' ').count() == 3
+    });
+}
+
+#[test]
+#[ignore = "needs PostgreSQL installed"]
+fn leases_are_renewed_behind_a_host_that_is_silent() {
+    let (server, silent) = (Server::start(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let hosts = format!("@{},", silent.local_addr().unwrap());
+    let url = server.url().replace('@', &hosts) + "?connect_timeout=2";
+    let member = join(&leased(&url, 4000));
+    crate::await_renewals(&server, 2);
+    eventually("it can dispatch", || dispatch(&member, "order").is_ok());
+}
+
+#[test]
+#[ignore = "needs PostgreSQL installed"]
+fn a_member_lets_go_of_a_resend_that_was_left_in_doubt() {
+    let server = Server::start();
+    let proxy = Proxy::start(server.port());
+    let builder = Database::builder(&proxy.url()).lease_timeout(Duration::from_secs(600));
+    let a = join(
+        &builder
+            .connect_timeout(Duration::from_secs(1))
+            .build()
+            .unwrap(),
+    );
+    let b = join(&database(&server.url()));
+    let send = |member: &Owner, outcome: Option<Outcome>| {
+        let action = Action::new("order", "").lands(Lands::deduplicated_for(Duration::MAX));
+        member.dispatch_blocking(&Scope::root(Threads), action, |_| {
+            outcome.ok_or("no reply".into())
+        })
+    };
+    send(&a, None).unwrap_err();
+    proxy.set_down(true);
+    // Only a write that replaces a row has the row's version in it.
+    let version: i64 = server
+        .sql("SELECT version FROM tidegate.actions")
+        .parse()
+        .unwrap();
+    proxy.lose(Lose::Reply, version.to_be_bytes());
+    let resent = send(&a, None);
+    assert!(
+        matches!(
+            resent,
+            Err(DispatchError::Journal(JournalError::InDoubt(_)))
+        ),
+        "{resent:?}"
+    );
+    assert_eq!(server.sql("SELECT holder FROM tidegate.actions"), "1");
+    proxy.set_down(false);
+    eventually("the other can send it", || {
+        send(&b, Some(Outcome::applied(""))).is_ok()
     });
 }

@@ -54,6 +54,13 @@ fn only_an_applied_effect_keeps_its_writes() {
         run("a", Some(Outcome::not_applied(""))),
         Ok(Dispatched::NotApplied(_))
     ));
+    let scope = Scope::root(Threads);
+    let panics = database.dispatch(&owner, &scope, Action::new("a", ""), async |_| {
+        panic!("boom")
+    });
+    assert!(
+        matches!(block_on(panics), Err(Error::Effect(panic)) if panic.to_string().contains("boom"))
+    );
     let long = Outcome::applied(vec![0; MAX_RECEIPT_LEN + 1]);
     assert_says(&run("a", Some(long)).unwrap_err(), "limit");
     assert!(matches!(run("a", applied()), Ok(Dispatched::Applied(_))));

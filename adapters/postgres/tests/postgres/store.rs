@@ -365,11 +365,10 @@ fn a_writer_stops_when_the_database_goes_back_in_time() {
     let server = Server::start();
     for (schema, is_member) in [("sole", false), ("member", true)] {
         let database = database(&format!("{}?schema={schema}", server.url()));
-        let owner = if is_member {
-            crate::join(&database)
-        } else {
-            claim(&database)
-        };
+        let lease = (!is_member).then(|| take_over(&database));
+        let owner = lease
+            .as_ref()
+            .map_or_else(|| crate::join(&database), |it| it.owner().clone());
         assert!(dispatch(&owner, "lost").unwrap().is_applied());
         server.sql(&format!(
             "SET search_path = {schema}; DELETE FROM actions;
@@ -384,6 +383,7 @@ fn a_writer_stops_when_the_database_goes_back_in_time() {
             "has stopped after an earlier failure",
         );
         assert!(owner.authorize().is_err());
+        assert_eq!(server.sql(&format!("TABLE {schema}.leases")), "");
     }
 }
 

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 
 /// Marks a fenced transaction's commit. The journal's own are sent together with their statements.
-pub(crate) const LONE_COMMIT: &str = "^Q\0\0\0\x0bCOMMIT";
+pub(crate) const LONE_COMMIT: &str = "^^Q\0\0\0\x0bCOMMIT";
 
 /// What to lose of an exchange, before cutting its connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,9 +60,9 @@ impl Proxy {
         format!("postgres://postgres@127.0.0.1:{}/postgres", self.port)
     }
 
-    /// Acts on the next request that holds `marker`. A leading `^` is the start of the request.
-    pub(crate) fn lose(&self, what: Lose, marker: &str) {
-        *self.state.trap.lock().unwrap() = Some((what, marker.into()));
+    /// Acts on the next request that holds `marker`. A leading `^^` is the start of the request.
+    pub(crate) fn lose(&self, what: Lose, marker: impl AsRef<[u8]>) {
+        *self.state.trap.lock().unwrap() = Some((what, marker.as_ref().into()));
     }
 
     pub(crate) fn has_lost_it(&self) -> bool {
@@ -101,7 +101,7 @@ fn relay(state: &Arc<State>, client: TcpStream, server: TcpStream) {
     let (state, mute) = (state.clone(), muted.clone());
     pump(copy(&client), copy(&server), move |request| {
         let mut trap = state.trap.lock().unwrap();
-        let sprung = trap.take_if(|(_, marker)| match marker.strip_prefix(b"^") {
+        let sprung = trap.take_if(|(_, marker)| match marker.strip_prefix(b"^^") {
             Some(start) => request.starts_with(start),
             None => request.windows(marker.len()).any(|part| part == marker),
         });

@@ -5,6 +5,7 @@ use alloc::sync::Arc;
 use core::time::Duration;
 
 use super::clock::Now;
+use super::finish::Ending;
 use crate::fencing::{ActionKey, Attempt, AttemptKey, EffectKey, Token};
 use crate::journal::model::{AttemptStage, Declared, Landing, Lands, Violation};
 use crate::journal::values::{
@@ -50,8 +51,8 @@ pub(in crate::journal) enum Begun {
     Found(Arc<ActionStatus>),
     /// Another process has it in hand.
     Elsewhere(Arc<ActionStatus>),
-    /// The attempt may or may not have been prepared.
-    InDoubt(Arc<ActionStatus>, JournalError),
+    /// The attempt may or may not have been prepared or taken in hand. The ending undoes that.
+    InDoubt(Arc<ActionStatus>, Ending, JournalError),
 }
 
 impl Retention {

@@ -6,7 +6,7 @@ use hashbrown::HashMap;
 
 use crate::error::Chain;
 use crate::fencing::{Authority, Broker, ClaimError, EnvironmentId, Epoch, Fenced, Tenure, Token};
-use crate::journal::store::StoreError;
+use crate::journal::store::{StoreError, StoreErrorKind};
 use crate::storage::Growable;
 use crate::sync::{Watched, first};
 use crate::telemetry::log;
@@ -189,8 +189,10 @@ impl Condition {
         self.0.read(|state| state.closing)
     }
 
-    /// Waits until the journal begins to close.
-    pub(in crate::journal) async fn closing(&self) {
-        self.0.until(|state| state.closing.then_some(())).await;
+    /// Waits until the journal begins to close, or has lost what it acknowledged.
+    pub(in crate::journal) async fn ending(&self) {
+        let is_lost = |error: &StoreError| error.kind() == StoreErrorKind::Lost;
+        let has_ended = |state: &State| state.closing || state.trouble.iter().any(is_lost);
+        self.0.until(|state| has_ended(state).then_some(())).await;
     }
 }

@@ -4,7 +4,7 @@ use alloc::boxed::Box;
 use alloc::sync::Arc;
 use core::cmp::Ordering;
 
-use crate::journal::model::{MAX_RECEIPT_LEN, Verdict, Violation, Witness};
+use crate::journal::model::{Landing, Lands, MAX_RECEIPT_LEN, Verdict, Violation, Witness};
 use crate::journal::values::{ActionStatus, JournalError, Outcome};
 
 /// How the work on an attempt ended.
@@ -61,11 +61,28 @@ impl Finish {
         }
     }
 
-    /// The step when the attempt is known to be still unknown.
+    /// The step when the attempt is still unknown.
     pub(in crate::journal) fn first_word(&self) -> Recording {
         match self.outcome() {
             Some((outcome, witness)) => Recording::Observe(outcome, witness),
             None => Recording::Acquit,
+        }
+    }
+
+    /// The same, when somebody else may have had it in hand meanwhile.
+    pub(in crate::journal) fn word_after_others(&self) -> Recording {
+        let may_be_resent = matches!(
+            self.held.lands_or(None),
+            Some(Lands(Landing::DeduplicatedFor(_)))
+        );
+        match self.first_word() {
+            // That this sending did nothing says nothing of a later one.
+            Recording::Observe(outcome, Witness::Effect | Witness::Dispatcher)
+                if may_be_resent && outcome.verdict == Verdict::NotApplied =>
+            {
+                Recording::Nothing
+            }
+            recording => recording,
         }
     }
 

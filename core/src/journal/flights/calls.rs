@@ -239,13 +239,13 @@ impl Flights {
                     .with(|table| table.attempts.get(&intent.key).map(Flight::heard));
                 Err(in_hand.unwrap_or(Heard::Found(status)))
             }
-            Ok(Begun::InDoubt(held, error)) => {
+            Ok(Begun::InDoubt(held, ending, error)) => {
                 let action = held.key.action();
-                let owed = State::Owed(Ending::Unsent, error.clone());
+                let owed = State::Owed(ending.clone(), error.clone());
                 let finish = self.table.with(|table| {
                     table.insert(held, owed, false).ok()?;
                     table.owed.push_back(action);
-                    (!table.is_open()).then(|| table.end(action, Some(Ending::Unsent)))?
+                    (!table.is_open()).then(|| table.end(action, Some(ending)))?
                 });
                 self.record(finish.into_iter().collect(), Wait::Async, None);
                 Err(Heard::Failed(error))

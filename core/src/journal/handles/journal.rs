@@ -347,9 +347,9 @@ impl Journal {
         Counted(self.clone())
     }
 
-    pub(crate) fn closing(&self) -> impl Future<Output = ()> + Send + use<> {
+    pub(crate) fn ending(&self) -> impl Future<Output = ()> + Send + use<> {
         let condition = self.flights().condition.clone();
-        async move { condition.closing().await }
+        async move { condition.ending().await }
     }
 
     pub(crate) fn observer(&self) -> impl Fn(Token) + Send + Sync + use<> {

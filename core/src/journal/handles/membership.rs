@@ -30,9 +30,9 @@ pub(super) fn keep(hold: &Arc<Hold>, flights: Arc<Flights>, table: Arc<dyn Table
         warnings: Arc::default(),
     };
     table.spawn(Box::pin(async move {
-        // A journal that closes gives up its leases itself.
+        // A journal that closes or stops gives up its leases itself.
         let condition = member.flights.condition.clone();
-        first(condition.closing(), member.run()).await;
+        first(condition.ending(), member.run()).await;
     }));
 }
 
@@ -55,21 +55,18 @@ impl Member {
                 break;
             }
             let (token, asked_at) = (self.token, timer.now());
-            // A connection that has gone silent must not use up the whole lease.
-            let limit = (lease / 4).max(2 * LONGEST_PAUSE);
-            let renewal = timer.timeout(limit, self.table.renew(token)).await;
-            let is_held = matches!(renewal, Ok(Ok(Renewal::Held { .. })));
+            let renewal = self.table.renew(token).await;
+            let is_held = matches!(renewal, Ok(Renewal::Held { .. }));
             match renewal {
-                Ok(Ok(Renewal::Held { can_reap })) => {
+                Ok(Renewal::Held { can_reap }) => {
                     self.flights.condition.extend_lease(token, asked_at);
                     // After an outage every lease has run out, and the others get a turn to renew.
                     if can_reap && was_held {
                         self.reap();
                     }
                 }
-                Ok(Ok(Renewal::Gone)) => self.rejoin().await,
-                Ok(Err(error)) => self.warn(&error, "renew its lease"),
-                Err(silence) => self.warn(&silence, "renew its lease"),
+                Ok(Renewal::Gone) => self.rejoin().await,
+                Err(error) => self.warn(&error, "renew its lease"),
             }
             was_held = is_held;
         }
@@ -130,7 +127,7 @@ impl Member {
         }));
     }
 
-    fn warn(&self, error: &(dyn core::error::Error + 'static), what: &str) {
+    fn warn(&self, error: &JournalError, what: &str) {
         if self.warnings.admit(self.table.timer().now()).is_some() {
             let epoch = self.token.epoch();
             log!(WARN, error = Chain(error), "member {epoch} cannot {what}");

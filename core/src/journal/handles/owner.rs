@@ -112,6 +112,15 @@ impl Journal {
             Wait::Blocking,
         ))
     }
+
+    /// Like [`claim`](Self::claim), unless the environment has been claimed since `seen`.
+    pub(crate) async fn claim_after(
+        &self,
+        environment: Environment,
+        seen: Option<Epoch>,
+    ) -> Result<Owner, JournalError> {
+        Owner::take(self, Claim::After(seen), environment, Wait::Async).await
+    }
 }
 
 /// The holder of one environment at one epoch, or one of its [members](Journal::join), through

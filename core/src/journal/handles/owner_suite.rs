@@ -38,6 +38,7 @@ pub fn run_owner_suite<L: Into<Location>>(connect: impl FnMut(&str) -> L) {
         a_repeat_must_be_the_same_request,
         not_found_settles_only_what_was_declared,
         a_deduplicated_attempt_is_sent_again,
+        a_first_sending_that_did_nothing_does_not_settle_a_second,
         a_crashing_reconciler_parks_its_attempt,
         an_operator_can_correct_the_journal,
         a_late_outcome_outranks_a_settlement,
@@ -267,6 +268,25 @@ impl<L: Into<Location>, F: FnMut(&str) -> L> Suite<F> {
                 .expect("listing")
                 .is_empty()
         );
+    }
+
+    fn a_first_sending_that_did_nothing_does_not_settle_a_second(&mut self) {
+        let old = self.claim();
+        let action = || Action::new("order", "").lands(Lands::deduplicated_for(DAY));
+        // An exclusive store has no second writer to send it again meanwhile.
+        if old.journal().recovery().is_exclusive() {
+            return;
+        }
+        let first = old.dispatch_blocking(&Scope::root(Threads), action(), |_| {
+            let second = run(&self.claim(), action(), None);
+            assert!(matches!(
+                second,
+                Err(DispatchError::Unknown { cause: Some(_), .. })
+            ));
+            Ok(Outcome::not_applied(""))
+        });
+        assert!(!first.is_ok_and(|first| first.is_applied()));
+        assert_eq!(old.journal().unknowns_blocking().expect("listing").len(), 1);
     }
 
     fn a_crashing_reconciler_parks_its_attempt(&mut self) {

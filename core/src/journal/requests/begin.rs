@@ -3,7 +3,7 @@
 use alloc::sync::Arc;
 
 use crate::fencing::ActionKey;
-use crate::journal::backend::{Begun, Intent, Plan, Retention};
+use crate::journal::backend::{Begun, Ending, Intent, Plan, Retention};
 use crate::journal::engine::Draft;
 use crate::journal::model::{AttemptStage, Details, Event, Record};
 use crate::journal::queue::{Done, Request};
@@ -74,7 +74,7 @@ impl Request for Begin {
     fn fail(&self, begun: Begun, error: JournalError) -> Result<Begun, JournalError> {
         match (begun, &error) {
             (Begun::Prepared(status), JournalError::InDoubt(_)) => {
-                Ok(Begun::InDoubt(status, error))
+                Ok(Begun::InDoubt(status, Ending::Unsent, error))
             }
             _ => Err(error),
         }

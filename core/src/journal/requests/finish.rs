@@ -42,7 +42,10 @@ fn record(draft: &mut Draft<'_>, finish: &Finish) -> Recorded {
         (now.attempt == attempt.number() && now.token == Some(key.token())).then_some(now.stage)
     });
     let recording = match stage {
-        Some(stage) if stage.is_unknown() => finish.first_word(),
+        Some(stage) if stage.is_unknown() => match draft.check_owner(key.token()) {
+            Ok(()) => finish.first_word(),
+            Err(_replaced) => finish.word_after_others(),
+        },
         _ => finish.late_word(draft.status(attempt.action())?.as_ref())?,
     };
     match recording {

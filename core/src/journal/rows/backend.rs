@@ -178,7 +178,7 @@ impl Rows {
                 was_failing = swept.is_err();
             }
         };
-        first(self.condition.closing(), sweeping).await;
+        first(self.condition.ending(), sweeping).await;
     }
 
     fn submit<S: Step>(&self, step: S, is_bounded: bool, reply: Reply<S::Output>) {

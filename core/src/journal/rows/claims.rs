@@ -231,7 +231,7 @@ impl Claims {
 
     /// Gives up every lease, so that no survivor has to wait for one to run out.
     pub(super) async fn leave_all(&mut self) {
-        for tenancy in self.tenancies.values() {
+        for (_, tenancy) in core::mem::take(&mut self.tenancies) {
             let _or_else_it_runs_out = self.table.leave(tenancy.token).await;
         }
     }

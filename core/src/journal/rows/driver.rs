@@ -41,6 +41,8 @@ const WORTH_A_TURN: usize = 24;
 const TRIES: u32 = 256;
 /// How often a table that is failing is tried.
 const PROBE_PAUSE: Duration = Duration::from_millis(250);
+/// The pause doubles up to this while the table keeps failing again after a probe.
+const LONGEST_PROBE_PAUSE: Duration = Duration::from_secs(16);
 /// How long a close waits for its leases to be given up.
 const LEAVE_LIMIT: Duration = Duration::from_secs(2);
 
@@ -72,6 +74,8 @@ pub(super) struct Driver {
     /// The table has lost commits, and nothing in it can be trusted.
     stopped: Option<StoreError>,
     probe_at: Option<Instant>,
+    probe_pause: Duration,
+    recovered_at: Option<Instant>,
 }
 
 struct Active {
@@ -89,6 +93,8 @@ impl Driver {
             active: Vec::new(),
             stopped: None,
             probe_at: None,
+            probe_pause: PROBE_PAUSE,
+            recovered_at: None,
         }
     }
 
@@ -139,10 +145,22 @@ impl Driver {
             return result;
         };
         self.claims.condition.set_trouble(Some(error));
+        let now = self.claims.clock.timer.now();
         if error.kind() == StoreErrorKind::Lost {
             (self.stopped, self.probe_at) = (Some(error.clone()), None);
-        } else {
-            self.probe_at = Some(self.claims.clock.timer.now() + PROBE_PAUSE);
+            // It can finish nothing, so its attempts and its place are for others.
+            self.claims.leave_all().await;
+        } else if error.is_transient() {
+            self.probe_at = Some(now + PROBE_PAUSE);
+        } else if self.probe_at.is_none_or(|at| at <= now) {
+            // A probe can succeed where real writes do not, as on a disk that is nearly full.
+            if let Some(recovered_at) = self.recovered_at.take() {
+                self.probe_pause = match now < recovered_at + LONGEST_PROBE_PAUSE {
+                    true => (self.probe_pause * 2).min(LONGEST_PROBE_PAUSE),
+                    false => PROBE_PAUSE,
+                };
+            }
+            self.probe_at = Some(now + self.probe_pause);
         }
         // Each would otherwise wait out the outage in its turn, and the last one for minutes.
         if error.is_transient() {
@@ -250,6 +268,7 @@ impl Driver {
 
     fn recovered(&mut self) {
         if self.probe_at.take().is_some() {
+            self.recovered_at = Some(self.claims.clock.timer.now());
             self.claims.condition.set_trouble(None);
             let retry = self.inbox.read(|inbox| inbox.retry.clone());
             retry.into_iter().for_each(|retry| retry());

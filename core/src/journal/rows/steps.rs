@@ -69,10 +69,11 @@ impl Step for Begin {
     }
 
     fn in_doubt(&self, status: ActionStatus, error: JournalError) -> Result<Begun, JournalError> {
-        match status.sequence {
-            0 => Ok(Begun::InDoubt(Arc::new(status), error)),
-            _sent_again => Err(error),
-        }
+        let ending = match status.sequence {
+            0 => Ending::Unsent,
+            _sent_again => Ending::LetGo,
+        };
+        Ok(Begun::InDoubt(Arc::new(status), ending, error))
     }
 }
 
@@ -102,7 +103,8 @@ impl Step for Finish {
             _ => found.stage.is_unknown() && is_same(found, held),
         });
         let recording = match is_still_unknown {
-            true => self.first_word(),
+            true if previous == held.version => self.first_word(),
+            true => self.word_after_others(),
             false => self.late_word(found)?,
         };
         let change = match (recording, stored) {

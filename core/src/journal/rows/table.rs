@@ -43,7 +43,7 @@ pub trait Table: Send + Sync + 'static {
     /// Makes the writes in one transaction. It never waits for another writer of an action.
     fn write<'a>(&'a self, guards: &'a [Guard], writes: &'a [Write]) -> Pending<'a, Wrote>;
 
-    /// Commits a write that changes nothing, to see whether it can.
+    /// Commits writes like those of an action, which leave nothing behind, to see whether it can.
     fn probe(&self) -> Pending<'_, ()>;
 
     /// The rows that match, in any order.
@@ -55,7 +55,8 @@ pub trait Table: Send + Sync + 'static {
     /// Stores an environment, and says whether its version was as expected.
     fn put_environment<'a>(&'a self, put: &'a PutEnvironment) -> Pending<'a, bool>;
 
-    /// Starts a member's lease afresh. A write that is held up does not delay it.
+    /// Starts a member's lease afresh. A write that is held up does not delay it, and a connection
+    /// that has gone silent is given up well within the lease.
     fn renew(&self, member: Token) -> Pending<'_, Renewal>;
 
     /// Removes the members whose leases have run out, once their fenced writes have ended.
