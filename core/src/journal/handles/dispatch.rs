@@ -344,6 +344,10 @@ impl Owner {
             found.key.attempt().number() > attempt.number()
                 || found.verdict() == Some(Verdict::NotApplied)
         });
+        // A table tells of a successor only when it is asked.
+        if did_nothing && self.journal().rows().is_some() {
+            drop(self.journal().environment(self.hold.environment.id).await);
+        }
         match self.check_epoch() {
             // A successor has established that nothing happened.
             Err(fenced) if did_nothing => fenced.into(),

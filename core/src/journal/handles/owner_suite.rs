@@ -39,6 +39,7 @@ pub fn run_owner_suite<L: Into<Location>>(connect: impl FnMut(&str) -> L) {
         not_found_settles_only_what_was_declared,
         a_deduplicated_attempt_is_sent_again,
         a_first_sending_that_did_nothing_does_not_settle_a_second,
+        an_owner_that_was_replaced_during_its_effect_is_told,
         a_crashing_reconciler_parks_its_attempt,
         an_operator_can_correct_the_journal,
         a_late_outcome_outranks_a_settlement,
@@ -287,6 +288,30 @@ impl<L: Into<Location>, F: FnMut(&str) -> L> Suite<F> {
         });
         assert!(!first.is_ok_and(|first| first.is_applied()));
         assert_eq!(old.journal().unknowns_blocking().expect("listing").len(), 1);
+    }
+
+    fn an_owner_that_was_replaced_during_its_effect_is_told(&mut self) {
+        for (name, can_tell) in [("refused", true), ("lost", false)] {
+            let old = self.claim();
+            // An exclusive store has no second writer to replace it meanwhile.
+            if old.journal().recovery().is_exclusive() {
+                return;
+            }
+            let told =
+                old.dispatch_blocking(&Scope::root(Threads), Action::new(name, ""), |handoff| {
+                    let (new, outcome) = (self.claim(), Outcome::not_applied(""));
+                    if can_tell {
+                        return Ok(outcome);
+                    }
+                    new.journal()
+                        .resolve_blocking(handoff.key().attempt(), outcome)?;
+                    Err("no reply".into())
+                });
+            assert!(
+                matches!(told, Err(DispatchError::Fenced(_))),
+                "{name}: {told:?}"
+            );
+        }
     }
 
     fn a_crashing_reconciler_parks_its_attempt(&mut self) {

@@ -21,7 +21,7 @@ use crate::Digest;
 use crate::fencing::Token;
 use crate::journal::backend::Reply;
 use crate::journal::format::Position;
-use crate::journal::model::Violation;
+use crate::journal::model::{AttemptStage, Violation};
 use crate::journal::store::{StoreError, StoreErrorKind};
 use crate::journal::values::{Ack, JournalError};
 use crate::sync::{Watched, first};
@@ -341,6 +341,10 @@ impl Driver {
                 again.push(active);
                 continue;
             }
+            // Its caller is told whether that was because its owner has been replaced.
+            if change.status.stage == AttemptStage::NotApplied {
+                drop(self.guard(change.status.key.token(), &mut guards));
+            }
             let guard = change.guard.map(|token| self.guard(token, &mut guards));
             match guard.transpose() {
                 Ok(guard) => {
@@ -375,13 +379,23 @@ impl Driver {
         };
         self.claims.clock.set(wrote.now);
         self.count_commits(&guards, &writes, &wrote);
-        let mut refused = Vec::new();
+        let mut refusals = Vec::with_capacity(guards.len());
+        for (guard, passed) in guards.iter().zip(&wrote.passed) {
+            refusals.push(match passed {
+                true => None,
+                false => {
+                    let checked = self.claims.check(guard.token).await;
+                    Some(self.noted(checked).await)
+                }
+            });
+        }
         for (((mut active, mut status), write), result) in
             sent.into_iter().zip(&writes).zip(wrote.results)
         {
             active.paused_until = None;
-            match (result, &doubt) {
-                (WriteResult::Written(sequence), _) => {
+            let refusal = write.guard.and_then(|guard| refusals.get(guard)?.as_ref());
+            match (result, &doubt, refusal) {
+                (WriteResult::Written(sequence), ..) => {
                     status.sequence = sequence;
                     let ack = Ack {
                         position: Position::new(sequence, Digest::from_bytes([0; 32])),
@@ -390,34 +404,19 @@ impl Driver {
                     active.op.written(status, ack);
                 }
                 // The first sending may have landed, or may be what keeps the action busy.
-                (_, Some(doubt)) if write.guard.is_some() => {
+                (_, Some(doubt), _) if write.guard.is_some() => {
                     active.op.in_doubt(status, doubt.clone());
                 }
-                _ if write.guard.is_some_and(|guard| !wrote.passed[guard]) => {
-                    refused.push((active, write.guard));
-                }
-                (WriteResult::Busy, _) => {
+                (.., Some(Err(refusal))) => active.op.fail(refusal.clone()),
+                // Its owner had only not heard that actions can be forgotten.
+                (.., Some(Ok(()))) => again.push(Active { tries: 0, ..active }),
+                (WriteResult::Busy, ..) => {
                     // The first time, a read may be all that it needs.
                     let pause = BUSY_PAUSE * u32::from(active.tries > 1);
                     active.paused_until = Some(self.claims.clock.timer.now() + pause);
                     again.push(active);
                 }
-                (WriteResult::Refused, _) => again.push(active),
-            }
-        }
-        for (index, guard) in guards
-            .iter()
-            .enumerate()
-            .filter(|(at, _)| !wrote.passed[*at])
-        {
-            let checked = self.claims.check(guard.token).await;
-            let checked = self.noted(checked).await;
-            for (mut active, _) in refused.extract_if(.., |(_, of)| *of == Some(index)) {
-                match &checked {
-                    // It had only not heard that actions can be forgotten.
-                    Ok(()) => again.push(Active { tries: 0, ..active }),
-                    Err(refusal) => active.op.fail(refusal.clone()),
-                }
+                (WriteResult::Refused, ..) => again.push(active),
             }
         }
         again
