@@ -3,7 +3,7 @@
 pub use crate::__debug_as_sentence as debug_as_sentence;
 #[cfg(feature = "alloc")]
 pub use crate::error::Chain;
-pub use crate::error::{Class, sources};
+pub use crate::error::{Class, sources, transient_mark};
 #[cfg(feature = "std")]
 pub use with_std::*;
 
@@ -126,6 +126,11 @@ mod with_std {
     /// Waits until none of the journal's owned dispatches is running.
     pub async fn owned_dispatches_ended(journal: &Journal) {
         journal.owned_dispatches_ended().await;
+    }
+
+    /// How many of the journal's attempts in this process have no outcome on record yet.
+    pub fn in_flight(journal: &Journal) -> usize {
+        journal.in_flight()
     }
 
     /// Whether a close that is held up has no outcome to write, and no lock to give up.

@@ -209,7 +209,10 @@ impl Problem {
             }
             Class::TimedOut => Self::unavailable("timed_out", "the request ran out of time"),
             Class::Transient | Class::Down => Self::unavailable("unavailable", NEED_IS_DOWN),
-            Class::Fenced => Self::unavailable("fenced", "this server has been replaced"),
+            Class::Fenced => Self::unavailable(
+                "fenced",
+                "this server has been replaced, or has lost its lease",
+            ),
             Class::InProgress => conflict("in_progress", "the action is in progress"),
             Class::Unknown => conflict("unknown", "the action may or may not have been applied"),
             Class::Conflict => conflict(

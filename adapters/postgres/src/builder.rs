@@ -237,6 +237,7 @@ impl DatabaseBuilder {
             journal,
             limits,
             reached: AtomicBool::new(false),
+            warnings: Default::default(),
             driver,
         });
         let pool = Arc::new(Pool::new(endpoint.clone(), self.connections));

@@ -2,9 +2,11 @@
 
 use std::fmt::{self, Write};
 
-use tidegate_core::__private::debug_as_sentence;
+use tidegate_core::__private::{debug_as_sentence, transient_mark};
 use tidegate_core::fencing::Fenced;
-use tidegate_core::journal::{DispatchError, JournalError, MAX_TEXT_LEN, Outcome, StoreError};
+use tidegate_core::journal::{
+    DispatchError, JournalError, MAX_TEXT_LEN, Outcome, StoreError, StoreErrorKind,
+};
 use tidegate_core::scope::StepError;
 use tidegate_core::{BoxError, SettingError};
 use tokio_postgres::error::DbError;
@@ -88,8 +90,10 @@ impl Error {
 pub struct ConfigError(pub(crate) String);
 
 /// The server's refusal of a statement.
-#[derive(Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{} (SQLSTATE {code})", OneLine(message))]
+///
+/// One that may pass, such as a serialization failure, a deadlock or a timeout, is transient to
+/// `Scope::retry` and is answered with 503 by `error_response`.
+#[derive(Clone, PartialEq, Eq)]
 pub struct StatementError {
     code: String,
     message: String,
@@ -114,6 +118,18 @@ impl StatementError {
     }
 }
 
+impl fmt::Display for StatementError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} (SQLSTATE {})", OneLine(&self.message), self.code)
+    }
+}
+
+impl std::error::Error for StatementError {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        transient_mark().filter(|_| kind_of(&self.code) == StoreErrorKind::Unavailable)
+    }
+}
+
 debug_as_sentence!(chain: Error, ConfigError, StatementError);
 
 /// Text from outside, with its control characters escaped so that it cannot forge a line of a log.
@@ -128,5 +144,41 @@ impl fmt::Display for OneLine<'_> {
                 f.write_char(c)
             }
         })
+    }
+}
+
+/// What a SQLSTATE means.
+pub(crate) fn kind_of(code: &str) -> StoreErrorKind {
+    match (code, code.get(..2).unwrap_or_default()) {
+        ("53100", _) => StoreErrorKind::Full,
+        ("3D000", _) => StoreErrorKind::NotFound,
+        ("42501", _) | (_, "28") => StoreErrorKind::Denied,
+        // A standby, an idle transaction or a lock; the connection, a rollback, a shortage or a
+        // shutdown.
+        ("25006" | "25P03" | "25P04" | "55P03", _) | (_, "08" | "40" | "53" | "57") => {
+            StoreErrorKind::Unavailable
+        }
+        _ => StoreErrorKind::Other,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tidegate_core::__private::Class;
+
+    use super::*;
+
+    #[test]
+    fn only_a_refusal_that_may_pass_is_transient() {
+        let class = |code: &str| {
+            let (code, message) = (code.into(), String::new());
+            Class::of(&Error::Statement(StatementError { code, message }))
+        };
+        for code in ["40001", "40P01", "55P03", "57014"] {
+            assert_eq!(class(code), Some(Class::Transient), "{code}");
+        }
+        for code in ["23505", "42P01", "42501"] {
+            assert_eq!(class(code), None, "{code}");
+        }
     }
 }

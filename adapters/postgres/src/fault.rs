@@ -10,7 +10,7 @@ use tokio_postgres::Row;
 use tokio_postgres::error::{DbError, Severity, SqlState};
 use tokio_postgres::types::FromSql;
 
-use crate::error::{OneLine, StatementError};
+use crate::error::{OneLine, StatementError, kind_of};
 
 /// A failure on a connection, before it is put in terms of the caller.
 #[derive(Debug)]
@@ -200,18 +200,4 @@ fn io_error(error: &tokio_postgres::Error) -> Option<&io::Error> {
 
 pub(crate) fn column<'a, T: FromSql<'a>>(row: &'a Row, index: usize) -> Result<T, Fault> {
     row.try_get(index).map_err(Fault::Client)
-}
-
-fn kind_of(code: &str) -> StoreErrorKind {
-    match (code, code.get(..2).unwrap_or_default()) {
-        ("53100", _) => StoreErrorKind::Full,
-        ("3D000", _) => StoreErrorKind::NotFound,
-        ("42501", _) | (_, "28") => StoreErrorKind::Denied,
-        // A standby, an idle transaction or a lock; the connection, a rollback, a shortage or a
-        // shutdown.
-        ("25006" | "25P03" | "25P04" | "55P03", _) | (_, "08" | "40" | "53" | "57") => {
-            StoreErrorKind::Unavailable
-        }
-        _ => StoreErrorKind::Other,
-    }
 }

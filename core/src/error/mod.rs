@@ -41,3 +41,8 @@ macro_rules! mark {
     }};
 }
 pub(crate) use mark;
+
+/// The source of another crate's error after which a new attempt may succeed.
+pub fn transient_mark() -> Option<&'static (dyn core::error::Error + 'static)> {
+    mark!(Transient)
+}

@@ -129,7 +129,7 @@ fn status_shows_the_version_the_epochs_and_the_attempts() {
     );
     assert_eq!(
         status["environments"],
-        json!([{"name": "payments", "id": id, "epoch": 1, "open": true, "forget_after_seconds": null}])
+        json!([{"name": "payments", "id": id, "epoch": 1, "open": true, "members": [], "forget_after_seconds": null}])
     );
     assert_eq!(
         status["attempts"],

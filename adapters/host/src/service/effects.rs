@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures_lite::FutureExt;
 use futures_lite::future::Boxed;
-use tidegate_core::__private::{Chain, can_be_left, log, watch_unknowns};
+use tidegate_core::__private::{Chain, can_be_left, in_flight, log, watch_unknowns};
 use tidegate_core::BoxError;
 use tidegate_core::journal::{
     Environment, Finding, Journal, JournalError, Lands, Owner, ReconcileError, Reconciler,
@@ -164,9 +164,12 @@ async fn close(journal: Journal, flush: Flush) -> Result<(), BoxError> {
         if !can_be_left(&journal) {
             pending::<()>().await;
         }
-        Ok(())
+        Ok::<_, JournalError>(())
     };
-    Ok(journal.close().or(give_up).await?)
+    flush.set_unwritten(in_flight(&journal) as u64);
+    journal.close().or(give_up).await?;
+    flush.set_unwritten(0);
+    Ok(())
 }
 
 struct Writable(Journal);

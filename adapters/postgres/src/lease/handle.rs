@@ -81,12 +81,13 @@ impl Lease {
         let (renewals, until) = watch::channel(asked_at + trusted_for(&holder));
         let (journal, beating) = (owner.journal(), holder.clone());
         let (ending, observe) = (ending(journal), observer(journal));
+        let environment = owner.environment().clone();
         database.endpoint.driver.detach(async move {
             let mut dropped = tokens.clone();
             let dropped = async { while dropped.changed().await.is_ok() {} };
             or(
                 or(ending, dropped),
-                beat(&beating, &tokens, &renewals, observe),
+                beat(&beating, &environment, &tokens, &renewals, observe),
             )
             .await;
             drop(renewals);
@@ -141,6 +142,7 @@ fn trusted_for(holder: &Holder) -> Duration {
 
 async fn beat(
     holder: &Holder,
+    environment: &Environment,
     tokens: &watch::Receiver<Token>,
     renewals: &watch::Sender<Instant>,
     observe: impl Fn(Token),
@@ -159,7 +161,11 @@ async fn beat(
                 }
             }
             Err(error) if warnings.admit(Threads.now()).is_some() => {
-                log!(WARN, error = Chain(&error), "a lease could not be renewed");
+                log!(
+                    WARN,
+                    error = Chain(&error),
+                    "the owner of {environment} cannot renew its lease"
+                );
             }
             Err(_) => {}
         }

@@ -1,6 +1,7 @@
 //! A supervised service that runs on one replica at a time.
 
 use std::pin::{Pin, pin};
+use std::sync::atomic::Ordering::Relaxed;
 
 use futures_lite::future::or;
 use tidegate_core::__private::{disown, environment_status, log};
@@ -10,6 +11,7 @@ use tidegate_core::scope::Scope;
 use tidegate_core::supervisor::Instance;
 use tidegate_core::time::Timer;
 
+use super::take::outlast_outages;
 use crate::database::Database;
 
 type Run = Pin<Box<dyn Future<Output = Result<(), BoxError>> + Send>>;
@@ -48,11 +50,7 @@ impl Database {
         let (database, environment) = (self.clone(), environment.into());
         move |instance| {
             Box::pin(async move {
-                let journal = instance
-                    .scope()
-                    .run(Journal::open(database.store()))
-                    .await??;
-                instance.ready(())?;
+                let journal = database.open_and_be_ready(&instance).await?;
                 let ended = database
                     .take_turns(&instance, &journal, environment, work)
                     .await;
@@ -61,6 +59,19 @@ impl Database {
                 ended.and(closed.map_err(BoxError::from))
             })
         }
+    }
+
+    /// Once the server has been reached, an outage is waited out as a standby. Otherwise it would
+    /// spend the service's restarts, and end the program.
+    async fn open_and_be_ready(&self, instance: &Instance) -> Result<Journal, BoxError> {
+        let (scope, open) = (instance.scope(), || Journal::open(self.store()));
+        if !self.endpoint.reached.load(Relaxed) {
+            let journal = scope.run(open()).await??;
+            instance.ready(())?;
+            return Ok(journal);
+        }
+        instance.ready(())?;
+        Ok(outlast_outages(scope, |_| async { Ok(open().await?) }).await?)
     }
 
     async fn take_turns<F>(

@@ -105,23 +105,8 @@ impl Database {
         environment: impl Into<Environment>,
     ) -> Result<Lease, Error> {
         let environment = &environment.into();
-        let outlast = async {
-            let (mut failures, warnings) = (0_u32, log::Throttle::default());
-            loop {
-                match self.succeed(journal, environment, failures > 0).await {
-                    Err(error) if error.is_transient() => {
-                        if warnings.admit(Threads.now()).is_some() {
-                            log!(WARN, error = Chain(&error), "the standby will try again");
-                        }
-                        failures = failures.saturating_add(1);
-                        Threads.sleep(BACKOFF.delay(failures)).await;
-                    }
-                    taken => return taken,
-                }
-            }
-        };
-        scope.check()?;
-        scope.run(outlast).await?
+        let succeed = |after_outage| self.succeed(journal, environment, after_outage);
+        outlast_outages(scope, succeed).await
     }
 
     /// Whether the owner or member that was given `token` holds its lease now. A sole owner may,
@@ -195,7 +180,7 @@ impl Database {
                         epoch,
                         ..
                     }))) if Some(epoch) > now.epoch => {
-                        holder = Holder::open(&self.endpoint).await?
+                        holder = Holder::open(&self.endpoint).await?;
                     }
                     taken => return taken,
                 }
@@ -267,6 +252,33 @@ impl Database {
         );
         Err(self.endpoint.error(StoreErrorKind::Other, why).into())
     }
+}
+
+/// Repeats `attempt` while the server is down, telling it whether an earlier one has failed.
+pub(super) async fn outlast_outages<T, F>(
+    scope: &Scope,
+    attempt: impl Fn(bool) -> F,
+) -> Result<T, Error>
+where
+    F: Future<Output = Result<T, Error>>,
+{
+    let outlast = async {
+        let (mut failures, warnings) = (0_u32, log::Throttle::default());
+        loop {
+            match attempt(failures > 0).await {
+                Err(error) if error.is_transient() => {
+                    if warnings.admit(Threads.now()).is_some() {
+                        log!(WARN, error = Chain(&error), "the standby will try again");
+                    }
+                    failures = failures.saturating_add(1);
+                    Threads.sleep(BACKOFF.delay(failures)).await;
+                }
+                done => return done,
+            }
+        }
+    };
+    scope.check()?;
+    scope.run(outlast).await?
 }
 
 /// What the journal says of an environment.

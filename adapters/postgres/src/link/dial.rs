@@ -57,7 +57,7 @@ pub(crate) async fn connect(endpoint: &Endpoint, purpose: Purpose) -> Result<Ses
         if Threads.now() + pause >= deadline {
             return Err(fault);
         }
-        if failures == 1 {
+        if failures == 1 && endpoint.warnings.admit(Threads.now()).is_some() {
             log!(
                 WARN,
                 database = endpoint.url.to_string(),

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use tidegate_core::__private::log;
 use tidegate_core::journal::{StoreError, StoreErrorKind};
 
 use crate::config::conninfo::Conninfo;
@@ -17,6 +18,8 @@ pub(crate) struct Endpoint {
     pub(crate) limits: Limits,
     /// A connection has been made before.
     pub(crate) reached: AtomicBool,
+    /// For warnings that it cannot be reached.
+    pub(crate) warnings: log::Throttle,
     pub(crate) driver: Driver,
 }
 

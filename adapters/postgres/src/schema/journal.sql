@@ -68,7 +68,8 @@ BEGIN
             END AS commits
         INTO e FROM "{schema}".environments v WHERE v.journal = j.number AND v.environment = owner_environments[o];
         IF e.commits < owner_commits[o] THEN
-            RAISE 'journal % has lost acknowledged commits, as after a restore or a failover to an asynchronous replica',
+            RAISE 'journal % has lost acknowledged commits, as after a restore or a failover to an asynchronous replica; '
+                'a writer that starts now cannot tell, so record the lost actions before clients repeat them',
                 quote_literal(j.name) USING ERRCODE = 'TG011';
         END IF;
         passed[o] := e.commits IS NOT NULL AND (owner_forgets[o] OR NOT e.forgets);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tidegate_core::runtime::Threads;
 use tidegate_core::scope::Scope;
-use tidegate_core::supervisor::{Running, Supervisor};
+use tidegate_core::supervisor::{Restart, Running, SuperviseOptions, Supervisor};
 use tidegate_postgres::Database;
 
 use crate::proxy::Proxy;
@@ -72,4 +72,37 @@ fn one_replicas_work_is_over_before_the_next_begins() {
         story.lock().unwrap().join(", "),
         "a begins at 1, a is told, a ends, b begins at 2, b is told, b ends, a begins at 3"
     );
+}
+
+#[test]
+#[ignore = "needs PostgreSQL installed"]
+fn an_outage_spends_one_restart_however_long_it_is() {
+    let (server, story) = (Server::start(), Story::default());
+    let proxy = Arc::new(Proxy::start(server.port()));
+    let database = Database::builder(&proxy.url())
+        .connect_timeout(Duration::from_millis(500))
+        .lease_timeout(Duration::from_secs(4));
+    let (database, told, cut) = (database.build().unwrap(), story.clone(), proxy.clone());
+    let writer = database.clone();
+    let work = database.singleton("reminders", async move |scope: Scope, owner| {
+        told.lock().unwrap().push(owner.epoch().to_string());
+        if owner.epoch().get() == 1 {
+            cut.set_down(true);
+            cut.cut();
+            writer.execute(owner.token(), "SELECT", &[]).await?;
+        }
+        scope.cancelled().await;
+        Ok(())
+    });
+    let mut supervisor = Supervisor::new(Threads);
+    let once = SuperviseOptions::new().restart(Restart::new(1, PATIENCE).unwrap());
+    let service = supervisor.supervise_with("reminders", once, work);
+    let _running = supervisor.start().unwrap();
+    eventually("it has tried again and again", || proxy.refused() > 60);
+    service
+        .wait_blocking(&Scope::root(Threads), PATIENCE)
+        .unwrap();
+
+    proxy.set_down(false);
+    eventually("the work goes on", || story.lock().unwrap().len() == 2);
 }

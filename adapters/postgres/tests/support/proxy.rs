@@ -4,7 +4,7 @@
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
@@ -29,6 +29,7 @@ struct State {
     trap: Mutex<Option<(Lose, Vec<u8>)>>,
     sockets: Mutex<Vec<TcpStream>>,
     down: AtomicBool,
+    refused: AtomicUsize,
     dropped: AtomicBool,
 }
 
@@ -50,6 +51,8 @@ impl Proxy {
                     && let Ok(server) = TcpStream::connect(("127.0.0.1", server))
                 {
                     relay(&shared, client, server);
+                } else {
+                    shared.refused.fetch_add(1, SeqCst);
                 }
             }
         });
@@ -74,6 +77,11 @@ impl Proxy {
         for socket in self.state.sockets.lock().unwrap().drain(..) {
             drop(socket.shutdown(Shutdown::Both));
         }
+    }
+
+    /// How many connections it has hung up on.
+    pub(crate) fn refused(&self) -> usize {
+        self.state.refused.load(SeqCst)
     }
 
     /// While it is down, it hangs up on every new connection.

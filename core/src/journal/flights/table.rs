@@ -185,6 +185,11 @@ impl Flights {
                 .with(|table| table.pending == 0 && table.attempts.is_empty())
     }
 
+    /// How many attempts have no outcome on record yet.
+    pub(in crate::journal) fn len(&self) -> usize {
+        self.table.with(|table| table.attempts.len())
+    }
+
     /// Whether an effect or a look-up is running in `environment`.
     pub(in crate::journal) fn is_running_in(&self, environment: EnvironmentId) -> bool {
         self.table.with(|table| {

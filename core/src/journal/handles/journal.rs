@@ -357,6 +357,10 @@ impl Journal {
         move |later| condition.change_broker(|broker| broker.observe(later))
     }
 
+    pub(crate) fn in_flight(&self) -> usize {
+        self.flights().len()
+    }
+
     pub(crate) fn can_be_left(&self) -> bool {
         self.flights().can_be_left()
     }

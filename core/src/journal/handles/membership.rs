@@ -128,9 +128,15 @@ impl Member {
     }
 
     fn warn(&self, error: &JournalError, what: &str) {
-        if self.warnings.admit(self.table.timer().now()).is_some() {
-            let epoch = self.token.epoch();
-            log!(WARN, error = Chain(error), "member {epoch} cannot {what}");
+        if let Some(hold) = self.hold.upgrade()
+            && self.warnings.admit(self.table.timer().now()).is_some()
+        {
+            let (epoch, of) = (self.token.epoch(), &hold.environment);
+            log!(
+                WARN,
+                error = Chain(error),
+                "member {epoch} of {of} cannot {what}"
+            );
         }
     }
 }
