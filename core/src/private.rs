@@ -14,7 +14,8 @@ mod with_std {
     use core::time::Duration;
 
     pub use crate::__log as log;
-    use crate::admission::{AcquireOwned, Admission, Key};
+    use crate::admission::work::Kind;
+    use crate::admission::{AcquireOwned, Admission, Key, Work};
     use crate::fencing::{EnvironmentId, Epoch, Token};
     pub use crate::journal::handles::dispatch::counted;
     #[cfg(feature = "test-util")]
@@ -116,6 +117,54 @@ mod with_std {
     /// Gives a wait the limit `fallback` if the policy has not chosen one.
     pub fn with_default_wait<K: Key>(wait: AcquireOwned<K>, fallback: Duration) -> AcquireOwned<K> {
         wait.with_default_limit(fallback)
+    }
+
+    /// Makes the pool measure its jobs, for deadlines and for [`queue_time`].
+    pub fn remember_jobs<K: Key>(pool: &Admission<K>) {
+        pool.remember_jobs();
+    }
+
+    /// About how long the queue ahead of `tenant` will take, where a wait has the limit `fallback`
+    /// if the policy has not chosen one.
+    pub fn queue_time<K: Key>(
+        pool: &Admission<K>,
+        tenant: &K,
+        fallback: Duration,
+    ) -> Option<Duration> {
+        pool.queue_time(tenant, fallback)
+    }
+
+    /// Replaces the cost of `work`, which was admitted at `since` and holds no permit now.
+    pub fn correct_cost<K: Key>(
+        pool: &Admission<K>,
+        tenant: &K,
+        work: Work,
+        cost: u32,
+        since: Instant,
+    ) {
+        pool.correct_cost(tenant, work, cost, since);
+    }
+
+    /// How long `work` has until its deadline, if it has one.
+    pub fn time_limit(work: &Work) -> Option<Duration> {
+        work.time_limit()
+    }
+
+    /// The rest of `work`, which has lent its permit.
+    pub fn resumed(work: Work) -> Work {
+        let mut rest = Work::new().cost(work.cost).priority(work.priority);
+        rest.kind = Kind::Resumed;
+        rest
+    }
+
+    /// Tells a wait, queued or yet to arrive, that a shutdown will abandon it `after` now.
+    pub fn note_shutdown<K: Key>(wait: &mut AcquireOwned<K>, after: Duration) {
+        wait.note_shutdown(after);
+    }
+
+    /// Waits until the drain has begun, and a deadline other than `seen` has been announced.
+    pub async fn next_deadline(lifecycle: &Lifecycle, seen: Option<Instant>) -> Instant {
+        lifecycle.next_deadline(seen).await
     }
 
     /// The policy's `max_wait`, if it has chosen one.

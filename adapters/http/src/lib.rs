@@ -28,6 +28,7 @@ mod extract;
 mod layers;
 mod listener;
 mod problem;
+mod rate_limit;
 mod request;
 mod server;
 

@@ -9,6 +9,9 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use tidegate_core::__private::{Chain, Class, debug_as_sentence, log, sources};
 use tidegate_core::SettingValue;
 use tidegate_core::admission::{PoolError, Refusal, Tenant};
+use tidegate_core::scope::StepError;
+
+use crate::rate_limit;
 
 /// Why a request is refused or has failed: a status, a stable label, a message for the client and
 /// the limit that was reached.
@@ -34,8 +37,8 @@ struct Details {
     message: String,
     limit: Option<SettingValue>,
     headers: HeaderMap,
-    /// Whether another try may succeed.
-    is_passing: bool,
+    /// How long to wait, if another try may succeed.
+    retry_after: Option<Duration>,
 }
 
 impl Problem {
@@ -51,10 +54,11 @@ impl Problem {
             message: message.to_string(),
             limit: None,
             headers: HeaderMap::new(),
-            is_passing: matches!(
+            retry_after: matches!(
                 status,
                 StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE
-            ),
+            )
+            .then_some(Duration::from_secs(1)),
         }))
     }
 
@@ -62,6 +66,14 @@ impl Problem {
     #[must_use]
     pub fn with_header(mut self, name: HeaderName, value: HeaderValue) -> Self {
         self.0.headers.append(name, value);
+        self
+    }
+
+    /// Tells the client to wait at least this long. It is rounded up to whole seconds, and made at
+    /// random up to a quarter or 1 s longer, so that clients do not return together.
+    #[must_use]
+    pub fn with_retry_after(mut self, wait: Duration) -> Self {
+        self.0.retry_after = Some(rate_limit::spread(wait));
         self
     }
 
@@ -87,7 +99,7 @@ impl Problem {
 
     /// How long the client should wait, if another try may succeed.
     pub fn retry_after(&self) -> Option<Duration> {
-        self.0.is_passing.then_some(Duration::from_secs(1))
+        self.0.retry_after
     }
 
     pub(crate) fn headers(&self) -> &HeaderMap {
@@ -119,12 +131,12 @@ impl Problem {
 
     /// Tells the client to try again, whatever the status.
     pub(crate) fn passing(mut self) -> Self {
-        self.0.is_passing = true;
+        self.0.retry_after.get_or_insert(Duration::from_secs(1));
         self
     }
 
-    pub(crate) fn count_limit(mut self, count: usize) -> Self {
-        self.0.limit = Some(SettingValue::Count(count as u64));
+    pub(crate) fn count_limit(mut self, count: impl TryInto<u64>) -> Self {
+        self.0.limit = count.try_into().ok().map(SettingValue::Count);
         self
     }
 
@@ -139,10 +151,16 @@ impl Problem {
             Refusal::TenantAtCapacity { limit, .. } => {
                 Self::too_many(refusal.label(), refusal).count_limit(limit)
             }
-            Refusal::QueueFull { limit } | Refusal::Displaced { limit } => {
-                problem.count_limit(limit)
+            Refusal::QueueFull { limit }
+            | Refusal::Displaced { limit }
+            | Refusal::Overloaded { limit } => problem.count_limit(limit),
+            Refusal::TimedOut { limit } | Refusal::TooLate { limit } => problem.time_limit(limit),
+            Refusal::OverQuota { retry_after } => {
+                Self::too_many(refusal.label(), refusal).with_retry_after(retry_after)
             }
-            Refusal::TimedOut { limit } => problem.time_limit(limit),
+            Refusal::CostTooHigh { limit, .. } => {
+                Self::new(StatusCode::BAD_REQUEST, refusal.label(), refusal).count_limit(limit)
+            }
             _ => problem,
         }
     }
@@ -152,7 +170,11 @@ impl Problem {
         match Self::recognise(error) {
             Some(problem) => {
                 log!(DEBUG, error = Chain(error), "a request was not served");
-                problem
+                let step = sources(error).find_map(|error| error.downcast_ref::<StepError>());
+                let pause = step
+                    .and_then(StepError::least_pause)
+                    .filter(|_| problem.retry_after().is_some());
+                pause.into_iter().fold(problem, Self::with_retry_after)
             }
             None => {
                 log!(ERROR, error = Chain(error), "a request failed");
@@ -199,6 +221,9 @@ impl Problem {
                     "the tenant has too many requests waiting",
                 )
             }),
+            Class::Refused(label @ "over_quota") => {
+                refusal().unwrap_or_else(|| Self::too_many(label, "the quota is spent"))
+            }
             Class::Refused(label) => {
                 refusal().unwrap_or_else(|| Self::unavailable(label, "no permit could be had"))
             }
@@ -233,7 +258,8 @@ impl Problem {
                 "not_applied",
                 "the action did not happen, and can be sent again",
             ),
-            Class::Failed | Class::SignalRefused => return None,
+            Class::Failed => return refusal(),
+            Class::SignalRefused => return None,
         })
     }
 }

@@ -4,7 +4,7 @@ use core::task::{Context, Poll};
 use core::time::Duration;
 
 use super::waiting::{Locked, Pool, WaiterData};
-use super::{Grant, Key, Load, Refusal, Scheduler, StaticPolicy, Ticket};
+use super::{Ending, Grant, Key, Load, Refusal, Scheduler, StaticPolicy, Ticket, Work};
 use crate::storage::Fixed;
 use crate::sync::{CriticalSection, Lock};
 use crate::time::{Clock, Instant, Timer};
@@ -82,7 +82,7 @@ impl<K: Key, const TENANTS: usize, const WAITERS: usize> Admission<K, TENANTS, W
             pool: &self.0,
             grant: Some(
                 self.0
-                    .try_arrive(tenant)
+                    .try_arrive(tenant, &Work::new())
                     .map_err(|refusal| refusal.naming(tenant))?,
             ),
         })
@@ -90,7 +90,7 @@ impl<K: Key, const TENANTS: usize, const WAITERS: usize> Admission<K, TENANTS, W
 
     /// Replaces the policy. No permit is revoked and no waiter is lost.
     pub fn set_policy(&self, policy: StaticPolicy<K>) {
-        self.0.set_policy(policy);
+        (self.0).update(|scheduler| scheduler.set_policy(policy, &self.0.clock(&policy)));
     }
 
     /// Refuses every waiter and all later arrivals. Permits in flight stay valid.
@@ -139,12 +139,18 @@ impl<'a, K: Key, const TENANTS: usize, const WAITERS: usize> Future
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let (pool, tenant) = (self.pool, self.tenant);
-        pool.poll_permit(&mut self.ticket, tenant, cx, || (), |_| ())
-            .map_ok(|grant| Permit {
-                pool,
-                grant: Some(grant),
-            })
-            .map_err(|refusal| refusal.naming(tenant))
+        pool.poll_permit(
+            &mut self.ticket,
+            (tenant, &Work::new()),
+            cx,
+            || (),
+            |_, _| (),
+        )
+        .map_ok(|grant| Permit {
+            pool,
+            grant: Some(grant),
+        })
+        .map_err(|refusal| refusal.naming(tenant))
     }
 }
 
@@ -167,7 +173,7 @@ impl Clock for PolicyClock {
 impl<K: Key, const TENANTS: usize, const WAITERS: usize> Drop for Permit<'_, K, TENANTS, WAITERS> {
     fn drop(&mut self) {
         if let Some(grant) = self.grant.take() {
-            self.pool.release(grant);
+            self.pool.release(grant, Ending::Completed);
         }
     }
 }

@@ -20,6 +20,8 @@ pub enum Charge {
     Count,
     /// The time it is held, so that long jobs buy no more capacity than short ones.
     Time,
+    /// The [cost](super::Work::cost) of its request, such as the tokens that it will generate.
+    Cost,
 }
 
 /// What happens to an arrival when the total queue is full.
@@ -43,7 +45,7 @@ const MAX_PERMITS: u64 = i32::MAX as u64;
 /// A ceiling that follows the pool, whatever that is resized to.
 pub(super) const NO_CEILING: usize = MAX_PERMITS as usize;
 const MAX_QUEUE: u64 = 65_536;
-const MAX_WEIGHT: u64 = 1_000;
+pub(super) const MAX_WEIGHT: u64 = 1_000;
 const MAX_WEIGHTED_TENANTS: u64 = 5_000;
 const MAX_DEBT: Duration = Duration::from_secs(24 * 3600);
 

@@ -3,10 +3,14 @@
 //! `Admission` hands out a pool of permits under a `Policy`. [`Scheduler`] is the pure machine
 //! inside it, for a simulator or an executor of your own.
 
+mod controller;
 mod limits;
+mod maths;
 mod policy;
+mod quota;
 mod refusal;
 mod scheduler;
+pub(crate) mod work;
 
 #[cfg(all(feature = "critical-section", not(loom)))]
 pub(crate) mod fixed;
@@ -19,8 +23,10 @@ mod waiting;
 
 pub use limits::{Charge, Overflow};
 pub use policy::{StaticPolicy, StaticPolicyBuilder};
+pub use quota::{Quota, QuotaLeft};
 pub use refusal::Refusal;
 pub use scheduler::{Arrival, Grant, Key, Load, Rules, Scheduler, Ticket};
+pub use work::{Ending, Priority, Work};
 #[cfg(feature = "alloc")]
 pub use {
     crate::tenant::{InvalidTenant, Tenant},

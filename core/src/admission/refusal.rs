@@ -22,9 +22,10 @@ pub enum Refusal<K> {
         /// The policy's `queue_total`.
         limit: usize,
     },
-    /// It was the newest waiter of the longest queue, and gave way to a quieter tenant.
+    /// It was the newest waiter of the longest queue, and gave way to a quieter tenant or to a
+    /// request of another priority.
     Displaced {
-        /// The policy's `queue_total`.
+        /// The bound of the queue that was full.
         limit: usize,
     },
     /// It queued for too long.
@@ -41,6 +42,28 @@ pub enum Refusal<K> {
     Closed,
     /// A fixed table has no room for the tenant or the waiter.
     TableFull(TableFull),
+    /// The tenant has spent its quota.
+    OverQuota {
+        /// How long until it has enough for this request, if it spends nothing else.
+        retry_after: Duration,
+    },
+    /// The request costs more than its tenant's quota ever holds, so no wait will help.
+    CostTooHigh {
+        /// What it costs.
+        cost: u32,
+        /// The quota's burst.
+        limit: u64,
+    },
+    /// The pool is in a lasting overload, and the tenant asks for more than its share.
+    Overloaded {
+        /// The size of the pool.
+        limit: usize,
+    },
+    /// It could not have finished by its deadline, or by the shutdown's.
+    TooLate {
+        /// The time that it had, from its arrival.
+        limit: Duration,
+    },
 }
 
 impl<K: fmt::Debug> fmt::Display for Refusal<K> {
@@ -53,7 +76,7 @@ impl<K: fmt::Debug> fmt::Display for Refusal<K> {
             Self::QueueFull { limit } => write!(f, "the queue is full (limit {limit})"),
             Self::Displaced { limit } => write!(
                 f,
-                "displaced from the full queue by a quieter tenant (limit {limit})"
+                "displaced from the full queue by a quieter tenant or another priority (limit {limit})"
             ),
             Self::TimedOut { limit } => write!(f, "no permit came in time (limit {limit:?})"),
             Self::WouldWait { limit } => {
@@ -61,6 +84,28 @@ impl<K: fmt::Debug> fmt::Display for Refusal<K> {
             }
             Self::Closed => f.write_str("admission has closed"),
             Self::TableFull(full) => write!(f, "{full}"),
+            Self::OverQuota { retry_after } => {
+                write!(
+                    f,
+                    "the quota is spent, and will allow this in {retry_after:.1?}"
+                )
+            }
+            Self::CostTooHigh { cost, limit } => {
+                write!(
+                    f,
+                    "a cost of {cost} is more than the quota's burst (limit {limit})"
+                )
+            }
+            Self::Overloaded { limit } => write!(
+                f,
+                "the pool is overloaded, and this tenant is over its share (limit {limit} permits)"
+            ),
+            Self::TooLate { limit } => {
+                write!(
+                    f,
+                    "it could not finish before its deadline (limit {limit:.1?})"
+                )
+            }
         }
     }
 }
@@ -75,6 +120,10 @@ impl<K: fmt::Debug> Error for Refusal<K> {
             Self::WouldWait { .. } => mark!(Refused("would_wait")),
             Self::Closed => mark!(PoolClosed),
             Self::TableFull(_) => mark!(Refused("table_full")),
+            Self::OverQuota { .. } => mark!(Refused("over_quota")),
+            Self::CostTooHigh { .. } => mark!(Failed),
+            Self::Overloaded { .. } => mark!(Refused("overloaded")),
+            Self::TooLate { .. } => mark!(Refused("too_late")),
         }
     }
 }
@@ -90,16 +139,22 @@ impl<K> Refusal<K> {
             Self::WouldWait { .. } => "would_wait",
             Self::Closed => "closed",
             Self::TableFull(_) => "table_full",
+            Self::OverQuota { .. } => "over_quota",
+            Self::CostTooHigh { .. } => "cost_too_high",
+            Self::Overloaded { .. } => "overloaded",
+            Self::TooLate { .. } => "too_late",
         }
     }
 }
 
-/// Transient, unless the pool has closed.
+/// Transient, unless the pool has closed or the cost can never be met. A spent quota names the time
+/// to wait.
 #[cfg(feature = "std")]
 impl<K: fmt::Debug + Send + Sync + 'static> From<Refusal<K>> for crate::scope::StepError {
     fn from(refusal: Refusal<K>) -> Self {
         match refusal {
-            Refusal::Closed => Self::failed(refusal),
+            Refusal::Closed | Refusal::CostTooHigh { .. } => Self::failed(refusal),
+            Refusal::OverQuota { retry_after } => Self::transient(refusal).retry_after(retry_after),
             _ => Self::transient(refusal),
         }
     }
@@ -123,6 +178,10 @@ impl Unnamed {
             Self::WouldWait { limit } => Refusal::WouldWait { limit },
             Self::Closed => Refusal::Closed,
             Self::TableFull(full) => Refusal::TableFull(full),
+            Self::OverQuota { retry_after } => Refusal::OverQuota { retry_after },
+            Self::CostTooHigh { cost, limit } => Refusal::CostTooHigh { cost, limit },
+            Self::Overloaded { limit } => Refusal::Overloaded { limit },
+            Self::TooLate { limit } => Refusal::TooLate { limit },
         }
     }
 }

@@ -3,7 +3,7 @@
 use core::task::{Context, Poll, Waker};
 
 use super::refusal::Unnamed;
-use super::{Arrival, Grant, Rules, Scheduler, Ticket};
+use super::{Arrival, Ending, Grant, Rules, Scheduler, Ticket, Work};
 use crate::storage::Storage;
 use crate::sync::{Lock, WakeBatch, keep_waker};
 use crate::time::Clock;
@@ -73,9 +73,15 @@ pub(super) trait Pool: Sized {
     }
 
     #[inline]
-    fn try_arrive(&self, tenant: &KeyOf<Self>) -> Answer {
-        self.lock()
-            .with(|scheduler| scheduler.try_enter(tenant, &self.clock(scheduler.policy())))
+    fn try_arrive(&self, tenant: &KeyOf<Self>, work: &Work) -> Answer {
+        let enter = |scheduler: &mut Locked<Self>| {
+            scheduler.try_enter(tenant, work, &self.clock(scheduler.policy()))
+        };
+        // Under overload control, even this can shed a waiter.
+        match Locked::<Self>::HAS_OVERLOAD_CONTROL {
+            true => self.update(enter),
+            false => self.lock().with(enter),
+        }
     }
 
     /// Arrives at the first poll, and looks for the answer at later ones. `note` and `queued` are
@@ -84,10 +90,10 @@ pub(super) trait Pool: Sized {
     fn poll_permit(
         &self,
         ticket: &mut Option<Ticket>,
-        tenant: &KeyOf<Self>,
+        (tenant, work): (&KeyOf<Self>, &Work),
         cx: &Context<'_>,
         note: impl FnOnce() -> Self::Note,
-        queued: impl FnOnce(&Self::Policy),
+        queued: impl FnOnce(&mut Locked<Self>, Ticket),
     ) -> Poll<Answer> {
         if let Some(waiter) = *ticket {
             let mut _stale_waker = None;
@@ -111,11 +117,11 @@ pub(super) trait Pool: Sized {
                 note: note(),
                 waker: Some(cx.waker().clone()),
             };
-            match scheduler.enter(tenant, &self.clock(scheduler.policy()), data)? {
+            match scheduler.enter(tenant, work, &self.clock(scheduler.policy()), data)? {
                 Arrival::Admitted(grant) => Poll::Ready(Ok(grant)),
                 Arrival::Queued(waiter) => {
                     *ticket = Some(waiter);
-                    queued(scheduler.policy());
+                    queued(scheduler, waiter);
                     Poll::Pending
                 }
             }
@@ -132,15 +138,10 @@ pub(super) trait Pool: Sized {
     }
 
     #[inline]
-    fn release(&self, grant: Grant) {
-        self.update(|scheduler| scheduler.release(grant, &self.clock(scheduler.policy())));
-    }
-
-    fn set_policy(&self, policy: Self::Policy) {
-        drop(self.update(|scheduler| {
-            let clock = self.clock(&policy);
-            scheduler.set_policy(policy, &clock)
-        }));
+    fn release(&self, grant: Grant, ending: Ending) {
+        self.update(|scheduler| {
+            scheduler.release_as(grant, ending, &self.clock(scheduler.policy()))
+        });
     }
 }
 

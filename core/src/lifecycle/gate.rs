@@ -9,13 +9,16 @@ use super::shard::{OnEmpty, OwnedGuard, SHARDS, Shard};
 use crate::scope::WeakScope;
 use crate::storage::Growable;
 use crate::sync::atomic::{AtomicU8, Ordering};
-use crate::sync::{Lock, Mutex, wake_all};
+use crate::sync::{Lock, Mutex, Watched, wake_all};
+use crate::time::Instant;
 
 pub(super) struct Gate {
     /// A copy of the stage, for reading without the lock.
     pub(super) stage: AtomicU8,
     pub(super) shards: [Arc<Shard>; SHARDS],
     pub(super) progress: Mutex<Progress<Growable, Attached>>,
+    /// When work will be abandoned, once that has been announced.
+    pub(super) deadline: Watched<Option<Instant>>,
 }
 
 /// What a change of stage acts on.
@@ -35,6 +38,7 @@ impl Gate {
             stage: AtomicU8::new(Stage::Serving as u8),
             shards: array::from_fn(|_| Arc::new(Shard::new(gate.clone()))),
             progress: Mutex::new(Progress::new(Attached::default())),
+            deadline: Watched::new(None),
         })
     }
 

@@ -13,7 +13,7 @@ use crate::scope::{Cause, Scope, StepError};
 use crate::sync::atomic::Ordering;
 use crate::sync::{Lock, first, until};
 use crate::telemetry::{log, metrics};
-use crate::time::{Elapsed, SharedTimer, Timer};
+use crate::time::{Elapsed, Instant, SharedTimer, Timer};
 
 /// The gate that work passes through, and the phase that the process is in.
 ///
@@ -120,6 +120,28 @@ impl Lifecycle {
     /// Closes, and tells the work still in flight to give up.
     pub fn abandon(&self) {
         self.advance(Stage::Abandoned);
+    }
+
+    /// Announces when work will be abandoned, so that work which cannot finish by then is not
+    /// started. It abandons nothing itself. A `Service` calls it at the drain, and at the close.
+    pub fn set_deadline(&self, deadline: Instant) {
+        self.0.deadline.update(|known| *known = Some(deadline));
+    }
+
+    /// What [`Lifecycle::set_deadline`] has announced, once the drain has begun.
+    #[inline]
+    pub fn deadline(&self) -> Option<Instant> {
+        let has_begun = self.stage() > Stage::Serving;
+        has_begun.then(|| self.0.deadline.read(|&deadline| deadline))?
+    }
+
+    /// Waits for a deadline other than `seen`.
+    pub(crate) async fn next_deadline(&self, seen: Option<Instant>) -> Instant {
+        self.draining().await;
+        self.0
+            .deadline
+            .until(|&known| known.filter(|_| known != seen))
+            .await
     }
 
     /// The current phase.

@@ -3,6 +3,7 @@ use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::error::Error;
 use core::fmt;
+use core::time::Duration;
 
 use super::Cause;
 use crate::BoxError;
@@ -23,6 +24,7 @@ struct Details {
     mark: Mark,
     /// What cut a retry short.
     interruption: Option<StepError>,
+    least_pause: Option<Duration>,
 }
 
 /// The four ways a step can end without a result.
@@ -49,6 +51,18 @@ impl StepError {
         Self::new(StepErrorKind::Failed, Some(error.into()))
     }
 
+    /// Names the least time before the next attempt, as a `Retry-After` header does.
+    #[must_use]
+    pub fn retry_after(mut self, pause: Duration) -> Self {
+        self.0.least_pause = Some(pause);
+        self
+    }
+
+    /// What was given to [`StepError::retry_after`], on this error or on one inside it.
+    pub fn least_pause(&self) -> Option<Duration> {
+        (self.0.least_pause).or_else(|| self.downcast_ref::<Self>()?.least_pause())
+    }
+
     pub(crate) fn timed_out() -> Self {
         Self::new(StepErrorKind::TimedOut, None)
     }
@@ -70,6 +84,7 @@ impl StepError {
             path: None,
             mark: Mark { class, cause },
             interruption: None,
+            least_pause: None,
         }))
     }
 

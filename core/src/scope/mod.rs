@@ -12,6 +12,7 @@
 //! # });
 //! ```
 
+mod budget;
 mod cause;
 mod dependencies;
 mod error;
@@ -21,6 +22,7 @@ pub(crate) mod shield;
 mod step;
 
 pub use crate::tenant::{InvalidTenant, Tenant};
+pub use budget::RetryBudget;
 pub use cause::{Cause, Lost};
 pub(crate) use dependencies::Dependency;
 pub use error::{StepError, StepErrorKind, StepPath, TooDeep};

@@ -2,9 +2,10 @@ use alloc::borrow::Cow;
 use alloc::format;
 use core::time::Duration;
 
-use super::{Scope, StepError, StepErrorKind};
+use super::{RetryBudget, Scope, StepError, StepErrorKind};
 use crate::SettingError;
 use crate::setting::require;
+use crate::time::{Clock, Instant};
 
 /// Pauses that double from a first value up to a cap. Each is shortened at random by up to half,
 /// so that clients who failed together do not return together.
@@ -100,7 +101,8 @@ impl Scope {
     /// attempts are spent. If that is a timeout or a cancellation, it holds the last failure too.
     ///
     /// Each attempt runs in its own child scope, named like `fetch#2`. Cancellation or the deadline
-    /// ends a pause at once.
+    /// ends a pause at once. A failure can [name the least pause](StepError::retry_after); if the
+    /// deadline comes before that, the failure is given at once.
     ///
     /// ```
     /// # use tidegate_core::{runtime::{Threads, block_on}, scope::{Retry, Scope, StepError}};
@@ -122,12 +124,43 @@ impl Scope {
         &self,
         name: impl Into<Cow<'static, str>>,
         retry: Retry,
+        step: impl FnMut(Scope) -> F,
+    ) -> Result<T, StepError>
+    where
+        F: Future<Output = Result<T, StepError>>,
+    {
+        self.repeat(None, name.into(), retry, step).await
+    }
+
+    /// [`Scope::retry`], which also ends with the last error when `budget` has no retry to give.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future drops the attempt in progress.
+    pub async fn retry_on<T, F>(
+        &self,
+        budget: &RetryBudget,
+        name: impl Into<Cow<'static, str>>,
+        retry: Retry,
+        step: impl FnMut(Scope) -> F,
+    ) -> Result<T, StepError>
+    where
+        F: Future<Output = Result<T, StepError>>,
+    {
+        budget.deposit();
+        self.repeat(Some(budget), name.into(), retry, step).await
+    }
+
+    async fn repeat<T, F>(
+        &self,
+        budget: Option<&RetryBudget>,
+        name: Cow<'static, str>,
+        retry: Retry,
         mut step: impl FnMut(Scope) -> F,
     ) -> Result<T, StepError>
     where
         F: Future<Output = Result<T, StepError>>,
     {
-        let name = name.into();
         let (mut attempt, mut last) = (1, None);
         loop {
             let step_name = format!("{name}#{attempt}");
@@ -138,7 +171,15 @@ impl Scope {
                 Ok(value) => return Ok(value),
                 Err(error) => error,
             };
-            let spent = attempt == retry.attempts;
+            let (least, now) = (error.least_pause(), self.timer().now());
+            let may_pass = matches!(
+                error.kind(),
+                StepErrorKind::Transient | StepErrorKind::TimedOut
+            );
+            let spent = attempt == retry.attempts
+                || least
+                    .is_some_and(|least| now + least >= self.deadline().unwrap_or(Instant::NEVER))
+                || may_pass && budget.is_some_and(|budget| !budget.try_withdraw(now));
             match error.kind() {
                 StepErrorKind::Failed => return Err(error),
                 StepErrorKind::Transient if spent => return Err(error),
@@ -152,7 +193,12 @@ impl Scope {
                 StepErrorKind::Transient => last = Some(error),
             }
             let pause = self.child(name.clone())?;
-            let paused = pause.sleep(retry.backoff.delay(attempt)).await;
+            // Up to a quarter more, so that callers who were told the same do not return together.
+            let least =
+                least.map(|least| least.saturating_add((least / 4).mul_f64(fastrand::f64())));
+            let paused = pause
+                .sleep(retry.backoff.delay(attempt).max(least.unwrap_or_default()))
+                .await;
             if let Err(stopped) = paused.and_then(|()| pause.check()) {
                 return Err(stopped.after(last));
             }

@@ -15,6 +15,19 @@ pub(crate) struct Vacant {
     hash: u32,
 }
 
+impl Chain {
+    pub(crate) fn hash(self) -> u32 {
+        self.hash
+    }
+}
+
+impl Vacant {
+    /// What [`Chain::hash`] will be for the key's entry.
+    pub(crate) fn hash(self) -> u32 {
+        self.hash
+    }
+}
+
 /// An entry that can be found by its key.
 pub(crate) trait Keyed {
     type Key: Hash + Eq;

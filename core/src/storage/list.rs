@@ -7,6 +7,13 @@ pub(crate) struct Links {
     next: Option<Slot>,
 }
 
+impl Links {
+    pub(crate) const NONE: Self = Self {
+        prev: None,
+        next: None,
+    };
+}
+
 /// An entry that can be on a list. `WHICH` tells its links apart if it is on several at once.
 pub(crate) trait Linked<const WHICH: u8 = 0> {
     fn links(&mut self) -> &mut Links;

@@ -18,6 +18,7 @@ use crate::charge::Charges;
 use crate::config::{Config, InForce};
 use crate::output::say;
 use crate::pay;
+use crate::provider::Provider;
 use crate::routes::{self, App};
 use crate::usage::UsageLog;
 
@@ -67,7 +68,8 @@ pub(crate) async fn run(
     service.set_plan_with(move || plan.get().plan);
 
     let charges = Charges::open(&mut service, &args).await?;
-    let pay = pay::open(&mut service, charges.journal(), &args).await?;
+    let provider = Provider::new(&args, service.runtime());
+    let pay = pay::open(&mut service, charges.journal(), provider.clone(), &args).await?;
     let usage = UsageLog::open(&args.state.join("usage.jsonl"))?;
     keep_house(&mut service, usage.clone(), metrics.clone());
     let records = usage.clone();
@@ -76,16 +78,19 @@ pub(crate) async fn run(
     });
 
     let begun = usage.clone();
-    let fair = FairLayer::by_header(fair, "x-tenant")?.on_end(
-        move |request| begun.begin(request),
-        move |entry, ended| usage.end(entry, ended.outcome()),
-    );
+    let fair = FairLayer::by_header(fair, "x-tenant")?
+        .work_from_headers()
+        .on_end(
+            move |request| begun.begin(request),
+            move |entry, ended| usage.end(entry, ended.outcome()),
+        );
     let app = routes::router(
         App {
             config,
             watcher,
             backend: backend.clone(),
             charges,
+            provider,
             metrics,
         },
         pay,

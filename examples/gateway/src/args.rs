@@ -1,7 +1,10 @@
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::error::{ContextKind, ContextValue};
 use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
+
+use crate::url::Url;
 
 /// A multi-tenant HTTP service built on tidegate.
 #[derive(Debug, clap::Args)]
@@ -46,7 +49,7 @@ pub(crate) struct Args {
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     pub(crate) lease_ms: u32,
     #[command(flatten)]
-    pub(crate) pay: crate::pay::PayArgs,
+    pub(crate) pay: PayArgs,
     /// Also log each refusal
     #[arg(long)]
     pub(crate) verbose: bool,
@@ -105,4 +108,26 @@ fn hide_secrets(mut error: clap::Error) -> clap::Error {
         }
     }
     error
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct PayArgs {
+    /// Serve POST /pay and GET /proxy, which call this provider
+    #[arg(long, value_name = "URL", value_parser = Url::parse)]
+    pub(crate) provider: Option<Url>,
+    /// Your word that a charge completes within this time of being prepared, or never
+    #[arg(
+        long,
+        value_name = "N",
+        default_value_t = 10_000,
+        requires = "provider"
+    )]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    flight_ms: u32,
+}
+
+impl PayArgs {
+    pub(crate) fn flight(&self) -> Duration {
+        Duration::from_millis(self.flight_ms.into())
+    }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use tidegate::SettingError;
-use tidegate::admission::{Charge, Policy, Tenant};
+use tidegate::admission::{Charge, Policy, Quota, Tenant};
 use tidegate::lifecycle::Plan;
 use tidegate::scope::Backoff;
 use tidegate::supervisor::Restart;
@@ -26,7 +26,7 @@ pub(crate) struct Config {
 #[serde(default, deny_unknown_fields)]
 struct Keys {
     greeting: String,
-    permits: usize,
+    permits: Permits,
     per_tenant_limit: Option<usize>,
     reserve: usize,
     charge: Charge,
@@ -34,8 +34,26 @@ struct Keys {
     queue_total: usize,
     max_wait_ms: u64,
     weights: BTreeMap<Tenant, Spanned<u32>>,
+    quota: Option<Quota>,
     backend: BackendKeys,
     shutdown: Plan,
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "toml::Value")]
+enum Permits {
+    Fixed(usize),
+    Auto,
+}
+
+impl TryFrom<toml::Value> for Permits {
+    type Error = &'static str;
+
+    fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
+        let number = value.as_integer().and_then(|it| it.try_into().ok());
+        let auto = (value.as_str() == Some("auto")).then_some(Self::Auto);
+        (number.map(Self::Fixed).or(auto)).ok_or(r#"permits must be a whole number, or "auto""#)
+    }
 }
 
 #[derive(Deserialize)]
@@ -49,7 +67,7 @@ impl Default for Keys {
     fn default() -> Self {
         Self {
             greeting: "hello".into(),
-            permits: 16,
+            permits: Permits::Fixed(16),
             per_tenant_limit: None,
             reserve: 1,
             charge: Charge::Time,
@@ -57,6 +75,7 @@ impl Default for Keys {
             queue_total: 4096,
             max_wait_ms: 30_000,
             weights: BTreeMap::new(),
+            quota: None,
             backend: BackendKeys::default(),
             shutdown: Plan::default(),
         }
@@ -79,14 +98,14 @@ impl Config {
         let file = DeTable::parse(text).map_err(unreadable)?.into_inner();
         check_tables(&file).map_err(|(place, cause)| located(text, Some(place), cause))?;
         let keys: Keys = toml::from_str(text).map_err(|error| {
-            // The plan is checked as a whole, so its errors point at its table and name the key.
+            // These are checked as a whole, so their errors point at the table and name the key.
             let key = error.message().split(' ').next().unwrap_or_default();
-            let in_plan = file
-                .get("shutdown")
-                .and_then(|plan| plan.get_ref().get(key));
+            let in_table = ["shutdown", "quota"]
+                .into_iter()
+                .find_map(|table| file.get(table)?.get_ref().get(key));
             located(
                 text,
-                in_plan.map(Spanned::span).or(error.span()),
+                in_table.map(Spanned::span).or(error.span()),
                 error.message(),
             )
         })?;
@@ -99,8 +118,15 @@ impl Config {
     }
 
     fn from_keys(keys: Keys) -> Result<Self, SettingError> {
-        let policy = Policy::builder(keys.permits)
-            .per_tenant_limit(keys.per_tenant_limit.unwrap_or(keys.permits))
+        let mut pool = match keys.permits {
+            Permits::Fixed(permits) => Policy::builder(permits),
+            Permits::Auto => Policy::adaptive(),
+        };
+        if let Some(limit) = keys.per_tenant_limit {
+            pool = pool.per_tenant_limit(limit);
+        }
+        let policy = pool
+            .quota(keys.quota)
             .reserve(keys.reserve)
             .charge(keys.charge)
             .queue_per_tenant(keys.queue_per_tenant)
@@ -127,7 +153,7 @@ impl Config {
 
 /// Catches what serde would accept, or explain badly.
 fn check_tables(file: &DeTable<'_>) -> Result<(), (Range<usize>, String)> {
-    for name in ["weights", "backend", "shutdown"] {
+    for name in ["weights", "quota", "backend", "shutdown"] {
         let Some(value) = file.get(name) else {
             continue;
         };

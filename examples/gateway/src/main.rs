@@ -11,7 +11,9 @@ mod demo;
 mod output;
 mod pay;
 mod problem;
+mod provider;
 mod routes;
+mod url;
 mod usage;
 
 use std::convert::Infallible;

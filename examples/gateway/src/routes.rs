@@ -26,12 +26,14 @@ use tidegate::time::Timer;
 use crate::charge::{self, Charges};
 use crate::config::{Config, InForce};
 use crate::problem::problem;
+use crate::provider::Provider;
 
 pub(crate) struct App {
     pub(crate) config: InForce,
     pub(crate) watcher: Option<Watcher<Config>>,
     pub(crate) backend: Supervised,
     pub(crate) charges: Charges,
+    pub(crate) provider: Option<Provider>,
     pub(crate) metrics: PrometheusHandle,
 }
 
@@ -43,6 +45,7 @@ pub(crate) fn router(app: App, pay: Option<MethodRouter>, fair: FairLayer) -> Ro
     Router::new()
         .route("/work", get(work).route_layer(fair.clone()))
         .route("/stream", get(chunks).route_layer(fair.clone()))
+        .route("/proxy", get(proxy).route_layer(fair.clone()))
         .route("/charge", charge.route_layer(fair))
         .route("/config", get(config))
         .route("/config/state", get(config_state))
@@ -83,6 +86,20 @@ async fn work(
         }
         Err(error) => problem(StatusCode::SERVICE_UNAVAILABLE, "unavailable", error),
     }
+}
+
+/// The fair layer takes the 502 as a sign of overload.
+async fn proxy(State(app): AppState, Extension(scope): Extension<Scope>) -> Response {
+    let Some(provider) = &app.provider else {
+        return problem(
+            StatusCode::NOT_FOUND,
+            "no_provider",
+            "the gateway was given no --provider",
+        );
+    };
+    let call = async |_| Ok(provider.work().await?);
+    let reply = scope.within("proxy", Duration::from_secs(30), call).await;
+    reply.unwrap_or_else(|error| problem(StatusCode::BAD_GATEWAY, "bad_gateway", error))
 }
 
 #[derive(Deserialize)]

@@ -165,6 +165,7 @@ impl Run {
 
     async fn drain(&mut self, plan: Plan) {
         self.lifecycle.drain();
+        (self.lifecycle).set_deadline(self.lap + plan.drain_grace() + plan.deadline());
         let trigger = &self.report.trigger;
         log!(INFO, "shutting down after {trigger}; plan: {plan}");
         if *trigger == Trigger::Signal(StopSignal::Interrupt) && io::stderr().is_terminal() {
@@ -187,6 +188,7 @@ impl Run {
         begin_stop_except(&self.services, &names(still_needed));
         self.lifecycle.close();
         self.deadline = self.lap + plan.deadline();
+        self.lifecycle.set_deadline(self.deadline);
         self.work_ends_within(self.deadline - self.runtime.now())
             .await;
         shut_entrances(&self.lifecycle);

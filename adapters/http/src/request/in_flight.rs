@@ -6,11 +6,12 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use http::Extensions;
-use tidegate_core::admission::OwnedPermit;
+use tidegate_core::admission::{Ending, OwnedPermit};
 use tidegate_core::lifecycle::{Lifecycle, OwnedGuard};
 use tidegate_core::runtime::RuntimeHandle;
 
 use super::origin::Origin;
+use super::permits::Permits;
 use super::state::RequestState;
 
 /// A request that the drain layer has admitted. Handlers find it in the request's extensions,
@@ -115,7 +116,7 @@ impl RequestPermit {
 
     /// Frees the permit now, as when what is left of the request is only waiting.
     pub fn release(&self) {
-        drop(self.take());
+        self.with(|permits| permits.release(self.index, Ending::Completed));
     }
 
     /// Moves the permit out of the request, into work that outlives the response. It is `None` if
@@ -123,6 +124,27 @@ impl RequestPermit {
     #[must_use = "the permit is released when dropped"]
     pub fn take(&self) -> Option<OwnedPermit> {
         self.state.upgrade()?.permits.get()?.take(self.index)
+    }
+
+    /// Replaces the estimate of the request's cost, in its tenant's quota and share. Call it as
+    /// often as more becomes known, until the response ends. A permit that was taken has a
+    /// `set_cost` of its own.
+    pub fn set_cost(&self, cost: u32) {
+        self.with(|permits| permits.set_cost(self.index, cost));
+    }
+
+    /// Says what the pool should learn when the permit is freed, in place of what the response's
+    /// status would tell it.
+    pub fn set_ending(&self, ending: Ending) {
+        self.with(|permits| permits.set_ending(self.index, ending));
+    }
+
+    fn with(&self, change: impl FnOnce(&Permits)) {
+        if let Some(state) = self.state.upgrade()
+            && let Some(permits) = state.permits.get()
+        {
+            change(permits);
+        }
     }
 
     /// How long the request waited for it.

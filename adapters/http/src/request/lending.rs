@@ -15,7 +15,7 @@ use async_executor::Executor;
 use futures_lite::FutureExt;
 use futures_lite::future::Boxed;
 use tidegate_core::__private::{chosen_max_wait, contended, log};
-use tidegate_core::admission::{OwnedPermit, Refusal};
+use tidegate_core::admission::{OwnedPermit, Refusal, Work};
 use tidegate_core::runtime::{RuntimeHandle, Spawner, block_on};
 use tidegate_core::scope::Tenant;
 use tidegate_core::time::Timer;
@@ -134,14 +134,14 @@ impl Lender {
     }
 
     async fn resume(&self) -> Result<(), Problem> {
-        while let Some((index, pool, tenant)) = self.permits.with(|state| state.missing()) {
+        while let Some((index, pool, tenant, work)) = self.permits.with(|state| state.missing()) {
             let given_up = self.until(|state| {
                 let same = state
                     .missing()
                     .is_some_and(|(missing, ..)| missing == index);
                 (!same).then_some(Ok(None))
             });
-            let permit = given_up.or(self.queue(&pool, &tenant)).await?;
+            let permit = given_up.or(self.queue(&pool, &tenant, work)).await?;
             self.permits.timed(|state| state.take_back(index, permit));
         }
         Ok(())
@@ -149,11 +149,21 @@ impl Lender {
 
     /// Waits for a permit. A request that has been let in once is not turned away by a full queue,
     /// and one whose response is under way is not turned away at all.
-    async fn queue(&self, pool: &Pool, tenant: &Tenant) -> Result<Option<OwnedPermit>, Problem> {
+    async fn queue(
+        &self,
+        pool: &Pool,
+        tenant: &Tenant,
+        work: Work,
+    ) -> Result<Option<OwnedPermit>, Problem> {
         let timer = &self.permits.timer;
         let mut acquired = pin!(async {
             loop {
-                match pool.admission.acquire_owned(tenant.clone()).await {
+                match pool
+                    .admission
+                    .acquire_owned(tenant.clone())
+                    .with(work)
+                    .await
+                {
                     Ok(permit) => return Ok(Some(permit)),
                     Err(Refusal::Closed) => return Ok(None),
                     Err(_) => timer.sleep(RETRY).await,

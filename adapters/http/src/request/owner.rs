@@ -3,25 +3,25 @@
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
-use http::StatusCode;
 use http::request::Parts;
-use tidegate_core::admission::OwnedPermit;
+use http::{HeaderMap, StatusCode};
+use tidegate_core::admission::Ending;
 use tidegate_core::lifecycle::{OwnedGuard, Phase, Reached};
 use tidegate_core::runtime::Panic;
-use tidegate_core::scope::{Scope, StepError, Tenant};
+use tidegate_core::scope::{Scope, StepError};
+use tidegate_core::time::Clock;
 
 use super::in_flight::{InFlight, RequestPermit};
 use super::origin::Origin;
-use super::permits::Permits;
+use super::permits::{Granted, Permits};
 use super::pool::Pool;
 use super::state::{RequestState, StreamKind};
 use super::upload::Upload;
 use super::usage::{Callback, RequestOutcome};
 use crate::answer::Asked;
-use crate::lock;
 use crate::problem::Problem;
+use crate::{lock, rate_limit};
 
 /// The outermost layer's hold. Whatever runs for the request runs under it, and it alone sees
 /// whether the response is whole.
@@ -120,6 +120,9 @@ pub(crate) struct Turn {
     pub(super) state: Arc<RequestState>,
     permits: Arc<Permits>,
     index: usize,
+    has_quota: bool,
+    /// What the pool is told if the permit is freed now.
+    pub(super) ending: Ending,
 }
 
 impl Turn {
@@ -127,8 +130,8 @@ impl Turn {
     pub(crate) fn begin(
         state: &Arc<RequestState>,
         head: &mut Parts,
-        (pool, tenant, permit): (&Arc<Pool>, Tenant, OwnedPermit),
-        queued: Duration,
+        pool: &Arc<Pool>,
+        granted: Granted,
         report: impl FnOnce(&Parts) -> Option<Callback>,
     ) -> Result<Self, Problem> {
         // Abandonment frees permits, and can come after the owner's own check.
@@ -136,14 +139,23 @@ impl Turn {
             return Err(Problem::abandoned());
         }
         let parent = head.extensions.get().unwrap_or(&state.scope);
-        let scope = parent
-            .child_for("permit", tenant.clone())
-            .map_err(|error| Problem::of_error(&error))?;
-        let report = report(head).map(|callback| (callback, queued));
+        let scope = parent.child_for("permit", granted.tenant.clone());
+        let scope = scope.and_then(|scope| match granted.deadline {
+            Some(at) if scope.deadline() != Some(at) => {
+                scope.child_within("deadline", at - scope.timer().now())
+            }
+            _ => Ok(scope),
+        });
+        let (scope, queued) = (
+            scope.map_err(|error| Problem::of_error(&error))?,
+            granted.queued,
+        );
+        let has_quota = pool.admission.quota_of(&granted.tenant).is_some();
+        let report = report(head);
         let permits = state
             .permits
             .get_or_init(|| Permits::new(scope.timer().clone()));
-        let index = permits.add(pool.clone(), tenant, permit, report);
+        let index = permits.add(pool.clone(), granted, has_quota, report);
         if !queued.is_zero() {
             permits.with(|state| state.waits.note_queued(queued));
         }
@@ -157,6 +169,8 @@ impl Turn {
             state: state.clone(),
             permits: permits.clone(),
             index,
+            has_quota,
+            ending: Ending::Cancelled,
         })
     }
 
@@ -175,10 +189,20 @@ impl Turn {
         self.permits.note_status(self.index, status);
         result
     }
+
+    /// Tells the client what is left of its quota, if it has one.
+    pub(super) fn add_quota_fields(&self, headers: &mut HeaderMap) {
+        let owner = self.has_quota.then(|| self.permits.owner_of(self.index));
+        if let Some((pool, tenant)) = owner.flatten()
+            && let Some(left) = pool.admission.quota_of(&tenant)
+        {
+            headers.extend(rate_limit::fields(left, left.full_in));
+        }
+    }
 }
 
 impl Drop for Turn {
     fn drop(&mut self) {
-        drop(self.permits.take(self.index));
+        self.permits.release(self.index, self.ending);
     }
 }

@@ -10,7 +10,8 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use http::StatusCode;
-use tidegate_core::admission::OwnedPermit;
+use tidegate_core::__private::{correct_cost, resumed, timer_of};
+use tidegate_core::admission::{Ending, OwnedPermit, Work};
 use tidegate_core::scope::Tenant;
 use tidegate_core::time::{Clock, Instant, TimerHandle};
 
@@ -20,6 +21,15 @@ use super::usage::{Callback, RequestOutcome, Usage};
 use super::waits::{Side, Waits};
 use crate::lock;
 use crate::problem::Problem;
+
+/// A permit, and the request that it was granted for.
+pub(crate) struct Granted {
+    pub(crate) tenant: Tenant,
+    pub(crate) permit: OwnedPermit,
+    pub(crate) queued: Duration,
+    pub(crate) work: Work,
+    pub(crate) deadline: Option<Instant>,
+}
 
 pub(super) struct Permits {
     pub(super) timer: TimerHandle,
@@ -61,6 +71,13 @@ struct Slot {
     pool: Arc<Pool>,
     tenant: Tenant,
     permit: Option<OwnedPermit>,
+    /// With the cost that has been charged so far, and when a quota was first charged for it.
+    work: Work,
+    charged_at: Instant,
+    /// What the handler has said of its end.
+    ending: Option<Ending>,
+    /// Whether the permit is one that was taken back, and so knows nothing of corrections.
+    was_lent: bool,
     /// False once the permit has been given up for good.
     wanted: bool,
     /// Its place among the pool's stalled requests, or among its streams.
@@ -95,7 +112,9 @@ impl Permits {
         let result = change(&mut state);
         let deferred = mem::take(&mut state.deferred);
         drop(state);
-        drop((deferred.permits, deferred.stale));
+        drop(deferred.stale);
+        // These were lent, or came back too late.
+        (deferred.permits.into_iter()).for_each(|permit| permit.end(Ending::Unmeasured));
         deferred.wake.into_iter().for_each(Waker::wake);
         result
     }
@@ -113,11 +132,19 @@ impl Permits {
     pub(super) fn add(
         &self,
         pool: Arc<Pool>,
-        tenant: Tenant,
-        permit: OwnedPermit,
-        report: Option<(Callback, Duration)>,
+        granted: Granted,
+        has_quota: bool,
+        report: Option<Callback>,
     ) -> usize {
-        let report = report.map(|(callback, queued)| {
+        let Granted {
+            tenant,
+            permit,
+            queued,
+            work,
+            ..
+        } = granted;
+        let charged_at = has_quota.then(|| timer_of(&pool.admission).now());
+        let report = report.map(|callback| {
             Box::new(Report {
                 callback,
                 queued,
@@ -132,6 +159,10 @@ impl Permits {
                 pool,
                 tenant,
                 permit: Some(permit),
+                work,
+                charged_at: charged_at.unwrap_or(Instant::ZERO),
+                ending: None,
+                was_lent: false,
                 wanted: true,
                 claim: None,
                 report,
@@ -142,20 +173,64 @@ impl Permits {
 
     /// Gives up a permit for good. It is `None` if it is gone already, or lent.
     pub(super) fn take(&self, index: usize) -> Option<OwnedPermit> {
+        self.vacate(index).map(|(permit, _)| permit)
+    }
+
+    /// Frees a permit, which ended as `ending` unless the handler has said otherwise.
+    pub(super) fn release(&self, index: usize, ending: Ending) {
+        if let Some((permit, said)) = self.vacate(index) {
+            permit.end(said.unwrap_or(ending));
+        }
+    }
+
+    fn vacate(&self, index: usize) -> Option<(OwnedPermit, Option<Ending>)> {
         self.with(|state| {
             let slot = state.slots.get_mut(index).filter(|slot| slot.wanted)?;
             (slot.wanted, slot.claim) = (false, None);
-            let permit = slot.vacate(|| self.timer.now());
+            let (permit, ending) = (slot.vacate(|| self.timer.now()), slot.ending);
             state.wake_lender();
-            permit
+            Some((permit?, ending))
         })
+    }
+
+    pub(super) fn set_ending(&self, index: usize, ending: Ending) {
+        self.with(|state| {
+            state
+                .slots
+                .get_mut(index)
+                .map(|slot| slot.ending = Some(ending))
+        });
+    }
+
+    /// A correction wakes nobody, so it can be made under the lock.
+    pub(super) fn set_cost(&self, index: usize, cost: u32) {
+        self.with(|state| {
+            let Some(slot) = state.slots.get_mut(index) else {
+                return;
+            };
+            let charged = slot.work;
+            slot.work = charged.cost(cost);
+            match &mut slot.permit {
+                Some(permit) if !slot.was_lent => permit.set_cost(cost),
+                _ => correct_cost(
+                    &slot.pool.admission,
+                    &slot.tenant,
+                    charged,
+                    cost,
+                    slot.charged_at,
+                ),
+            }
+        });
+    }
+
+    pub(super) fn owner_of(&self, index: usize) -> Option<(Arc<Pool>, Tenant)> {
+        self.with(|state| state.slots.get(index).map(Slot::owner))
     }
 
     /// Gives up a permit for a place among the pool's streams.
     pub(super) fn exchange_for_stream(&self, index: usize) -> Result<Option<Claim>, Problem> {
-        drop(self.take(index));
-        let owner = self.with(|state| state.slots.get(index).map(Slot::owner));
-        owner
+        self.release(index, Ending::Completed);
+        self.owner_of(index)
             .map(|(pool, tenant)| pool.claim_stream(&tenant))
             .transpose()
     }
@@ -277,6 +352,7 @@ impl State {
         let mut stage = Stage::Lent;
         for slot in self.slots.iter_mut().filter(|slot| slot.wanted) {
             self.deferred.keep(slot.vacate(|| self.now));
+            slot.was_lent = true;
             match slot.pool.claim_stalled(&slot.tenant) {
                 Ok(claim) => slot.claim = Some(claim),
                 Err(problem) => stage = Stage::Failed(problem),
@@ -287,13 +363,13 @@ impl State {
 
     /// The outermost permit that is yet to be taken back. Taking them in that order cannot
     /// deadlock.
-    pub(super) fn missing(&self) -> Option<(usize, Arc<Pool>, Tenant)> {
+    pub(super) fn missing(&self) -> Option<(usize, Arc<Pool>, Tenant, Work)> {
         let index = self
             .slots
             .iter()
             .position(|slot| slot.wanted && slot.permit.is_none())?;
         let (pool, tenant) = self.slots[index].owner();
-        Some((index, pool, tenant))
+        Some((index, pool, tenant, resumed(self.slots[index].work)))
     }
 
     /// `None` stands for the permit of a pool that has closed, and so limits nothing any more.

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidegate_core::__private::with_default_wait;
-use tidegate_core::admission::{AcquireOwned, Admission};
+use tidegate_core::__private::{queue_time, with_default_wait};
+use tidegate_core::admission::{AcquireOwned, Admission, Refusal};
 use tidegate_core::scope::Tenant;
 
 use super::allowance::{Allowance, Claim, Used};
 use super::limits::FairLimits;
 use crate::problem::Problem;
+use crate::rate_limit;
 
 pub(crate) struct Pool {
     pub(crate) admission: Admission,
@@ -35,6 +36,32 @@ impl Pool {
 
     pub(crate) fn acquire(&self, tenant: Tenant) -> AcquireOwned {
         with_default_wait(self.admission.acquire_owned(tenant), Self::DEFAULT_WAIT)
+    }
+
+    /// The answer to a refusal, with the time to wait and what is left of the tenant's quota.
+    pub(crate) fn explain(&self, tenant: &Tenant, refusal: &Refusal<Tenant>) -> Problem {
+        let mut problem = Problem::of_refusal(refusal);
+        let left = self.admission.quota_of(tenant);
+        let mut more_in = left.map(|left| left.full_in);
+        match *refusal {
+            Refusal::Closed => return problem,
+            Refusal::CostTooHigh { .. } => {}
+            Refusal::OverQuota { retry_after } => {
+                more_in = Some(retry_after);
+                problem = left
+                    .into_iter()
+                    .fold(problem, |it, left| it.count_limit(left.quota.units()));
+            }
+            _ => {
+                let wait = queue_time(&self.admission, tenant, Self::DEFAULT_WAIT);
+                problem = wait.into_iter().fold(problem, Problem::with_retry_after);
+            }
+        }
+        let fields = left
+            .zip(more_in)
+            .map(|(left, more_in)| rate_limit::fields(left, more_in));
+        (fields.into_iter().flatten())
+            .fold(problem, |it, (name, value)| it.with_header(name, value))
     }
 
     /// Refuses a new request from a tenant that has too many stalled.

@@ -10,6 +10,7 @@ use http::{Response, StatusCode};
 use http_body::{Body, Frame, SizeHint};
 use tidegate_core::__private::log;
 use tidegate_core::BoxError;
+use tidegate_core::admission::Ending;
 use tidegate_core::time::{Clock, Instant};
 
 use super::RequestBodyError;
@@ -98,10 +99,15 @@ impl<B> ResponseBody<B> {
 
 impl Turn {
     /// Makes the permit last until the end of `response`.
-    pub(crate) fn attach<B>(self, mut response: Response<B>) -> Response<ResponseBody<B>> {
+    pub(crate) fn attach<B>(mut self, mut response: Response<B>) -> Response<ResponseBody<B>> {
         let amended = self.state.amend(&mut response);
         let status = amended.as_ref().map_or(response.status(), Response::status);
         let refused = self.respond(status).err();
+        self.ending = match status.as_u16() {
+            _ if amended.is_some() && status.is_client_error() => Ending::Unmeasured,
+            429 | 502..=504 => Ending::Overloaded,
+            _ => Ending::Completed,
+        };
         if let Some(own) = refused
             .map(|problem| self.state.answer(problem))
             .or(amended)
@@ -109,6 +115,7 @@ impl Turn {
             drop(response);
             return own.map(ResponseBody::own);
         }
+        self.add_quota_fields(response.headers_mut());
         let mut response = response.map(ResponseBody::passing);
         response.body_mut().turn = Some(self);
         response

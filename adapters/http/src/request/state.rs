@@ -7,7 +7,7 @@ use bytes::Bytes;
 use http::Response;
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
 use tidegate_core::__private::log;
-use tidegate_core::lifecycle::OwnedGuard;
+use tidegate_core::lifecycle::{Lifecycle, OwnedGuard};
 use tidegate_core::runtime::Panic;
 use tidegate_core::scope::Scope;
 use tidegate_core::time::Instant;
@@ -80,6 +80,10 @@ impl RequestState {
 
     pub(super) fn origin(&self) -> Option<&Arc<Origin>> {
         self.admitted.as_ref().map(|(origin, _)| origin)
+    }
+
+    pub(crate) fn lifecycle(&self) -> Option<&Lifecycle> {
+        self.origin().map(|origin| &origin.lifecycle)
     }
 
     pub(crate) fn is_abandoned(&self) -> bool {

@@ -2,7 +2,7 @@ use core::hash::Hash;
 
 use crate::SettingError;
 use crate::admission::limits::Limits;
-use crate::admission::scheduler::{Discipline, Sealed};
+use crate::admission::scheduler::{Discipline, Plain, Sealed};
 use crate::admission::{Charge, Rules};
 use crate::setting::require;
 use crate::time::Instant;
@@ -17,7 +17,7 @@ use crate::time::Instant;
 pub struct StaticPolicy<K: 'static> {
     limits: Limits,
     weights: &'static [(K, u32)],
-    discipline: Discipline<'static, K>,
+    discipline: Discipline<'static, K, Plain>,
     pub(in crate::admission) now: fn() -> Instant,
 }
 
@@ -87,12 +87,19 @@ impl<K: Clone + Eq + Hash> Rules for StaticPolicy<K> {
     }
 }
 
-impl<K> Sealed<K> for StaticPolicy<K> {
+impl<K: Clone + Eq + Hash> Sealed<K> for StaticPolicy<K> {
+    type Mode = Plain;
+
+    #[inline]
+    fn weight_given(&self, tenant: &K, _: u16) -> u32 {
+        self.weight(tenant)
+    }
+
     fn limits(&self) -> &Limits {
         &self.limits
     }
 
-    fn discipline(&self) -> Discipline<'_, K> {
+    fn discipline(&self) -> Discipline<'_, K, Plain> {
         self.discipline
     }
 }

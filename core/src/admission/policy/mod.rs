@@ -8,7 +8,11 @@ mod file;
 mod fixed;
 #[cfg(feature = "alloc")]
 mod growable;
+#[cfg(feature = "std")]
+mod weigher;
 
 pub use fixed::{StaticPolicy, StaticPolicyBuilder};
 #[cfg(feature = "alloc")]
 pub use growable::{Policy, PolicyBuilder};
+#[cfg(feature = "std")]
+pub(super) use weigher::Weigher;

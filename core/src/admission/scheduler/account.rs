@@ -1,10 +1,12 @@
 use core::hash::Hash;
 
+use super::history::{EXPRESS, TenantHistory};
+use super::mode::{Empty, Mode};
 use crate::storage::{Chain, Keyed, Linked, Links, List};
 use crate::time::Instant;
 
-/// What the scheduler knows of one tenant. It exists while the tenant holds, waits or owes.
-pub(super) struct Account<K> {
+/// What the scheduler knows of one tenant in one lane. It exists while the tenant holds, waits or owes.
+pub(super) struct Account<K, M: Mode> {
     pub(super) key: K,
     /// At most 1,000. With `deficit` it makes one word, which firmware pays for each tenant.
     weight: u16,
@@ -20,6 +22,7 @@ pub(super) struct Account<K> {
     line: Links,
     /// Among the tenants whose queues are as long.
     peers: Links,
+    pub(super) history: M::Only<TenantHistory>,
 }
 
 /// Where a tenant stands in the round.
@@ -33,13 +36,13 @@ pub(super) enum Place {
     HeldBack(bool),
     /// Its turn has come, but it is at its ceiling.
     AtCeiling,
-    /// Idle, and remembered only for its debt.
+    /// Idle, and remembered for its debt or its history.
     Debtor,
 }
 
 pub(super) const PEERS: u8 = 1;
 
-/// One tenant's permit-time, in nanoseconds. Charging by count leaves it as it was opened.
+/// One tenant's permit-time in nanoseconds, or its cost. Charging by count leaves it as it was opened.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Meter {
     /// Earned less spent. A tenant that is below zero owes.
@@ -51,7 +54,7 @@ pub(super) struct Meter {
     pub(super) settled_at: Instant,
 }
 
-impl<K> Account<K> {
+impl<K, M: Mode> Account<K, M> {
     #[inline]
     pub(super) fn new(key: K, chain: Chain, weight: u32, meter: Meter) -> Self {
         let (line, peers) = Default::default();
@@ -67,6 +70,7 @@ impl<K> Account<K> {
             chain,
             line,
             peers,
+            history: Empty::EMPTY,
         }
     }
 
@@ -86,13 +90,24 @@ impl<K> Account<K> {
         (self.deficit, self.meter) = (0, meter);
     }
 
+    /// What counts against its ceiling and its share of the pool.
+    #[inline]
+    pub(super) fn held_in_all(&self) -> u32 {
+        self.held
+            + if M::FULL {
+                self.history.held_elsewhere
+            } else {
+                0
+            }
+    }
+
     #[inline]
     pub(super) fn is_idle(&self) -> bool {
         self.held == 0 && self.queued == 0
     }
 }
 
-impl<K: Eq + Hash> Keyed for Account<K> {
+impl<K: Eq + Hash, M: Mode> Keyed for Account<K, M> {
     type Key = K;
 
     #[inline]
@@ -111,22 +126,29 @@ impl<K: Eq + Hash> Keyed for Account<K> {
     }
 }
 
-impl<K> Linked for Account<K> {
+impl<K, M: Mode> Linked for Account<K, M> {
     #[inline]
     fn links(&mut self) -> &mut Links {
         &mut self.line
     }
 }
 
-impl<K> Linked<PEERS> for Account<K> {
+impl<K, M: Mode> Linked<PEERS> for Account<K, M> {
     #[inline]
     fn links(&mut self) -> &mut Links {
         &mut self.peers
     }
 }
 
+impl<K, M: Mode> Linked<EXPRESS> for Account<K, M> {
+    #[inline]
+    fn links(&mut self) -> &mut Links {
+        &mut self.history.express
+    }
+}
+
 #[cfg(test)]
-impl Account<()> {
+impl Account<(), super::mode::Plain> {
     pub(super) fn holding(held: u32, weight: u32) -> Self {
         Self {
             held,

@@ -1,10 +1,11 @@
 //! The steps that keep the accounts, the queue and the round in agreement.
 
-use super::{Charging, End, Place, Rules, Scheduler, State};
+use super::{Charging, End, LaneOf, Mode, Place, Rules, Scheduler, State, Terms};
+use crate::admission::{Ending, Priority};
 use crate::storage::{Slot, Storage, Table};
 use crate::time::{Clock, Instant};
 
-/// The most idle tenants whose debts are remembered.
+/// The most idle tenants that a lane remembers.
 const MAX_DEBTORS: usize = 4_096;
 
 impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
@@ -14,146 +15,229 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
         while self.queue.len > 0 && self.free() > 0 && self.serve_next().is_some() {}
     }
 
+    /// Answers one waiter.
     fn serve_next(&mut self) -> Option<()> {
-        let (free, accounts) = (self.free(), &mut self.accounts.table);
-        let tenant = self
-            .round
-            .pick(accounts, &mut self.accrual, free, &self.policy)?;
-        let waiter = accounts[tenant].queue.front()?;
-        self.queue.unqueue(accounts, tenant, waiter);
-        let since = self.hand_out(tenant);
-        self.queue.answer(waiter, State::Granted { tenant, since });
-
-        let account = &mut self.accounts.table[tenant];
-        let turn_is_over = self.policy.discipline().charge_grant(account);
-        if account.queued == 0 {
-            self.leave_round(tenant);
-        } else if turn_is_over {
-            self.round.join(&mut self.accounts.table, tenant);
+        if self.is_engaged() {
+            return self.answer_next();
         }
+        let lane = P::Mode::lane(Priority::Normal);
+        let tenant = self.pick_in_round(lane)?;
+        let waiter = self.lanes[lane].accounts.table[tenant].queue.front()?;
+        self.serve(lane, tenant, waiter);
         Some(())
     }
 
     #[inline]
-    pub(super) fn take_back(&mut self, tenant: Slot, since: Instant) {
+    pub(super) fn pick_in_round(&mut self, lane: LaneOf<P>) -> Option<Slot> {
+        let (free, lane) = (self.free(), &mut self.lanes[lane]);
+        (lane.round).pick(
+            &mut lane.accounts.table,
+            &mut lane.accrual,
+            free,
+            &self.policy,
+        )
+    }
+
+    #[inline(always)]
+    pub(super) fn serve(&mut self, lane: LaneOf<P>, tenant: Slot, waiter: Slot) {
+        self.queue.unqueue(&mut self.lanes[lane], tenant, waiter);
+        let since = self.hand_out(lane, tenant, self.queue.waiters[waiter].request().terms);
+        self.queue.answer(waiter, State::Granted { tenant, since });
+
+        let own = &mut self.lanes[lane];
+        let account = &mut own.accounts.table[tenant];
+        let turn_is_over = self.policy.discipline().charge_grant(account);
+        if account.queued == 0 {
+            self.leave_round(lane, tenant);
+        } else if turn_is_over {
+            own.round.join(&mut own.accounts.table, tenant);
+        }
+    }
+
+    /// `since` is `NEVER` if the permit was not used.
+    #[inline]
+    pub(super) fn take_back(&mut self, tenant: Slot, since: Instant, terms: Terms, ending: Ending) {
         let (discipline, limits) = (self.policy.discipline(), self.policy.limits());
-        let account = &mut self.accounts.table[tenant];
-        discipline.settle(&self.accrual, account, limits);
+        let lane = P::Mode::lane(terms.priority);
+        let own = &mut self.lanes[lane];
+        let account = &mut own.accounts.table[tenant];
+        discipline.settle(&own.accrual, account, limits);
         account.held -= 1;
         self.in_flight -= 1;
-        discipline.job_ended(&mut self.accrual, account, since, limits);
-        if account.is_idle() {
-            self.retire(tenant);
+        discipline.job_ended(&mut own.accrual, account, since, limits);
+        if self.is_engaged() {
+            self.note_end(tenant, since, terms, ending);
+        }
+        let own = &mut self.lanes[lane];
+        if own.accounts.table[tenant].is_idle() {
+            self.retire(lane, tenant);
         } else {
-            self.round
-                .reconsider(&mut self.accounts.table, tenant, self.policy.limits());
+            (own.round).reconsider(&mut own.accounts.table, tenant, self.policy.limits());
         }
     }
 
-    pub(super) fn refuse_newest(&mut self, tenant: Slot, refusal: State) {
-        if let Some(waiter) = self.accounts.table[tenant].queue.back() {
-            self.refuse(tenant, waiter, refusal);
+    pub(super) fn refuse_newest(&mut self, lane: LaneOf<P>, tenant: Slot, refusal: State) {
+        if let Some(waiter) = self.lanes[lane].accounts.table[tenant].queue.back() {
+            self.refuse(lane, tenant, waiter, refusal);
         }
     }
 
-    pub(super) fn refuse(&mut self, tenant: Slot, waiter: Slot, refusal: State) {
-        self.queue.unqueue(&mut self.accounts.table, tenant, waiter);
+    pub(super) fn refuse(&mut self, lane: LaneOf<P>, tenant: Slot, waiter: Slot, refusal: State) {
+        self.queue.unqueue(&mut self.lanes[lane], tenant, waiter);
         self.queue.answer(waiter, refusal);
-        if self.accounts.table[tenant].queued == 0 {
-            self.leave_round(tenant);
-            self.settle(tenant);
+        if self.is_engaged() {
+            self.note_refusal(tenant, self.queue.waiters[waiter].request());
         }
-        if self.accounts.table[tenant].is_idle() {
-            self.retire(tenant);
+        if self.lanes[lane].accounts.table[tenant].queued == 0 {
+            self.leave_round(lane, tenant);
+            self.settle(lane, tenant);
+        }
+        if self.lanes[lane].accounts.table[tenant].is_idle() {
+            self.retire(lane, tenant);
         }
     }
 
-    /// Gives the tenant its weight under a new policy.
-    pub(super) fn reweigh(&mut self, tenant: Slot) {
-        self.settle(tenant);
-        let account = &mut self.accounts.table[tenant];
-        let weight = self.policy.weight(&account.key);
+    /// Follows a new policy, which has `recharged` if it charges in another way. A weight that came
+    /// from a function stands until the tenant's next arrival.
+    #[inline]
+    pub(super) fn reweigh_all(&mut self, lane: LaneOf<P>, recharged: bool) {
+        while let Some(debtor) = self.lanes[lane].round.debtors.front().filter(|_| recharged) {
+            self.forgive(lane, debtor);
+        }
+        for index in 0..self.lanes[lane].accounts.table.span() {
+            let own = &mut self.lanes[lane];
+            let Some(tenant) = own.accounts.table.occupied(index) else {
+                continue;
+            };
+            let account = &mut own.accounts.table[tenant];
+            let weight = account.weight() as u16;
+            if recharged {
+                account.reset_charges(own.accrual.open_meter());
+            }
+            if P::Mode::FULL && recharged {
+                account.history.even_at = own.history.served;
+                self.leave_express(lane, tenant);
+            }
+            self.reweigh(lane, tenant, weight);
+        }
+    }
+
+    /// Gives the tenant the weight that the policy now has for it.
+    pub(super) fn reweigh(&mut self, lane: LaneOf<P>, tenant: Slot, computed: u16) {
+        self.settle(lane, tenant);
+        let weight = self.weight_of(lane, &self.lanes[lane].accounts.table[tenant].key, computed);
+        let lane = &mut self.lanes[lane];
+        let account = &mut lane.accounts.table[tenant];
         if !account.is_idle() {
-            self.round.active_weight += weight;
-            self.round.active_weight -= account.weight();
+            lane.round.active_weight += weight;
+            lane.round.active_weight -= account.weight();
         }
         account.set_weight(weight);
         self.policy.discipline().reweighed(account);
     }
 
-    pub(super) fn forgive(&mut self, debtor: Slot) {
-        self.round
-            .put(&mut self.accounts.table, debtor, Place::Resting, End::Back);
-        self.debtors -= 1;
-        self.accounts.remove(debtor);
+    /// A function can weigh any number of tenants, so it is ignored before their sum overflows.
+    #[inline]
+    pub(super) fn weight_of(&self, lane: LaneOf<P>, tenant: &P::Key, computed: u16) -> u32 {
+        let fits = P::Mode::FULL && self.lanes[lane].round.active_weight < 1 << 28;
+        self.policy
+            .weight_given(tenant, if fits { computed } else { 0 })
     }
 
-    /// Reads the clock, if the policy has a use for it.
+    pub(super) fn forgive(&mut self, lane: LaneOf<P>, debtor: Slot) {
+        let lane = &mut self.lanes[lane];
+        (lane.round).put(&mut lane.accounts.table, debtor, Place::Resting, End::Back);
+        lane.debtors -= 1;
+        lane.accounts.remove(debtor);
+    }
+
+    /// Reads the clock, if there is a use for it.
     #[inline]
     pub(super) fn tick(&mut self, clock: &impl Clock) {
-        let discipline = self.policy.discipline();
-        if discipline.reads_clock() {
-            let limits = self.policy.limits();
-            let uncontended = self.queue.len == 0 || self.free() > limits.reserve;
-            discipline.tick(&mut self.accrual, clock.now(), uncontended, limits);
+        if self.is_engaged() {
+            self.move_time_to(clock.now());
+        } else if !P::Mode::FULL && self.policy.discipline().reads_clock() {
+            self.tick_lane(P::Mode::lane(Priority::Normal), clock.now());
         }
     }
 
     #[inline]
-    pub(super) fn hand_out(&mut self, tenant: Slot) -> Instant {
-        self.accounts.table[tenant].held += 1;
+    pub(super) fn tick_lane(&mut self, lane: LaneOf<P>, now: Instant) {
+        let (uncontended, limits) = (self.is_uncontended(lane), self.policy.limits());
+        let accrual = &mut self.lanes[lane].accrual;
+        (self.policy.discipline()).tick(accrual, now, uncontended, limits);
+    }
+
+    /// Whether nobody in the lane waits for the capacity that is in use, or would if it were let.
+    #[inline]
+    pub(super) fn is_uncontended(&self, lane: LaneOf<P>) -> bool {
+        let nobody_waits = self.queue.len == 0
+            || self.free() > self.policy.limits().reserve
+            || P::Mode::FULL && self.lanes[lane].longest.tenant().is_none();
+        nobody_waits && !self.is_shedding()
+    }
+
+    #[inline]
+    pub(super) fn hand_out(&mut self, lane: LaneOf<P>, tenant: Slot, terms: Terms) -> Instant {
+        self.lanes[lane].accounts.table[tenant].held += 1;
         self.in_flight += 1;
-        self.policy.discipline().job_start(&self.accrual)
+        if self.is_engaged() {
+            return self.note_grant(tenant, terms);
+        }
+        self.policy
+            .discipline()
+            .job_start(&self.lanes[lane].accrual)
     }
 
     /// A tenant with credit left starts no new round, which would pay the others for nothing.
     #[inline]
-    pub(super) fn enter_round(&mut self, tenant: Slot) {
-        let account = &self.accounts.table[tenant];
-        if self.policy.discipline().has_credit(&self.accrual, account) {
-            self.round.resume(&mut self.accounts.table, tenant);
+    pub(super) fn enter_round(&mut self, lane: LaneOf<P>, tenant: Slot) {
+        let own = &mut self.lanes[lane];
+        let accounts = &mut own.accounts.table;
+        if (self.policy.discipline()).has_credit(&own.accrual, &accounts[tenant]) {
+            own.round.resume(accounts, tenant);
         } else {
-            self.round.join(&mut self.accounts.table, tenant);
+            own.round.join(accounts, tenant);
+        }
+        if self.is_engaged() {
+            self.consider_for_express(lane, tenant);
         }
     }
 
     #[inline]
-    fn leave_round(&mut self, tenant: Slot) {
-        self.round
-            .put(&mut self.accounts.table, tenant, Place::Resting, End::Back);
-        self.policy
-            .discipline()
-            .left_round(&mut self.accounts.table[tenant]);
+    fn leave_round(&mut self, lane: LaneOf<P>, tenant: Slot) {
+        if self.is_engaged() {
+            self.leave_express(lane, tenant);
+        }
+        let lane = &mut self.lanes[lane];
+        let accounts = &mut lane.accounts.table;
+        lane.round.put(accounts, tenant, Place::Resting, End::Back);
+        self.policy.discipline().left_round(&mut accounts[tenant]);
     }
 
-    /// Forgets an idle tenant, unless it owes.
+    /// Forgets an idle tenant, unless it owes or has a history that is of use.
     #[inline]
-    fn retire(&mut self, tenant: Slot) {
-        let account = &self.accounts.table[tenant];
-        self.round.active_weight -= account.weight();
-        if account.meter.balance >= 0 {
-            self.accounts.remove(tenant);
+    fn retire(&mut self, lane: LaneOf<P>, tenant: Slot) {
+        let is_of_use = self.is_engaged() && self.has_useful_history(lane, tenant);
+        let own = &mut self.lanes[lane];
+        let account = &own.accounts.table[tenant];
+        own.round.active_weight -= account.weight();
+        if account.meter.balance >= 0 && !is_of_use {
+            own.accounts.remove(tenant);
             return;
         }
-        self.round
-            .put(&mut self.accounts.table, tenant, Place::Debtor, End::Back);
-        self.debtors += 1;
-        if let Some(oldest) = self
-            .round
-            .debtors
-            .front()
-            .filter(|_| Table::<(), S>::CAPACITY > MAX_DEBTORS && self.debtors > MAX_DEBTORS)
-        {
-            self.forgive(oldest);
+        (own.round).put(&mut own.accounts.table, tenant, Place::Debtor, End::Back);
+        own.debtors += 1;
+        let too_many = Table::<(), S>::CAPACITY > MAX_DEBTORS && own.debtors > MAX_DEBTORS;
+        if let Some(oldest) = own.round.debtors.front().filter(|_| too_many) {
+            self.forgive(lane, oldest);
         }
     }
 
     #[inline]
-    pub(super) fn settle(&mut self, tenant: Slot) {
-        let (account, limits) = (&mut self.accounts.table[tenant], self.policy.limits());
-        self.policy
-            .discipline()
-            .settle(&self.accrual, account, limits);
+    pub(super) fn settle(&mut self, lane: LaneOf<P>, tenant: Slot) {
+        let (lane, limits) = (&mut self.lanes[lane], self.policy.limits());
+        (self.policy.discipline()).settle(&lane.accrual, &mut lane.accounts.table[tenant], limits);
     }
 
     #[inline]

@@ -1,13 +1,30 @@
 //! What becomes of an arrival: it is admitted, queued or refused.
 
-use super::{Account, Arrival, End, Grant, Place, Rules, Scheduler, State, Ticket};
-use crate::admission::Overflow;
+use super::{
+    Account, Arrival, Empty, End, Grant, LaneOf, Mode, Place, Request, Rules, Scheduler, State,
+    Ticket,
+};
 use crate::admission::refusal::Unnamed;
+use crate::admission::{Overflow, Work};
 use crate::storage::{Slot, Storage, Table, Vacant};
 use crate::time::Clock;
 
-/// A tenant's account, or what it takes to open one.
-type Found = Result<Slot, Vacant>;
+/// An arrival that has yet to be answered.
+pub(super) struct Arriving<'a, P: Rules> {
+    pub(super) tenant: &'a P::Key,
+    pub(super) lane: LaneOf<P>,
+    /// Its tenant's account, or what it takes to open one.
+    pub(super) found: Result<Slot, Vacant>,
+    pub(super) request: Request,
+    /// What the policy's function gave for its tenant, or 0.
+    pub(super) weight: u16,
+    /// What its tenant holds and waits for in the other lanes.
+    pub(super) held_elsewhere: u32,
+    pub(super) queued_elsewhere: u32,
+}
+
+/// The tenant whose newest waiter gives way, and the bound that it gives way to.
+pub(super) type Displaced<P> = (LaneOf<P>, Slot, usize);
 
 impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
     const TENANTS_FULL: Unnamed = Unnamed::TableFull(Table::<(), S>::FULL);
@@ -16,14 +33,22 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
     pub(in crate::admission) fn enter(
         &mut self,
         tenant: &P::Key,
+        work: &Work,
         clock: &impl Clock,
         payload: impl FnOnce() -> W,
     ) -> Result<Arrival, Unnamed> {
-        let found = self.look_up(tenant, clock)?;
-        if self.may_start(found) {
-            self.start(tenant, found).map(Arrival::Admitted)
+        if self.engages(work) {
+            let queue = |this: &mut Self, arriving: &Arriving<'_, P>| {
+                this.check_wait(arriving)?;
+                this.enqueue(arriving, payload).map(Arrival::Queued)
+            };
+            return self.enter_engaged(tenant, work, clock, Arrival::Admitted, queue);
+        }
+        let arriving = self.look_up(tenant, clock)?;
+        if self.may_start(&arriving) {
+            self.start(&arriving).map(Arrival::Admitted)
         } else {
-            self.enqueue(tenant, found, payload).map(Arrival::Queued)
+            self.enqueue(&arriving, payload).map(Arrival::Queued)
         }
     }
 
@@ -31,133 +56,222 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
     pub(in crate::admission) fn try_enter(
         &mut self,
         tenant: &P::Key,
+        work: &Work,
         clock: &impl Clock,
     ) -> Result<Grant, Unnamed> {
-        let found = self.look_up(tenant, clock)?;
-        if self.may_start(found) {
-            return self.start(tenant, found);
+        if self.engages(work) {
+            let refuse =
+                |this: &mut Self, arriving: &Arriving<'_, P>| Err(this.would_wait(arriving));
+            return self.enter_engaged(tenant, work, clock, |grant| grant, refuse);
         }
-        let limits = self.policy.limits();
-        let held = found.map_or(0, |slot| self.accounts.table[slot].held as usize);
-        let at_ceiling = held >= limits.per_tenant_limit;
-        let limit = if at_ceiling {
-            limits.per_tenant_limit
-        } else {
-            limits.permits
-        };
-        Err(Unnamed::WouldWait { limit })
+        let arriving = self.look_up(tenant, clock)?;
+        if self.may_start(&arriving) {
+            return self.start(&arriving);
+        }
+        Err(self.would_wait(&arriving))
     }
 
     #[inline]
-    fn look_up(&mut self, tenant: &P::Key, clock: &impl Clock) -> Result<Found, Unnamed> {
+    fn would_wait(&self, arriving: &Arriving<'_, P>) -> Unnamed {
+        let limits = self.policy.limits();
+        let held = self.account_of(arriving).map_or(0, |account| account.held);
+        let limit = match (held + arriving.held_elsewhere) as usize >= limits.per_tenant_limit {
+            true => limits.per_tenant_limit,
+            false => limits.permits,
+        };
+        Unnamed::WouldWait { limit }
+    }
+
+    /// For a request that says nothing of itself.
+    #[inline(always)]
+    fn look_up<'a>(
+        &mut self,
+        tenant: &'a P::Key,
+        clock: &impl Clock,
+    ) -> Result<Arriving<'a, P>, Unnamed> {
         if self.closed {
             return Err(Unnamed::Closed);
         }
-        self.tick(clock);
-        Ok(self.accounts.find(tenant))
+        if !P::Mode::FULL {
+            self.tick(clock);
+        }
+        Ok(self.find(tenant, Request::EMPTY))
+    }
+
+    #[inline(always)]
+    pub(super) fn find<'a>(&mut self, tenant: &'a P::Key, request: Request) -> Arriving<'a, P> {
+        let lane = P::Mode::lane(request.terms.priority);
+        Arriving {
+            tenant,
+            lane,
+            found: self.lanes[lane].accounts.find(tenant),
+            request,
+            weight: 0,
+            held_elsewhere: 0,
+            queued_elsewhere: 0,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn account_of(
+        &self,
+        arriving: &Arriving<'_, P>,
+    ) -> Option<&Account<P::Key, P::Mode>> {
+        Some(&self.lanes[arriving.lane].accounts.table[arriving.found.ok()?])
     }
 
     /// Every call assigns what it frees, so a permit that is still free has no servable waiter
     /// ahead of this arrival.
-    #[inline]
-    fn may_start(&self, found: Found) -> bool {
+    #[inline(always)]
+    pub(super) fn may_start(&self, arriving: &Arriving<'_, P>) -> bool {
         let (free, limits) = (self.free(), self.policy.limits());
-        free > 0
-            && found.ok().is_none_or(|slot| {
-                let account = &self.accounts.table[slot];
-                (account.held as usize) < limits.per_tenant_limit
-                    && (free > limits.reserve || self.round.is_below_share(account, limits))
-            })
+        if free == 0 {
+            return false;
+        }
+        let (held, weight) = match self.account_of(arriving) {
+            Some(account) => (account.held_in_all(), account.weight()),
+            None if arriving.held_elsewhere == 0 => return true,
+            None => {
+                let weight = self.weight_of(arriving.lane, arriving.tenant, arriving.weight);
+                (arriving.held_elsewhere, weight)
+            }
+        };
+        let round = &self.lanes[arriving.lane].round;
+        (held as usize) < limits.per_tenant_limit
+            && (free > limits.reserve || round.has_room_in_share(held, weight, limits))
     }
 
-    #[inline]
-    fn start(&mut self, tenant: &P::Key, found: Found) -> Result<Grant, Unnamed> {
-        let slot = self.activate(tenant, found).ok_or(Self::TENANTS_FULL)?;
-        Ok(Grant {
-            since: self.hand_out(slot),
-            tenant: self.accounts.table.tagged(slot),
-        })
+    #[inline(always)]
+    pub(super) fn start(&mut self, arriving: &Arriving<'_, P>) -> Result<Grant, Unnamed> {
+        let (lane, terms) = (arriving.lane, arriving.request.terms);
+        let slot = self.activate(arriving).ok_or(Self::TENANTS_FULL)?;
+        let since = self.hand_out(lane, slot, terms);
+        Ok(Grant::new(
+            self.lanes[lane].accounts.table.tagged(slot),
+            since,
+            terms,
+        ))
     }
 
-    #[inline]
+    #[inline(always)]
     fn enqueue(
         &mut self,
-        tenant: &P::Key,
-        found: Found,
+        arriving: &Arriving<'_, P>,
         payload: impl FnOnce() -> W,
     ) -> Result<Ticket, Unnamed> {
-        let limits = self.policy.limits();
-        let queued = found.map_or(0, |slot| self.accounts.table[slot].queued);
-        if queued as usize >= limits.queue_per_tenant {
-            return Err(Unnamed::TenantAtCapacity {
-                tenant: (),
-                limit: limits.queue_per_tenant,
-            });
-        }
-        let (limit, mut displaced) = (limits.queue_total, None);
-        if self.queue.len >= limit {
-            let longer = |&longest: &_| self.accounts.table[longest].queued > queued;
-            displaced = self.queue.longest.tenant().filter(longer);
-            if displaced.is_none() || limits.overflow == Overflow::Refuse || limit == 0 {
-                return Err(Unnamed::QueueFull { limit });
-            }
-        }
+        let (lane, queued) = (
+            arriving.lane,
+            self.account_of(arriving).map_or(0, |it| it.queued),
+        );
+        let displaced = self.make_room(arriving, queued)?;
         if self.queue.waiters.is_full() {
             return Err(Unnamed::TableFull(Table::<(), Q>::FULL));
         }
-        if found.is_err() && self.accounts.table.is_full() && self.debtors == 0 {
+        let own = &self.lanes[lane];
+        if arriving.found.is_err() && own.accounts.table.is_full() && own.debtors == 0 {
             return Err(Self::TENANTS_FULL);
         }
 
         // Made once nothing can refuse it, so that it is never dropped here.
         let payload = payload();
-        let slot = self.activate(tenant, found).ok_or(Self::TENANTS_FULL)?;
-        let waiter = self
-            .queue
-            .push(&mut self.accounts.table, slot, payload)
+        let slot = self.activate(arriving).ok_or(Self::TENANTS_FULL)?;
+        let waiter = (self.queue)
+            .push(&mut self.lanes[lane], slot, payload)
             .map_err(Unnamed::TableFull)?;
-        if queued == 0 {
-            self.enter_round(slot);
+        if self.is_engaged() {
+            *self.queue.waiters[waiter.slot()].request = arriving.request;
         }
-        if let Some(longest) = displaced {
-            self.refuse_newest(
-                longest,
-                State::Displaced {
-                    limit: limit as u32,
-                },
-            );
+        if queued == 0 {
+            self.enter_round(lane, slot);
+        }
+        if let Some((lane, tenant, limit)) = displaced {
+            let limit = limit as u32;
+            self.refuse_newest(lane, tenant, State::Displaced { limit });
             self.dispatch();
         }
         Ok(Ticket(waiter))
     }
 
-    /// Gives the tenant a settled, active account, which the caller must then put to use.
-    #[inline]
-    fn activate(&mut self, tenant: &P::Key, found: Found) -> Option<Slot> {
-        let slot = match found {
-            Ok(slot) => slot,
-            Err(vacant) => return self.open_account(tenant, vacant),
-        };
-        self.settle(slot);
-        if self.accounts.table[slot].place == Place::Debtor {
-            self.round
-                .put(&mut self.accounts.table, slot, Place::Resting, End::Back);
-            self.round.active_weight += self.accounts.table[slot].weight();
-            self.debtors -= 1;
+    /// Finds who must give way to an arrival whose tenant has `queued` waiters in its lane.
+    #[inline(always)]
+    fn make_room(
+        &self,
+        arriving: &Arriving<'_, P>,
+        queued: u32,
+    ) -> Result<Option<Displaced<P>>, Unnamed> {
+        let (limits, own) = (self.policy.limits(), &self.lanes[arriving.lane]);
+        let may_displace = |limit| limits.overflow == Overflow::Displace && limit > 0;
+        let limit = limits.queue_per_tenant;
+        if (queued + arriving.queued_elsewhere) as usize >= limit {
+            let other = (arriving.queued_elsewhere > 0 && may_displace(limit))
+                .then(|| self.own_to_displace(arriving));
+            let refusal = Unnamed::TenantAtCapacity { tenant: (), limit };
+            let (lane, tenant) = other.flatten().ok_or(refusal)?;
+            return Ok(Some((lane, tenant, limit)));
         }
+        let limit = limits.queue_total;
+        if self.queue.len < limit {
+            return Ok(None);
+        }
+        let longer = |&longest: &_| own.accounts.table[longest].queued > queued;
+        let peer = own.longest.tenant().filter(longer);
+        let displaced = match self.is_mixed() {
+            true => self.any_to_displace(arriving.lane, peer),
+            false => peer.map(|peer| (arriving.lane, peer)),
+        };
+        let displaced = displaced.filter(|_| may_displace(limit));
+        let (lane, tenant) = displaced.ok_or(Unnamed::QueueFull { limit })?;
+        Ok(Some((lane, tenant, limit)))
+    }
+
+    /// Gives the tenant a settled, active account, which the caller must then put to use.
+    #[inline(always)]
+    fn activate(&mut self, arriving: &Arriving<'_, P>) -> Option<Slot> {
+        let slot = match arriving.found {
+            Ok(slot) => self.reopen_account(arriving.lane, slot),
+            Err(vacant) => {
+                let slot =
+                    self.open_account(arriving.lane, arriving.tenant, vacant, arriving.weight)?;
+                if self.is_engaged() {
+                    self.begin_history(arriving, slot);
+                }
+                slot
+            }
+        };
         Some(slot)
+    }
+
+    #[inline]
+    fn reopen_account(&mut self, lane: LaneOf<P>, slot: Slot) -> Slot {
+        self.settle(lane, slot);
+        let lane = &mut self.lanes[lane];
+        let accounts = &mut lane.accounts.table;
+        if accounts[slot].place == Place::Debtor {
+            lane.round.put(accounts, slot, Place::Resting, End::Back);
+            lane.round.active_weight += accounts[slot].weight();
+            lane.debtors -= 1;
+        }
+        slot
     }
 
     /// A full table forgives its oldest debtor to make room, and gives `None` if it has none.
     #[inline]
-    fn open_account(&mut self, tenant: &P::Key, vacant: Vacant) -> Option<Slot> {
-        if self.accounts.table.is_full() {
-            self.forgive(self.round.debtors.front()?);
+    fn open_account(
+        &mut self,
+        lane: LaneOf<P>,
+        tenant: &P::Key,
+        vacant: Vacant,
+        computed_weight: u16,
+    ) -> Option<Slot> {
+        if self.lanes[lane].accounts.table.is_full() {
+            self.forgive(lane, self.lanes[lane].round.debtors.front()?);
         }
-        let (weight, meter) = (self.policy.weight(tenant), self.accrual.open_meter());
+        let weight = self.weight_of(lane, tenant, computed_weight);
+        let lane = &mut self.lanes[lane];
+        let meter = lane.accrual.open_meter();
         let account = |chain| Account::new(tenant.clone(), chain, weight, meter);
-        let slot = self.accounts.insert(vacant, account).ok()?;
-        self.round.active_weight += weight;
+        let slot = lane.accounts.insert(vacant, account).ok()?;
+        lane.round.active_weight += weight;
         Some(slot)
     }
 }

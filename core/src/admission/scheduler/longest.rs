@@ -1,4 +1,5 @@
 use super::account::{Account, PEERS};
+use super::mode::Mode;
 use crate::storage::{List, Slot, Slots, Storage, Table};
 
 /// Finds the longest queue in O(1), with a list of tenants for each length. A queue only ever
@@ -17,9 +18,9 @@ impl<Q: Storage> Longest<Q> {
 
     /// Sets the tenant's queue length to one more or one less than it was.
     #[inline]
-    pub(super) fn set<K, S: Storage>(
+    pub(super) fn set<K, M: Mode, S: Storage>(
         &mut self,
-        accounts: &mut Table<Account<K>, S>,
+        accounts: &mut Table<Account<K, M>, S>,
         tenant: Slot,
         length: u32,
     ) {

@@ -1,11 +1,15 @@
 //! The pure scheduler: what a caller can ask of it. `arrival` and `accounting` hold what it does in
-//! return, and `discipline` what it charges.
+//! return, `discipline` what it charges, and `overload` all that firmware does without.
 
 mod account;
 mod accounting;
 mod arrival;
 mod discipline;
+mod history;
+mod lane;
 mod longest;
+mod mode;
+mod overload;
 mod queue;
 mod round;
 mod rules;
@@ -16,15 +20,24 @@ use core::fmt;
 use core::time::Duration;
 
 use account::{Account, Place};
+use discipline::Charging;
 pub(super) use discipline::Discipline;
-use discipline::{Accrual, Charging};
+use history::{Request, Terms};
+use lane::Lane;
+#[cfg(feature = "alloc")]
+pub(super) use mode::Full;
+pub(super) use mode::Plain;
+use mode::{Empty, Mode};
+use overload::Overload;
 use queue::{Queue, State};
-use round::{End, Round};
+use round::End;
 pub(super) use rules::Sealed;
 pub use rules::{Key, Rules};
 
-use super::Refusal;
-use crate::storage::{KeyedTable, Storage, Tagged};
+#[cfg(feature = "std")]
+use super::Priority;
+use super::{Ending, QuotaLeft, Refusal, Work};
+use crate::storage::{Storage, Tagged};
 use crate::time::{Clock, Instant};
 
 /// Deficit round robin over tenants: deterministic, with no lock, waker or timer, and amortised
@@ -32,7 +45,13 @@ use crate::time::{Clock, Instant};
 ///
 /// `S` stores tenants and `Q` waiters, each of which carries a `W`. A call that frees a permit
 /// assigns it before returning; [`Scheduler::next_answered`] then tells whom to wake. Time is an
-/// argument, and an [`Instant`] will do for it. It is not read when charging by count.
+/// argument, and an [`Instant`] will do for it. It is not read for plain requests by count.
+///
+/// Priorities, costs, quotas and deadlines need a `Policy`. Under a [`StaticPolicy`], a [`Work`] has
+/// no effect. A driver that gives deadlines, or whose policy is adaptive, should call
+/// [`Scheduler::expire`] at each waiter's [`Scheduler::expiry`].
+///
+/// [`StaticPolicy`]: super::StaticPolicy
 ///
 /// ```
 /// # use tidegate_core::admission::{Arrival, Policy, Scheduler};
@@ -50,14 +69,14 @@ use crate::time::{Clock, Instant};
 #[repr(C)]
 pub struct Scheduler<P: Rules, S: Storage, Q: Storage = S, W = ()> {
     in_flight: usize,
-    debtors: usize,
     closed: bool,
     policy: P,
-    round: Round,
-    accrual: Accrual,
-    accounts: KeyedTable<Account<P::Key>, S>,
-    queue: Queue<Q, W>,
+    lanes: <P::Mode as Mode>::Lanes<Lane<P::Key, P::Mode, S, Q>>,
+    queue: Queue<P::Mode, Q, W>,
+    overload: <P::Mode as Mode>::Only<Overload<P::Key, S>>,
 }
+
+type LaneOf<P> = <<P as Sealed<<P as Rules>::Key>>::Mode as Mode>::Lane;
 
 /// What became of an arrival that was not refused.
 #[derive(Debug)]
@@ -74,8 +93,30 @@ pub enum Arrival {
 #[must_use = "the permit is held until it is released"]
 pub struct Grant {
     tenant: Tagged,
-    /// `NEVER` if it was granted by count.
+    /// `NEVER` if it was granted with no clock.
     since: Instant,
+    #[cfg(feature = "alloc")]
+    terms: Terms,
+}
+
+impl Grant {
+    #[inline(always)]
+    fn new(tenant: Tagged, since: Instant, _terms: Terms) -> Self {
+        Self {
+            tenant,
+            since,
+            #[cfg(feature = "alloc")]
+            terms: _terms,
+        }
+    }
+
+    #[inline(always)]
+    fn terms(&self) -> Terms {
+        #[cfg(feature = "alloc")]
+        return self.terms;
+        #[cfg(not(feature = "alloc"))]
+        return Terms::PLAIN;
+    }
 }
 
 /// Names a waiter until it is claimed or cancelled. After that it names nothing.
@@ -96,16 +137,17 @@ pub struct Load {
 type Answer<K> = Result<Grant, Refusal<K>>;
 
 impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
+    #[cfg(any(feature = "std", feature = "critical-section"))]
+    pub(super) const HAS_OVERLOAD_CONTROL: bool = P::Mode::FULL;
+
     /// An empty scheduler.
     pub const fn new(policy: P) -> Self {
         Self {
             policy,
-            accounts: KeyedTable::new(),
+            lanes: Empty::EMPTY,
             queue: Queue::new(),
-            round: Round::new(),
-            accrual: Accrual::new(),
+            overload: Empty::EMPTY,
             in_flight: 0,
-            debtors: 0,
             closed: false,
         }
     }
@@ -118,30 +160,79 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
         clock: &impl Clock,
         payload: impl FnOnce() -> W,
     ) -> Result<Arrival, Refusal<P::Key>> {
-        self.enter(tenant, clock, payload)
+        self.arrive_with(tenant, Work::new(), clock, payload)
+    }
+
+    /// [`Scheduler::arrive`] for a request with a cost, a priority or a deadline.
+    #[inline]
+    pub fn arrive_with(
+        &mut self,
+        tenant: &P::Key,
+        work: Work,
+        clock: &impl Clock,
+        payload: impl FnOnce() -> W,
+    ) -> Result<Arrival, Refusal<P::Key>> {
+        self.enter(tenant, &self.weighed(tenant, work), clock, payload)
             .map_err(|refusal| refusal.naming(tenant))
     }
 
     /// Succeeds exactly when [`Scheduler::arrive`] would admit at once, and never queues.
     #[inline]
     pub fn try_arrive(&mut self, tenant: &P::Key, clock: &impl Clock) -> Answer<P::Key> {
-        self.try_enter(tenant, clock)
+        self.try_arrive_with(tenant, Work::new(), clock)
+    }
+
+    /// [`Scheduler::try_arrive`] for a request with a cost, a priority or a deadline.
+    #[inline]
+    pub fn try_arrive_with(
+        &mut self,
+        tenant: &P::Key,
+        work: Work,
+        clock: &impl Clock,
+    ) -> Answer<P::Key> {
+        self.try_enter(tenant, &self.weighed(tenant, work), clock)
             .map_err(|refusal| refusal.naming(tenant))
     }
 
     /// Takes a permit back, and assigns it to the next waiter.
     #[inline]
     pub fn release(&mut self, grant: Grant, clock: &impl Clock) {
-        if self
-            .accounts
-            .table
-            .get_mut(grant.tenant)
-            .is_some_and(|account| account.held > 0)
-        {
+        self.release_as(grant, Ending::Completed, clock);
+    }
+
+    /// [`Scheduler::release`], saying how the job ended.
+    #[inline]
+    pub fn release_as(&mut self, grant: Grant, ending: Ending, clock: &impl Clock) {
+        if self.holder_of(&grant).is_some() {
             self.tick(clock);
-            self.take_back(grant.tenant.slot(), grant.since);
+            self.take_back(grant.tenant.slot(), grant.since, grant.terms(), ending);
             self.dispatch();
         }
+    }
+
+    /// Replaces the cost of a running job, in its tenant's balance and quota.
+    #[cfg(feature = "alloc")]
+    pub fn set_cost(&mut self, grant: &mut Grant, cost: u32, clock: &impl Clock) {
+        if let Some(tenant) = self.holder_of(grant).cloned() {
+            let costs = (core::mem::replace(&mut grant.terms.cost, cost), cost);
+            self.correct_cost(
+                (&tenant, grant.terms.priority),
+                costs,
+                (grant.since, clock.now()),
+            );
+        }
+    }
+
+    /// When to call [`Scheduler::expire`], if the waiter can come to be refused as time passes.
+    pub fn expiry(&mut self, ticket: Ticket) -> Option<Instant> {
+        self.expiry_of(ticket)
+    }
+
+    /// Refuses a waiter if it can no longer finish by its deadline, or has queued for as long as an
+    /// overload allows. Otherwise it goes on waiting, and may have a new [`Scheduler::expiry`].
+    pub fn expire(&mut self, ticket: Ticket, clock: &impl Clock) {
+        self.tick(clock);
+        self.refuse_if_expired(ticket);
     }
 
     /// A waiter that has been granted or refused since it queued. Each is given once.
@@ -163,28 +254,43 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
     /// [`Scheduler::claim`] with any type of key, since no refusal of a waiter names its tenant.
     #[inline]
     pub(super) fn claim_as<K>(&mut self, ticket: Ticket) -> Option<(Answer<K>, W)> {
-        let answer = match self.queue.waiters.get_mut(ticket.0)?.state {
+        let waiter = self.queue.waiters.get_mut(ticket.0)?;
+        let answer = match waiter.state {
             State::Queued { .. } => return None,
-            State::Granted { tenant, since } => Ok(Grant {
-                tenant: self.accounts.table.tagged(tenant),
-                since,
-            }),
+            State::Granted { tenant, since } => {
+                let terms = waiter.request().terms;
+                let accounts = &self.lanes[P::Mode::lane(terms.priority)].accounts;
+                Ok(Grant::new(accounts.table.tagged(tenant), since, terms))
+            }
             State::Displaced { limit } => Err(Refusal::Displaced {
                 limit: limit as usize,
             }),
-            State::Closed => Err(Refusal::Closed),
+            State::Shed { limit } if P::Mode::FULL => Err(Refusal::Overloaded {
+                limit: limit as usize,
+            }),
+            State::TooLate { limit } if P::Mode::FULL => Err(Refusal::TooLate {
+                limit: Duration::from_nanos(limit),
+            }),
+            _ => Err(Refusal::Closed),
         };
         Some((answer, self.queue.collect(ticket.0.slot())))
     }
 
     /// Withdraws a waiter in O(1). A permit already assigned to it is passed on.
     pub fn cancel(&mut self, ticket: Ticket, clock: &impl Clock) -> Option<W> {
-        let (waiter, state) = (ticket.0.slot(), self.queue.waiters.get_mut(ticket.0)?.state);
+        let (waiter, entry) = (ticket.0.slot(), self.queue.waiters.get_mut(ticket.0)?);
+        let (state, request) = (entry.state, entry.request());
+        let lane = P::Mode::lane(request.terms.priority);
         self.tick(clock);
         match state {
-            State::Queued { tenant } => self.refuse(tenant, waiter, State::Closed),
-            State::Granted { tenant, .. } => self.take_back(tenant, Instant::NEVER),
-            State::Displaced { .. } | State::Closed => {}
+            State::Queued { tenant } => self.refuse(lane, tenant, waiter, State::Closed),
+            State::Granted { tenant, .. } => {
+                if self.is_engaged() {
+                    self.refund_grant(tenant, request);
+                }
+                self.take_back(tenant, Instant::NEVER, request.terms, Ending::Cancelled);
+            }
+            _ => {}
         }
         let payload = self.queue.collect(waiter);
         self.dispatch();
@@ -203,8 +309,10 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
     /// Refuses every waiter and all later arrivals. Permits in flight stay valid.
     pub fn close(&mut self) {
         self.closed = true;
-        while let Some(tenant) = self.queue.longest.tenant() {
-            self.refuse_newest(tenant, State::Closed);
+        for &lane in P::Mode::LANES {
+            while let Some(tenant) = self.lanes[lane].longest.tenant() {
+                self.refuse_newest(lane, tenant, State::Closed);
+            }
         }
     }
 
@@ -213,25 +321,25 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
     pub fn set_policy(&mut self, policy: P, clock: &impl Clock) -> P {
         let old = core::mem::replace(&mut self.policy, policy);
         let recharged = old.limits().charge != self.policy.limits().charge;
+        if P::Mode::FULL {
+            self.note_policy(clock);
+        }
         self.tick(clock);
-        while let Some(debtor) = self.round.debtors.front().filter(|_| recharged) {
-            self.forgive(debtor);
+        for &lane in P::Mode::LANES {
+            self.reweigh_all(lane, recharged);
         }
-        for index in 0..self.accounts.table.span() {
-            let Some(tenant) = self.accounts.table.occupied(index) else {
-                continue;
-            };
-            if recharged {
-                self.accounts.table[tenant].reset_charges(self.accrual.open_meter());
+        if self.is_mixed() {
+            self.share_weights();
+        }
+        for &lane in P::Mode::LANES {
+            let Lane {
+                round, accounts, ..
+            } = &mut self.lanes[lane];
+            for index in 0..accounts.table.span() {
+                if let Some(tenant) = accounts.table.occupied(index) {
+                    round.reconsider(&mut accounts.table, tenant, self.policy.limits());
+                }
             }
-            self.reweigh(tenant);
-        }
-        for index in 0..self.accounts.table.span() {
-            let Some(tenant) = self.accounts.table.occupied(index) else {
-                continue;
-            };
-            self.round
-                .reconsider(&mut self.accounts.table, tenant, self.policy.limits());
         }
         self.dispatch();
         old
@@ -257,39 +365,64 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
 
     /// The counts for one tenant.
     pub fn load_of(&mut self, tenant: &P::Key) -> Load {
-        self.accounts
-            .find(tenant)
-            .map_or(Load::default(), |slot| load(&self.accounts.table[slot]))
+        let sum = |all: Load, account: &Account<_, _>| Load {
+            in_flight: all.in_flight + account.held as usize,
+            queued: all.queued + account.queued as usize,
+        };
+        self.accounts_of(tenant).fold(Load::default(), sum)
     }
 
-    /// How many tenants take up memory: those that hold or wait, and up to 4,096 that owe.
+    /// How many entries tenants take up. At each priority, those are the ones that hold or wait,
+    /// and up to 4,096 idle ones. Up to 65,536 more owe something of a quota.
     pub fn tenant_count(&self) -> usize {
-        self.accounts.table.len()
+        let accounts = |&lane| self.lanes[lane].accounts.table.len();
+        P::Mode::LANES.iter().map(accounts).sum::<usize>() + self.quota_entries()
     }
 
-    /// The permit-time that `tenant` owed when it was last charged.
+    /// The permit-time that `tenant` owed when it was last charged, at the priority at which it
+    /// owed most.
     pub fn debt_of(&mut self, tenant: &P::Key) -> Duration {
-        let balance = self
-            .accounts
-            .find(tenant)
-            .map_or(0, |slot| self.accounts.table[slot].meter.balance);
+        let by_time = self.policy.limits().charge == super::Charge::Time;
+        let balances = self
+            .accounts_of(tenant)
+            .map(|account| account.meter.balance);
+        let balance = balances.min().filter(|_| by_time).unwrap_or(0);
         Duration::from_nanos(balance.min(0).unsigned_abs())
     }
 
-    /// Each tenant that holds or waits, with its weight and its oldest waiter.
+    /// What is left of the tenant's quota, if it has one.
+    pub fn quota_of(&mut self, tenant: &P::Key, clock: &impl Clock) -> Option<QuotaLeft> {
+        self.quota_at(tenant, clock.now())
+    }
+
+    /// About how long the queue ahead of a new request from `tenant` will take, once the length
+    /// of a job is known. Jobs are measured under an adaptive policy, or after a deadline was given.
+    pub fn queue_time(&self, tenant: &P::Key) -> Option<Duration> {
+        self.time_to_drain(tenant)
+    }
+
+    /// Each account that holds or waits, with its weight, its priority and its oldest waiter.
     #[cfg(feature = "std")]
-    pub(super) fn active(&self) -> impl Iterator<Item = (&P::Key, u32, Load, Option<&W>)> {
-        let active = self
-            .accounts
-            .table
-            .iter()
-            .filter(|(_, account)| !account.is_idle());
-        active.map(|(_, account)| {
-            let oldest = account
-                .queue
-                .front()
-                .map(|waiter| &self.queue.waiters[waiter].payload);
-            (&account.key, account.weight(), load(account), oldest)
+    pub(super) fn active(
+        &self,
+    ) -> impl Iterator<Item = (&P::Key, u32, Priority, Load, Option<&W>)> {
+        P::Mode::LANES.iter().flat_map(move |&lane| {
+            let accounts = self.lanes[lane].accounts.table.iter();
+            accounts
+                .filter(|(_, account)| !account.is_idle())
+                .map(move |(_, account)| {
+                    let oldest = account.queue.front();
+                    let oldest = oldest.map(|waiter| &self.queue.waiters[waiter].payload);
+                    let (in_flight, queued) = (account.held as usize, account.queued as usize);
+                    let load = Load { in_flight, queued };
+                    (
+                        &account.key,
+                        account.weight(),
+                        P::Mode::priority(lane),
+                        load,
+                        oldest,
+                    )
+                })
         })
     }
 
@@ -298,12 +431,27 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
     pub(super) fn has_answers(&self) -> bool {
         self.queue.has_answers()
     }
-}
 
-fn load<K>(account: &Account<K>) -> Load {
-    Load {
-        in_flight: account.held as usize,
-        queued: account.queued as usize,
+    #[inline]
+    fn weighed(&self, tenant: &P::Key, mut work: Work) -> Work {
+        if self.policy.has_weight_function() {
+            work.weight = self.policy.weight(tenant) as u16;
+        }
+        work
+    }
+
+    #[inline]
+    fn holder_of(&mut self, grant: &Grant) -> Option<&P::Key> {
+        let accounts = &mut self.lanes[P::Mode::lane(grant.terms().priority)].accounts;
+        let account = accounts.table.get_mut(grant.tenant)?;
+        (account.held > 0).then_some(&account.key)
+    }
+
+    fn accounts_of(&self, tenant: &P::Key) -> impl Iterator<Item = &Account<P::Key, P::Mode>> {
+        self.lanes_in_use().iter().filter_map(move |&lane| {
+            let accounts = &self.lanes[lane].accounts;
+            Some(&accounts.table[accounts.get(tenant)?])
+        })
     }
 }
 

@@ -1,21 +1,22 @@
-use super::account::Account;
-use super::longest::Longest;
+use super::history::Request;
+use super::lane::Lane;
+use super::mode::{Empty, Mode};
 use crate::storage::{Linked, Links, List, Slot, Storage, Table, TableFull, Tagged};
 use crate::time::Instant;
 
 /// Every waiter, from its arrival until its owner has collected the answer.
-pub(super) struct Queue<Q: Storage, W> {
-    pub(super) waiters: Table<Waiter<W>, Q>,
-    pub(super) longest: Longest<Q>,
+pub(super) struct Queue<M: Mode, Q: Storage, W> {
+    pub(super) waiters: Table<Waiter<M, W>, Q>,
     /// Answered, and not yet told.
     answered: List,
     /// How many have no answer.
     pub(super) len: usize,
 }
 
-pub(super) struct Waiter<W> {
+pub(super) struct Waiter<M: Mode, W> {
     pub(super) state: State,
     pub(super) payload: W,
+    pub(super) request: M::Only<Request>,
     told: bool,
     /// In its tenant's queue, and then in `answered` until it is told.
     links: Links,
@@ -26,21 +27,33 @@ pub(super) enum State {
     Queued { tenant: Slot },
     Granted { tenant: Slot, since: Instant },
     Displaced { limit: u32 },
+    Shed { limit: u32 },
+    TooLate { limit: u64 },
     Closed,
 }
 
-impl<W> Linked for Waiter<W> {
+impl<M: Mode, W> Waiter<M, W> {
+    #[inline]
+    pub(super) fn request(&self) -> Request {
+        if M::FULL {
+            *self.request
+        } else {
+            Request::EMPTY
+        }
+    }
+}
+
+impl<M: Mode, W> Linked for Waiter<M, W> {
     #[inline]
     fn links(&mut self) -> &mut Links {
         &mut self.links
     }
 }
 
-impl<Q: Storage, W> Queue<Q, W> {
+impl<M: Mode, Q: Storage, W> Queue<M, Q, W> {
     pub(super) const fn new() -> Self {
         Self {
             waiters: Table::new(),
-            longest: Longest::new(),
             answered: List::EMPTY,
             len: 0,
         }
@@ -49,21 +62,22 @@ impl<Q: Storage, W> Queue<Q, W> {
     #[inline]
     pub(super) fn push<K, S: Storage>(
         &mut self,
-        accounts: &mut Table<Account<K>, S>,
+        lane: &mut Lane<K, M, S, Q>,
         tenant: Slot,
         payload: W,
     ) -> Result<Tagged, TableFull> {
-        let state = State::Queued { tenant };
+        let (state, accounts) = (State::Queued { tenant }, &mut lane.accounts.table);
         let waiter = self.waiters.insert_with(|| Waiter {
             state,
             payload,
+            request: Empty::EMPTY,
             told: false,
             links: Links::default(),
         })?;
         accounts[tenant]
             .queue
             .push_back(&mut self.waiters, waiter.slot());
-        self.longest
+        lane.longest
             .set(accounts, tenant, accounts[tenant].queued + 1);
         self.len += 1;
         Ok(waiter)
@@ -73,12 +87,13 @@ impl<Q: Storage, W> Queue<Q, W> {
     #[inline]
     pub(super) fn unqueue<K, S: Storage>(
         &mut self,
-        accounts: &mut Table<Account<K>, S>,
+        lane: &mut Lane<K, M, S, Q>,
         tenant: Slot,
         waiter: Slot,
     ) {
+        let accounts = &mut lane.accounts.table;
         accounts[tenant].queue.unlink(&mut self.waiters, waiter);
-        self.longest
+        lane.longest
             .set(accounts, tenant, accounts[tenant].queued - 1);
         self.len -= 1;
     }

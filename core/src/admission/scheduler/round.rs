@@ -6,11 +6,12 @@
 
 use super::account::{Account, Place};
 use super::discipline::{Accrual, Charging};
+use super::mode::{Empty, Mode};
 use super::rules::Rules;
 use crate::admission::limits::Limits;
 use crate::storage::{List, Slot, Storage, Table};
 
-pub(super) struct Round {
+pub(super) struct Round<M: Mode> {
     /// The parity of the current round, which indexes the lists below.
     current: bool,
     in_line: [List; 2],
@@ -18,9 +19,11 @@ pub(super) struct Round {
     /// Oldest first.
     pub(super) debtors: List,
     /// The sum of the weights of tenants that hold or wait. It fits: there are under 2³¹ tenants,
-    /// and all but 5,000 weigh 1.
+    /// and past 2²⁸ all but 5,000 weigh 1.
     pub(super) active_weight: u32,
-    /// No held-back tenant is below its share while `active_weight` is above this.
+    /// The same for the other lanes, which share the reserve with this one.
+    pub(super) weight_elsewhere: M::Only<u32>,
+    /// No held-back tenant is below its share while the weight in all is above this.
     reconsider_at: u32,
     #[cfg(test)]
     pub(super) visits: usize,
@@ -32,7 +35,7 @@ pub(super) enum End {
     Back,
 }
 
-impl Round {
+impl<M: Mode> Round<M> {
     pub(super) const fn new() -> Self {
         Self {
             current: false,
@@ -40,6 +43,7 @@ impl Round {
             held_back: [List::EMPTY; 2],
             debtors: List::EMPTY,
             active_weight: 0,
+            weight_elsewhere: Empty::EMPTY,
             reconsider_at: 0,
             #[cfg(test)]
             visits: 0,
@@ -48,17 +52,32 @@ impl Round {
 
     /// Whether the tenant may have a reserved permit.
     #[inline]
-    pub(super) fn is_below_share<K>(&self, account: &Account<K>, limits: &Limits) -> bool {
+    pub(super) fn is_below_share<K>(&self, account: &Account<K, M>, limits: &Limits) -> bool {
+        self.has_room_in_share(account.held_in_all(), account.weight(), limits)
+    }
+
+    #[inline]
+    pub(super) fn has_room_in_share(&self, held: u32, weight: u32, limits: &Limits) -> bool {
         let others = (limits.permits - limits.reserve) as u64;
-        let one_more = u64::from(account.held + 1) * u64::from(self.active_weight);
-        account.held == 0 || one_more <= u64::from(account.weight()) * others
+        let one_more = u64::from(held + 1) * u64::from(self.weight_in_all());
+        held == 0 || one_more <= u64::from(weight) * others
+    }
+
+    /// The size of the pool has changed, and with it every share.
+    pub(super) fn resized(&mut self) {
+        self.reconsider_at = u32::MAX;
+    }
+
+    #[inline]
+    pub(super) fn weight_in_all(&self) -> u32 {
+        self.active_weight + if M::FULL { *self.weight_elsewhere } else { 0 }
     }
 
     /// Sends the tenant to the back of the line, for the next round.
     #[inline]
     pub(super) fn join<K, S: Storage>(
         &mut self,
-        accounts: &mut Table<Account<K>, S>,
+        accounts: &mut Table<Account<K, M>, S>,
         tenant: Slot,
     ) {
         self.put(accounts, tenant, Place::InLine(!self.current), End::Back);
@@ -68,7 +87,7 @@ impl Round {
     #[inline]
     pub(super) fn resume<K, S: Storage>(
         &mut self,
-        accounts: &mut Table<Account<K>, S>,
+        accounts: &mut Table<Account<K, M>, S>,
         tenant: Slot,
     ) {
         self.put(accounts, tenant, Place::InLine(self.current), End::Back);
@@ -78,13 +97,13 @@ impl Round {
     #[inline]
     pub(super) fn reconsider<K, S: Storage>(
         &mut self,
-        accounts: &mut Table<Account<K>, S>,
+        accounts: &mut Table<Account<K, M>, S>,
         tenant: Slot,
         limits: &Limits,
     ) {
         let account = &accounts[tenant];
         match account.place {
-            Place::AtCeiling if (account.held as usize) < limits.per_tenant_limit => {
+            Place::AtCeiling if (account.held_in_all() as usize) < limits.per_tenant_limit => {
                 self.put(accounts, tenant, Place::InLine(self.current), End::Front);
             }
             Place::HeldBack(round) if self.is_below_share(account, limits) => {
@@ -97,16 +116,16 @@ impl Round {
 
     /// The tenant to grant one of `free` permits to. It keeps its place until its credit is spent.
     #[inline]
-    pub(super) fn pick<P: Rules, S: Storage>(
+    pub(super) fn pick<P: Rules<Mode = M>, S: Storage>(
         &mut self,
-        accounts: &mut Table<Account<P::Key>, S>,
+        accounts: &mut Table<Account<P::Key, M>, S>,
         accrual: &mut Accrual,
         free: usize,
         policy: &P,
     ) -> Option<Slot> {
         let (discipline, limits) = (policy.discipline(), policy.limits());
         let reserved = free <= limits.reserve;
-        if reserved && self.active_weight <= self.reconsider_at {
+        if reserved && self.weight_in_all() <= self.reconsider_at {
             self.reconsider_held_back(accounts, limits);
         }
         // The least that any tenant lacked, once this call has seen a round from its start.
@@ -134,7 +153,7 @@ impl Round {
     #[inline]
     pub(super) fn put<K, S: Storage>(
         &mut self,
-        accounts: &mut Table<Account<K>, S>,
+        accounts: &mut Table<Account<K, M>, S>,
         tenant: Slot,
         place: Place,
         end: End,
@@ -164,7 +183,7 @@ impl Round {
     #[inline]
     fn first_servable<K, S: Storage>(
         &mut self,
-        accounts: &mut Table<Account<K>, S>,
+        accounts: &mut Table<Account<K, M>, S>,
         round: bool,
         reserved: bool,
         limits: &Limits,
@@ -179,7 +198,7 @@ impl Round {
                 self.visits += 1;
             }
             let account = &accounts[tenant];
-            if account.held as usize >= limits.per_tenant_limit {
+            if account.held_in_all() as usize >= limits.per_tenant_limit {
                 self.put(accounts, tenant, Place::AtCeiling, End::Back);
             } else if reserved && !self.is_below_share(account, limits) {
                 self.watch_share(account, limits);
@@ -192,7 +211,7 @@ impl Round {
 
     /// Those still held back from the old round go to the front of the new one.
     #[inline]
-    fn start_next_round<K, S: Storage>(&mut self, accounts: &mut Table<Account<K>, S>) {
+    fn start_next_round<K, S: Storage>(&mut self, accounts: &mut Table<Account<K, M>, S>) {
         while let Some(tenant) = self.held_back[usize::from(self.current)].back() {
             self.put(accounts, tenant, Place::HeldBack(!self.current), End::Front);
         }
@@ -200,9 +219,12 @@ impl Round {
     }
 
     /// Notes how far the active weight must fall for this tenant to be below its share.
-    fn watch_share<K>(&mut self, account: &Account<K>, limits: &Limits) {
+    fn watch_share<K>(&mut self, account: &Account<K, M>, limits: &Limits) {
         // `weight * others / one_more` with no 64-bit division. Too high is safe, and costs a look.
-        let (others, one_more) = ((limits.permits - limits.reserve) as u32, account.held + 1);
+        let (others, one_more) = (
+            (limits.permits - limits.reserve) as u32,
+            account.held_in_all() + 1,
+        );
         let whole = account.weight().saturating_mul(others / one_more);
         let part = account.weight().checked_mul(others % one_more);
         let threshold = whole.saturating_add(part.map_or(account.weight(), |part| part / one_more));
@@ -212,7 +234,7 @@ impl Round {
     /// Each held-back tenant holds a permit, so this is bounded by the pool.
     fn reconsider_held_back<K, S: Storage>(
         &mut self,
-        accounts: &mut Table<Account<K>, S>,
+        accounts: &mut Table<Account<K, M>, S>,
         limits: &Limits,
     ) {
         self.reconsider_at = 0;

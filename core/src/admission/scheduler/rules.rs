@@ -3,6 +3,8 @@
 use core::hash::Hash;
 
 use super::discipline::Discipline;
+use super::mode::Mode;
+use crate::admission::Quota;
 use crate::admission::limits::Limits;
 
 /// What tells tenants apart. Every type with these traits is one.
@@ -23,10 +25,41 @@ pub trait Rules: Sealed<Self::Key> {
     fn weight(&self, tenant: &Self::Key) -> u32;
 }
 
-/// The part of [`Rules`] that only the scheduler calls.
+/// The part of [`Rules`] that only the scheduler calls. The defaults are those of a policy whose
+/// mode is plain.
 pub trait Sealed<K> {
+    type Mode: Mode;
+
     fn limits(&self) -> &Limits;
 
+    /// [`Rules::weight`] with no call of the program's function, which gave `computed` unless that
+    /// is 0.
+    fn weight_given(&self, tenant: &K, computed: u16) -> u32;
+
     /// The discipline that `limits().charge` names.
-    fn discipline(&self) -> Discipline<'_, K>;
+    fn discipline(&self) -> Discipline<'_, K, Self::Mode>;
+
+    /// Whether it needs any of the overload control, even for requests that say nothing.
+    fn engages(&self) -> bool {
+        false
+    }
+
+    fn has_weight_function(&self) -> bool {
+        false
+    }
+
+    fn has_quotas(&self) -> bool {
+        false
+    }
+
+    fn quota(&self, _tenant: &K) -> Option<Quota> {
+        None
+    }
+
+    fn is_adaptive(&self) -> bool {
+        false
+    }
+
+    /// Follows the controller.
+    fn resize(&mut self, _permits: usize) {}
 }

@@ -1,4 +1,4 @@
-//! The futures and permits of [`Admission`](super::Admission), borrowed and owned.
+//! The futures of [`Admission`](super::Admission), borrowed and owned.
 
 use alloc::sync::Arc;
 use core::fmt;
@@ -9,25 +9,12 @@ use core::time::Duration;
 use futures_core::FusedFuture;
 
 use super::observe::Trace;
+use super::permit::{Held, OwnedPermit, Permit};
 use super::state::PoolState;
 use crate::admission::refusal::Unnamed;
-use crate::admission::waiting::{Answer, Pool};
-use crate::admission::{Grant, Key, Refusal, Tenant, Ticket};
+use crate::admission::waiting::{Locked, Pool};
+use crate::admission::{Key, Refusal, Tenant, Ticket, Work};
 use crate::time::{Clock, Instant, Sleep, Timer};
-
-/// One permit, which is released when dropped.
-#[must_use = "the permit is released when dropped"]
-pub struct Permit<'a, K: Key = Tenant> {
-    pool: &'a PoolState<K>,
-    held: Held,
-}
-
-/// A [`Permit`] that borrows nothing.
-#[must_use = "the permit is released when dropped"]
-pub struct OwnedPermit<K: Key = Tenant> {
-    pool: Arc<PoolState<K>>,
-    held: Held,
-}
 
 /// Waits for a [`Permit`].
 ///
@@ -55,54 +42,16 @@ pub struct AcquireOwned<K: Key = Tenant> {
     wait: Wait,
 }
 
-pub(super) struct Held {
-    grant: Option<Grant>,
-    trace: Trace,
-}
-
-impl Held {
-    #[inline]
-    pub(super) fn try_new<K: Key>(pool: &PoolState<K>, tenant: &K) -> Result<Self, Refusal<K>> {
-        Self::from_answer(pool.try_arrive(tenant), pool.trace(tenant), pool)
-            .map_err(|refusal| refusal.naming(tenant))
-    }
-
-    #[inline]
-    fn from_answer<K: Key>(
-        answer: Answer,
-        mut trace: Trace,
-        pool: &PoolState<K>,
-    ) -> Result<Self, Unnamed> {
-        match answer {
-            Ok(grant) => {
-                trace.granted(&pool.timer);
-                Ok(Self {
-                    grant: Some(grant),
-                    trace,
-                })
-            }
-            Err(refusal) => {
-                trace.refused(refusal.label());
-                Err(refusal)
-            }
-        }
-    }
-
-    #[inline]
-    fn release<K: Key>(&mut self, pool: &PoolState<K>) {
-        if let Some(grant) = self.grant.take() {
-            self.trace.end();
-            pool.release(grant);
-        }
-    }
-}
-
 struct Wait {
     ticket: Option<Ticket>,
     limit: Duration,
     /// The limit under a policy that has chosen none.
     default_limit: Duration,
+    /// When the limit is reached, once it has queued.
+    ends: Instant,
+    /// Until then, or until the scheduler should look at it again if that is sooner.
     sleep: Option<Sleep>,
+    work: Work,
     trace: Trace,
 }
 
@@ -113,7 +62,9 @@ impl Wait {
             ticket: None,
             limit: Duration::MAX,
             default_limit: Duration::MAX,
+            ends: Instant::NEVER,
             sleep: None,
+            work: Work::new(),
             trace: Trace::default(),
         }
     }
@@ -127,34 +78,39 @@ impl Wait {
     ) -> Poll<Result<Held, Unnamed>> {
         let arriving = self.ticket.is_none();
         if arriving {
-            self.trace = pool.trace(tenant);
+            pool.weigh(tenant, &mut self.work);
+            self.trace = pool.trace(tenant, &self.work);
         }
-        let mut since = Instant::ZERO;
+        let (mut since, mut expiry) = (Instant::ZERO, None);
         let note = || {
             since = pool.timer.now();
             since
         };
         let (limit, default) = (&mut self.limit, self.default_limit);
-        let queued = |policy: &crate::admission::Policy<K>| {
-            *limit = policy.max_wait.unwrap_or(default).min(*limit);
+        let queued = |scheduler: &mut Locked<PoolState<K>>, ticket| {
+            *limit = scheduler.policy().max_wait.unwrap_or(default).min(*limit);
+            expiry = scheduler.expiry(ticket);
         };
-        let answer = match pool.poll_permit(&mut self.ticket, tenant, cx, note, queued) {
-            Poll::Ready(answer) => answer,
-            Poll::Pending => {
-                if arriving {
-                    self.trace.queued(since);
-                    pool.announce_queue();
-                    self.sleep = (self.limit != Duration::MAX)
-                        .then(|| pool.timer.sleep_until(since + self.limit));
+        let answer =
+            match pool.poll_permit(&mut self.ticket, (tenant, &self.work), cx, note, queued) {
+                Poll::Ready(answer) => answer,
+                Poll::Pending => {
+                    if arriving {
+                        self.trace.queued(since);
+                        pool.announce_queue();
+                        if self.limit != Duration::MAX || expiry.is_some() {
+                            self.ends = since + self.limit;
+                            self.sleep_until(pool, expiry);
+                        }
+                    }
+                    if self.sleep.is_none() {
+                        return Poll::Pending;
+                    }
+                    ready!(self.poll_limit(pool, cx));
+                    pool.withdraw(&mut self.ticket);
+                    Err(Refusal::TimedOut { limit: self.limit })
                 }
-                let Some(sleep) = &mut self.sleep else {
-                    return Poll::Pending;
-                };
-                ready!(Pin::new(sleep).poll(cx));
-                pool.withdraw(&mut self.ticket);
-                Err(Refusal::TimedOut { limit: self.limit })
-            }
-        };
+            };
         self.sleep = None;
         Poll::Ready(Held::from_answer(
             answer,
@@ -163,24 +119,41 @@ impl Wait {
         ))
     }
 
+    /// Ready once the limit is reached. If the scheduler refuses it meanwhile, that wakes the task.
+    fn poll_limit<K: Key>(&mut self, pool: &PoolState<K>, cx: &mut Context<'_>) -> Poll<()> {
+        while let Some(sleep) = &mut self.sleep {
+            ready!(Pin::new(sleep).poll(cx));
+            if pool.timer.now() >= self.ends {
+                return Poll::Ready(());
+            }
+            self.look_again(pool, |_, _| ());
+        }
+        Poll::Pending
+    }
+
+    fn look_again<K: Key>(
+        &mut self,
+        pool: &PoolState<K>,
+        first: impl FnOnce(&mut Locked<PoolState<K>>, Ticket),
+    ) {
+        let Some(ticket) = self.ticket else { return };
+        let expiry = pool.update(|scheduler| {
+            first(scheduler, ticket);
+            scheduler.expire(ticket, &pool.timer);
+            scheduler.expiry(ticket)
+        });
+        self.sleep_until(pool, expiry);
+    }
+
+    fn sleep_until<K: Key>(&mut self, pool: &PoolState<K>, expiry: Option<Instant>) {
+        let until = expiry.map_or(self.ends, |expiry| expiry.min(self.ends));
+        self.sleep = (until != Instant::NEVER).then(|| pool.timer.sleep_until(until));
+    }
+
     #[inline]
     fn give_up<K: Key>(&mut self, pool: &PoolState<K>) {
         self.trace.end();
         pool.withdraw(&mut self.ticket);
-    }
-}
-
-impl<'a, K: Key> Permit<'a, K> {
-    #[inline]
-    pub(super) fn new(pool: &'a PoolState<K>, held: Held) -> Self {
-        Self { pool, held }
-    }
-}
-
-impl<K: Key> OwnedPermit<K> {
-    #[inline]
-    pub(super) fn new(pool: Arc<PoolState<K>>, held: Held) -> Self {
-        Self { pool, held }
     }
 }
 
@@ -198,6 +171,12 @@ impl<'a, 't, K: Key> Acquire<'a, 't, K> {
     /// the first poll.
     pub fn within(mut self, limit: Duration) -> Self {
         self.wait.limit = limit;
+        self
+    }
+
+    /// Gives the request a cost, a priority or a deadline. Set it before the first poll.
+    pub fn with(mut self, work: Work) -> Self {
+        self.wait.work = work;
         self
     }
 }
@@ -219,9 +198,26 @@ impl<K: Key> AcquireOwned<K> {
         self
     }
 
+    /// Gives the request a cost, a priority or a deadline. Set it before the first poll.
+    pub fn with(mut self, work: Work) -> Self {
+        self.wait.work = work;
+        self
+    }
+
     pub(crate) fn with_default_limit(mut self, limit: Duration) -> Self {
         self.wait.default_limit = limit;
         self
+    }
+
+    /// A shutdown will abandon it `after` now. Poll it again afterwards.
+    pub(crate) fn note_shutdown(&mut self, after: Duration) {
+        if let Some(pool) = &self.pool {
+            let deadline = pool.timer.now() + after;
+            self.wait.work = self.wait.work.shutdown(after);
+            (self.wait).look_again(pool, |scheduler, ticket| {
+                scheduler.set_shutdown(ticket, deadline)
+            });
+        }
     }
 }
 
@@ -275,20 +271,6 @@ impl<K: Key> FusedFuture for AcquireOwned<K> {
     }
 }
 
-impl<K: Key> Drop for Permit<'_, K> {
-    #[inline]
-    fn drop(&mut self) {
-        self.held.release(self.pool);
-    }
-}
-
-impl<K: Key> Drop for OwnedPermit<K> {
-    #[inline]
-    fn drop(&mut self) {
-        self.held.release(&self.pool);
-    }
-}
-
 impl<K: Key> Drop for Acquire<'_, '_, K> {
     #[inline]
     fn drop(&mut self) {
@@ -304,18 +286,6 @@ impl<K: Key> Drop for AcquireOwned<K> {
         if let Some(pool) = &self.pool {
             self.wait.give_up(pool);
         }
-    }
-}
-
-impl<K: Key> fmt::Debug for Permit<'_, K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Permit").finish_non_exhaustive()
-    }
-}
-
-impl<K: Key> fmt::Debug for OwnedPermit<K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("OwnedPermit").finish_non_exhaustive()
     }
 }
 

@@ -2,16 +2,16 @@ use alloc::sync::Arc;
 use core::fmt;
 use core::time::Duration;
 
-use super::acquire::Held;
+use super::permit::Held;
 use super::state::PoolState;
 use crate::admission::waiting::Pool;
 use crate::admission::{
-    Acquire, AcquireOwned, Key, Load, OwnedPermit, Permit, Policy, Refusal, Scheduler, Snapshot,
-    Tenant,
+    Acquire, AcquireOwned, Key, Load, OwnedPermit, Permit, Policy, QuotaLeft, Refusal, Scheduler,
+    Snapshot, Tenant, Work,
 };
 use crate::runtime::{Threads, block_on};
 use crate::sync::Lock;
-use crate::time::{SharedTimer, TimerHandle};
+use crate::time::{Clock, Instant, SharedTimer, TimerHandle};
 
 /// A pool of permits, shared fairly between tenants.
 ///
@@ -34,6 +34,11 @@ impl<K: Key> Admission<K> {
     /// [`Threads`].
     pub fn new(policy: Policy<K>) -> Self {
         Self::with_timer(policy, Threads)
+    }
+
+    /// A pool that finds its own size: [`Admission::new`] with [`Policy::adaptive`].
+    pub fn adaptive() -> Self {
+        Self::new(Policy::adaptive().finish())
     }
 
     /// A pool that measures and waits on `timer`: a runtime, or a manual clock.
@@ -75,20 +80,52 @@ impl<K: Key> Admission<K> {
     /// Succeeds exactly when [`Admission::acquire`] would not have to wait.
     #[inline]
     pub fn try_acquire(&self, tenant: &K) -> Result<Permit<'_, K>, Refusal<K>> {
-        Ok(Permit::new(&self.0, Held::try_new(&self.0, tenant)?))
+        self.try_acquire_with(tenant, Work::new())
+    }
+
+    /// [`Admission::try_acquire`] for a request with a cost, a priority or a deadline.
+    #[inline]
+    pub fn try_acquire_with(&self, tenant: &K, work: Work) -> Result<Permit<'_, K>, Refusal<K>> {
+        Ok(Permit::new(&self.0, Held::try_new(&self.0, tenant, work)?))
     }
 
     /// [`Admission::try_acquire`], with a permit that borrows nothing.
     #[inline]
     pub fn try_acquire_owned(&self, tenant: &K) -> Result<OwnedPermit<K>, Refusal<K>> {
-        let held = Held::try_new(&self.0, tenant)?;
+        let held = Held::try_new(&self.0, tenant, Work::new())?;
         Ok(OwnedPermit::new(self.0.clone(), held))
     }
 
+    /// Takes `cost` from the tenant's quota for something that needs no permit, such as a message on
+    /// a socket that is open already. A refusal takes nothing.
+    #[inline]
+    pub fn spend(&self, tenant: &K, cost: u32) -> Result<(), Refusal<K>> {
+        let now = self.0.timer.now();
+        let spent = self
+            .0
+            .scheduler
+            .with(|scheduler| scheduler.spend_at(tenant, cost, now));
+        spent.map_err(|refusal| {
+            let work = Work::new().cost(cost);
+            self.0.trace(tenant, &work).refused(refusal.label());
+            refusal.naming(tenant)
+        })
+    }
+
+    /// What is left of the tenant's quota, if it has one.
+    #[inline]
+    pub fn quota_of(&self, tenant: &K) -> Option<QuotaLeft> {
+        let now = self.0.has_quotas().then(|| self.0.timer.now())?;
+        self.0
+            .scheduler
+            .with(|scheduler| scheduler.quota_at(tenant, now))
+    }
+
     /// Replaces the policy. No permit is revoked and no waiter is lost, even if there are more
-    /// than the new limits allow. A waiter keeps the wait limit that it arrived under.
+    /// than the new limits allow. A waiter keeps the wait limit that it arrived under, a tenant
+    /// still owes what it has spent of a quota, and a pool that sizes itself keeps its size.
     pub fn set_policy(&self, policy: Policy<K>) {
-        self.0.set_policy(policy);
+        self.0.replace_policy(policy);
         self.0.revision.update(|revision| revision.policies += 1);
     }
 
@@ -131,6 +168,26 @@ impl<K: Key> Admission<K> {
         K: fmt::Display,
     {
         self.0.observer.report_metrics(name);
+        self.0.report_size();
+    }
+
+    pub(crate) fn remember_jobs(&self) {
+        self.0.scheduler.with(Scheduler::remember_jobs);
+    }
+
+    /// No request waits for longer than the policy's `max_wait`, or else `default`.
+    pub(crate) fn queue_time(&self, tenant: &K, default: Duration) -> Option<Duration> {
+        self.0.scheduler.with(|scheduler| {
+            let most = scheduler.policy().max_wait.unwrap_or(default);
+            Some(scheduler.queue_time(tenant)?.min(most))
+        })
+    }
+
+    /// Replaces the cost of `work`, which was admitted at `since` and holds no permit now.
+    pub(crate) fn correct_cost(&self, tenant: &K, work: Work, cost: u32, since: Instant) {
+        let (costs, times) = ((work.cost, cost), (since, self.0.timer.now()));
+        (self.0.scheduler)
+            .with(|scheduler| scheduler.correct_cost((tenant, work.priority), costs, times));
     }
 
     pub(crate) fn timer(&self) -> &TimerHandle {

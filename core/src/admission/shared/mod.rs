@@ -3,9 +3,11 @@
 mod acquire;
 mod handle;
 mod observe;
+mod permit;
 mod snapshot;
 mod state;
 
-pub use acquire::{Acquire, AcquireOwned, OwnedPermit, Permit};
+pub use acquire::{Acquire, AcquireOwned};
 pub use handle::Admission;
+pub use permit::{OwnedPermit, Permit};
 pub use snapshot::{Snapshot, TenantSnapshot};

@@ -13,7 +13,7 @@ fn log_refusal(cause: &'static str) {
 mod unmeasured {
     use core::marker::PhantomData;
 
-    use crate::admission::Key;
+    use crate::admission::{Key, Work};
     use crate::time::{Instant, TimerHandle};
 
     pub(crate) struct Observer<K>(PhantomData<K>);
@@ -22,6 +22,8 @@ mod unmeasured {
         pub(crate) fn new() -> Self {
             Self(PhantomData)
         }
+
+        pub(crate) fn report_size(&self, _: impl FnOnce() -> (usize, bool)) {}
     }
 
     #[derive(Default)]
@@ -31,12 +33,14 @@ mod unmeasured {
         pub(in crate::admission::shared) fn begin<K: Key>(
             _: &Observer<K>,
             _: &K,
+            _: &Work,
             _: impl FnOnce() -> bool,
         ) -> Self {
             Self(())
         }
         pub(crate) fn queued(&mut self, _: Instant) {}
         pub(crate) fn granted(&mut self, _: &TimerHandle) {}
+        pub(crate) fn set_cost(&mut self, _: u32) {}
         pub(crate) fn end(&mut self) {}
         pub(crate) fn refused(&mut self, cause: &'static str) {
             super::log_refusal(cause);
@@ -55,7 +59,8 @@ mod measured {
 
     use hashbrown::HashMap;
 
-    use crate::admission::Key;
+    use crate::admission::work::Kind;
+    use crate::admission::{Key, Priority, Work};
     use crate::telemetry::metrics;
     use crate::time::{Clock, Instant, TimerHandle};
 
@@ -69,6 +74,10 @@ mod measured {
         name: fn(&K) -> String,
         named: RwLock<HashMap<K, Arc<Series>>>,
         other: Arc<Series>,
+        permits: Gauge,
+        shedding: Gauge,
+        /// What this pool has added to those two.
+        size: Mutex<[f64; 2]>,
     }
 
     struct Series {
@@ -77,6 +86,8 @@ mod measured {
         in_flight: Gauge,
         queued: Gauge,
         wait: metrics::Series,
+        /// By priority.
+        cost: [metrics::Series; 3],
     }
 
     /// A count, published under its own lock so that the latest value is the one that stands.
@@ -116,6 +127,16 @@ mod measured {
             K: Display,
         {
             self.0.get_or_init(|| {
+                let gauge = |metric, name| {
+                    Gauge::new(
+                        metrics::Series::new(metric, &[("pool", pool)]),
+                        [pool, "", name],
+                    )
+                };
+                let (permits, shedding) = (
+                    gauge(metrics::PERMITS, "permits"),
+                    gauge(metrics::SHEDDING, "shedding"),
+                );
                 let pool = Arc::from(pool);
                 let other = Series::new(&pool, "(other)".into());
                 Labels {
@@ -123,8 +144,36 @@ mod measured {
                     name: K::to_string,
                     named: RwLock::default(),
                     other,
+                    permits,
+                    shedding,
+                    size: Mutex::default(),
                 }
             });
+        }
+
+        /// `read` gives the size of the pool, and whether it is shedding.
+        #[inline]
+        pub(crate) fn report_size(&self, read: impl FnOnce() -> (usize, bool)) {
+            if let Some(labels) = self.0.get() {
+                labels.set_size(read);
+            }
+        }
+    }
+
+    impl<K> Labels<K> {
+        fn set_size(&self, read: impl FnOnce() -> (usize, bool)) {
+            let mut size = self.size.lock().unwrap_or_else(PoisonError::into_inner);
+            let (permits, shedding) = read();
+            let now = [permits as f64, u8::from(shedding).into()];
+            let before = core::mem::replace(&mut *size, now);
+            self.permits.add(now[0] - before[0]);
+            self.shedding.add(now[1] - before[1]);
+        }
+    }
+
+    impl<K> Drop for Labels<K> {
+        fn drop(&mut self) {
+            self.set_size(|| (0, false));
         }
     }
 
@@ -162,6 +211,14 @@ mod measured {
                 in_flight: Gauge::new(series(metrics::IN_FLIGHT), [pool, &tenant, "in_flight"]),
                 queued: Gauge::new(series(metrics::QUEUED), [pool, &tenant, "queued"]),
                 wait: series(metrics::WAIT),
+                cost: [Priority::Low, Priority::Normal, Priority::High].map(|priority| {
+                    let labels = [
+                        ("pool", &**pool),
+                        ("tenant", &tenant),
+                        ("priority", priority.label()),
+                    ];
+                    metrics::Series::new(metrics::COST, &labels)
+                }),
                 pool: pool.clone(),
                 tenant,
             })
@@ -175,6 +232,7 @@ mod measured {
     struct Request {
         series: Arc<Series>,
         step: Step,
+        work: Work,
     }
 
     enum Step {
@@ -188,11 +246,13 @@ mod measured {
         pub(in crate::admission::shared) fn begin<K: Key>(
             observer: &Observer<K>,
             tenant: &K,
+            work: &Work,
             has_weight: impl FnOnce() -> bool,
         ) -> Self {
             let request = |labels: &Labels<K>| Request {
                 series: labels.series(tenant, has_weight),
                 step: Step::Arrived,
+                work: *work,
             };
             Self(observer.0.get().map(|labels| Box::new(request(labels))))
         }
@@ -218,6 +278,12 @@ mod measured {
                 let Series { pool, tenant, .. } = &*request.series;
                 let labels = [("pool", &**pool), ("tenant", tenant), ("cause", cause)];
                 metrics::REFUSALS.update(&labels, 1.0);
+            }
+        }
+
+        pub(crate) fn set_cost(&mut self, cost: u32) {
+            if let Some(request) = &mut self.0 {
+                request.work.cost = cost;
             }
         }
 
@@ -247,7 +313,12 @@ mod measured {
             match self.step {
                 Step::Arrived => {}
                 Step::Queued(_) => self.series.queued.add(-1.0),
-                Step::InFlight => self.series.in_flight.add(-1.0),
+                Step::InFlight => {
+                    self.series.in_flight.add(-1.0);
+                    if self.work.kind != Kind::Resumed {
+                        self.series.cost[self.work.priority as usize].update(self.work.cost.into());
+                    }
+                }
             }
         }
     }

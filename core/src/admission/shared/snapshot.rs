@@ -3,9 +3,11 @@ use core::cmp::Reverse;
 use core::fmt;
 use core::time::Duration;
 
+use hashbrown::HashMap;
+
 use super::state::PoolState;
 use crate::admission::waiting::Pool;
-use crate::admission::{Key, Load, Tenant};
+use crate::admission::{Key, Load, Priority, QuotaLeft, Tenant};
 use crate::sync::Lock;
 use crate::time::Clock;
 
@@ -15,6 +17,10 @@ use crate::time::Clock;
 pub struct Snapshot<K = Tenant> {
     /// The size of the pool.
     pub permits: usize,
+    /// Whether it found that size for itself.
+    pub adaptive: bool,
+    /// Whether it is in a lasting overload, and refuses tenants that are over their share.
+    pub shedding: bool,
     /// The counts for the whole pool.
     pub load: Load,
     /// Every tenant that holds or waits, the busiest first.
@@ -33,25 +39,52 @@ pub struct TenantSnapshot<K = Tenant> {
     pub load: Load,
     /// How long its oldest waiter has waited, or zero if it has none.
     pub longest_wait: Duration,
+    /// What is left of its quota, if it has one.
+    pub quota: Option<QuotaLeft>,
+    by_priority: [Load; 3],
+}
+
+impl<K> TenantSnapshot<K> {
+    /// What it holds and waits for at one priority.
+    pub fn load_at(&self, priority: Priority) -> Load {
+        self.by_priority[priority as usize]
+    }
 }
 
 impl<K: Key> Snapshot<K> {
     pub(super) fn of(pool: &PoolState<K>) -> Self {
         let now = pool.timer.now();
         let mut snapshot = pool.lock().with(|scheduler| {
-            let tenants = scheduler.active().map(|(tenant, weight, load, oldest)| {
-                let longest_wait = oldest.map_or(Duration::ZERO, |waiter| now - waiter.note);
-                TenantSnapshot {
-                    tenant: tenant.clone(),
-                    weight,
-                    load,
-                    longest_wait,
-                }
-            });
+            let (mut tenants, mut places) = (Vec::new(), HashMap::new());
+            for (tenant, weight, priority, load, oldest) in scheduler.active() {
+                let place = *places.entry(tenant).or_insert_with(|| {
+                    tenants.push(TenantSnapshot {
+                        tenant: tenant.clone(),
+                        weight,
+                        load: Load::default(),
+                        longest_wait: Duration::ZERO,
+                        quota: None,
+                        by_priority: Default::default(),
+                    });
+                    tenants.len() - 1
+                });
+                let row = &mut tenants[place];
+                row.by_priority[priority as usize] = load;
+                row.load.in_flight += load.in_flight;
+                row.load.queued += load.queued;
+                let waited = oldest.map_or(Duration::ZERO, |waiter| now - waiter.note);
+                row.longest_wait = row.longest_wait.max(waited);
+            }
+            drop(places);
+            for row in &mut tenants {
+                row.quota = scheduler.quota_at(&row.tenant, now);
+            }
             Self {
                 permits: scheduler.policy().permits(),
+                adaptive: scheduler.policy().is_adaptive(),
+                shedding: scheduler.is_shedding(),
                 load: scheduler.load(),
-                tenants: tenants.collect(),
+                tenants,
             }
         });
         snapshot
@@ -64,24 +97,35 @@ impl<K: Key> Snapshot<K> {
 impl<K: fmt::Debug> fmt::Display for Snapshot<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Load { in_flight, queued } = self.load;
+        let note = match (self.adaptive, self.shedding) {
+            (_, true) => "; it sizes itself, and is shedding",
+            (true, _) => "; it sizes itself",
+            _ => "",
+        };
         writeln!(
             f,
-            "{in_flight} of {} permits held, {queued} waiting",
+            "{in_flight} of {} permits held, {queued} waiting{note}",
             self.permits
         )?;
         writeln!(f, "  held  waiting  longest wait  weight  tenant")?;
-        for TenantSnapshot {
-            tenant,
-            weight,
-            load,
-            longest_wait,
-        } in &self.tenants
-        {
-            let Load { in_flight, queued } = load;
-            writeln!(
+        for row in &self.tenants {
+            let (Load { in_flight, queued }, wait, weight) =
+                (row.load, row.longest_wait, row.weight);
+            write!(
                 f,
-                "{in_flight:6}  {queued:7}  {longest_wait:>12.1?}  {weight:6}  {tenant:?}"
+                "{in_flight:6}  {queued:7}  {wait:>12.1?}  {weight:6}  {:?}",
+                row.tenant
             )?;
+            for priority in [Priority::High, Priority::Low] {
+                let Load { in_flight, queued } = row.load_at(priority);
+                if in_flight + queued > 0 {
+                    write!(f, ", {priority}: {in_flight} held and {queued} waiting")?;
+                }
+            }
+            if let Some(left) = row.quota {
+                write!(f, ", quota: {} left", left.remaining)?;
+            }
+            writeln!(f)?;
         }
         Ok(())
     }

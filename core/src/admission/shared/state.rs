@@ -1,8 +1,10 @@
 //! What the clones of an `Admission`, its waits and its permits share.
 
 use super::observe::{Observer, Trace};
+use crate::admission::policy::Weigher;
+use crate::admission::scheduler::Sealed;
 use crate::admission::waiting::{Locked, Pool, WaiterData};
-use crate::admission::{Key, Policy, Scheduler};
+use crate::admission::{Key, Policy, Scheduler, Work};
 use crate::storage::Growable;
 use crate::sync::atomic::{AtomicBool, Ordering};
 use crate::sync::{Lock, Mutex, Watched};
@@ -13,6 +15,11 @@ pub(in crate::admission) struct PoolState<K: Key> {
     pub(super) timer: TimerHandle,
     pub(super) observer: Observer<K>,
     pub(in crate::admission) revision: Watched<Revision>,
+    /// A copy of the policy's function, so that it is called outside the scheduler's lock. The
+    /// flags are hints of what the policy has, which spare a lock when it has not.
+    weigher: Mutex<Option<Weigher<K>>>,
+    has_weigher: AtomicBool,
+    has_quotas: AtomicBool,
     /// Set by whoever waits for a queue to form, and cleared by the arrival that tells them.
     queue_watched: AtomicBool,
     queue_formed: Watched<u64>,
@@ -28,6 +35,9 @@ pub(in crate::admission) struct Revision {
 impl<K: Key> PoolState<K> {
     pub(super) fn new(policy: Policy<K>, timer: TimerHandle) -> Self {
         Self {
+            has_weigher: AtomicBool::new(policy.weigher.is_some()),
+            has_quotas: AtomicBool::new(policy.has_quotas()),
+            weigher: Mutex::new(policy.weigher.clone()),
             scheduler: Mutex::new(Scheduler::new(policy)),
             timer,
             observer: Observer::new(),
@@ -37,14 +47,50 @@ impl<K: Key> PoolState<K> {
         }
     }
 
+    /// Of two that race, the same one wins in the scheduler and in the copies.
+    pub(super) fn replace_policy(&self, policy: Policy<K>) {
+        let _dropped_with_no_lock_held = self.update(|scheduler| {
+            self.has_quotas
+                .store(policy.has_quotas(), Ordering::Relaxed);
+            self.has_weigher
+                .store(policy.weigher.is_some(), Ordering::Relaxed);
+            let weigher =
+                (self.weigher).with(|old| core::mem::replace(old, policy.weigher.clone()));
+            (weigher, scheduler.set_policy(policy, &self.timer))
+        });
+        self.report_size();
+    }
+
+    #[inline]
+    pub(super) fn has_quotas(&self) -> bool {
+        self.has_quotas.load(Ordering::Relaxed)
+    }
+
+    /// Calls the policy's function, if it has one.
+    #[inline]
+    pub(super) fn weigh(&self, tenant: &K, work: &mut Work) {
+        if self.has_weigher.load(Ordering::Relaxed) {
+            let weigher = self.weigher.with(|weigher| weigher.clone());
+            work.weight = weigher.map_or(0, |weigher| weigher.weight(tenant));
+        }
+    }
+
+    #[inline]
+    pub(super) fn report_size(&self) {
+        self.observer.report_size(|| {
+            (self.scheduler)
+                .with(|scheduler| (scheduler.policy().permits(), scheduler.is_shedding()))
+        });
+    }
+
     /// Starts to follow one request, for the metrics.
     #[inline]
-    pub(super) fn trace(&self, tenant: &K) -> Trace {
+    pub(super) fn trace(&self, tenant: &K, work: &Work) -> Trace {
         let has_weight = || {
             self.scheduler
                 .with(|scheduler| scheduler.policy().weights.contains_key(tenant))
         };
-        Trace::begin(&self.observer, tenant, has_weight)
+        Trace::begin(&self.observer, tenant, work, has_weight)
     }
 
     /// Waits until somebody is queued.

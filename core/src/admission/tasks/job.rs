@@ -8,7 +8,7 @@ use core::task::{Context, Poll, Waker};
 
 use super::PoolError;
 use super::counts::{Counted, Stage};
-use crate::admission::{AcquireOwned, Admission, OwnedPermit, Tenant};
+use crate::admission::{AcquireOwned, Admission, OwnedPermit, Tenant, Work};
 use crate::lifecycle::OwnedGuard;
 use crate::runtime::catch_panic;
 use crate::scope::Scope;
@@ -61,12 +61,13 @@ impl Arrival {
         admission: &Admission,
         parent: &Scope,
         tenant: Tenant,
+        work: Work,
     ) -> Result<Self, PoolError> {
         let scope = parent
             .child_for("task", tenant.clone())
             .map_err(PoolError::Stopped)?;
         scope.check().map_err(PoolError::Stopped)?;
-        let mut acquire = admission.acquire_owned(tenant);
+        let mut acquire = admission.acquire_owned(tenant).with(work);
         let place = match Pin::new(&mut acquire).poll(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(answer) => Place::Admitted(answer.map_err(PoolError::Refused)?),
             Poll::Pending => Place::Queued(acquire),

@@ -6,7 +6,7 @@ use core::task::{Context, Poll};
 use super::PoolError;
 use super::counts::{Stage, TaskCounts};
 use super::job::{Arrival, Job};
-use crate::admission::{Admission, Tenant};
+use crate::admission::{Admission, Tenant, Work};
 use crate::lifecycle::{Lifecycle, OwnedGuard};
 use crate::runtime::{Runtime, RuntimeHandle, Task, block_on};
 use crate::scope::{Scope, StepError};
@@ -115,7 +115,12 @@ impl TaskPool {
         let job = Job {
             work: |turn: Result<Scope, PoolError>| async { Ok(work(turn?).await) },
             counted: self.counts.add(Stage::Waiting),
-            arrival: Ok(Arrival::new(&self.admission, &self.scope, tenant)?),
+            arrival: Ok(Arrival::new(
+                &self.admission,
+                &self.scope,
+                tenant,
+                Work::new(),
+            )?),
             guard,
         };
         Ok(PoolTask(self.runtime.spawn(job.run())))

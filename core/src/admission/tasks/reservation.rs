@@ -7,7 +7,8 @@ use core::pin::{Pin, pin};
 use super::counts::{Counted, Stage};
 use super::job::{Arrival, Job};
 use super::{PoolError, TaskPool};
-use crate::admission::{Refusal, Tenant};
+use crate::admission::work::Kind;
+use crate::admission::{Refusal, Tenant, Work};
 use crate::lifecycle::{Closed, Lifecycle, OwnedGuard};
 use crate::runtime::{Runtime, Task};
 use crate::scope::{Scope, StepError};
@@ -116,8 +117,8 @@ impl Reservation<'_> {
     /// else the reason why it will get none.
     ///
     /// That reason is the end of the pool's scope, as when a shutdown abandons work, or a refusal.
-    /// There is no refusal unless the [`Admission`](crate::admission::Admission) has a `max_wait`,
-    /// has other users, or was closed or made smaller meanwhile. A task that is aborted, or that
+    /// There is no refusal unless the [`Admission`](crate::admission::Admission) has a `max_wait`
+    /// or a quota, has other users, or was closed or made smaller meanwhile. A task that is aborted, or that
     /// the runtime drops, drops `work`. A panic is the task's outcome, and is logged.
     pub fn spawn<F>(
         self,
@@ -127,9 +128,11 @@ impl Reservation<'_> {
     where
         F: Future<Output: Send + 'static> + Send + 'static,
     {
+        let mut invited = Work::new();
+        invited.kind = Kind::Invited;
         let job = Job {
             work,
-            arrival: Arrival::new(&self.pool.admission, &self.pool.scope, tenant),
+            arrival: Arrival::new(&self.pool.admission, &self.pool.scope, tenant, invited),
             counted: self.counted,
             guard: self.guard,
         };

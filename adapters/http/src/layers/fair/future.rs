@@ -1,9 +1,7 @@
 use std::fmt;
-use std::future::{pending, poll_fn};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker, ready};
-use std::time::Duration;
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use futures_lite::FutureExt;
@@ -11,12 +9,11 @@ use futures_lite::future::Boxed;
 use http::request::Parts;
 use http::{Request, Response};
 use http_body::Body;
-use tidegate_core::__private::log;
-use tidegate_core::admission::{AcquireOwned, OwnedPermit};
-use tidegate_core::scope::{Scope, Tenant};
-use tidegate_core::time::{Clock, Timer};
+use tidegate_core::admission::Work;
+use tidegate_core::scope::Scope;
 use tower_service::Service;
 
+use super::queue::{Ask, Place, Queue};
 use super::settings::Settings;
 use super::tenant::Identify;
 use crate::answer::unhandled;
@@ -24,7 +21,7 @@ use crate::layers::KeyedRequest;
 use crate::layers::call::Call;
 use crate::layers::drain::conclude;
 use crate::problem::Problem;
-use crate::request::{Owner, Pool, RequestState, ResponseBody, Shielded, Turn, Upload};
+use crate::request::{Granted, Owner, RequestState, ResponseBody, Shielded, Turn};
 
 /// The response from a [`Fair`](crate::Fair).
 ///
@@ -59,16 +56,10 @@ pub(super) struct Arrival<B> {
 }
 
 struct Waiting<S, B> {
-    grant: Boxed<Result<Grant, Problem>>,
+    grant: Boxed<Result<Granted, Problem>>,
     settings: Arc<Settings>,
     service: S,
     arrival: Arrival<B>,
-}
-
-struct Grant {
-    tenant: Tenant,
-    permit: OwnedPermit,
-    queued: Duration,
 }
 
 impl<S, B, Out> FairFuture<S, B>
@@ -98,28 +89,13 @@ where
             step: Some(Shielded::new(step, state, owner)),
             refusal: None,
         };
-        let queue = || Queue {
-            settings: settings.clone(),
-            scope: arrival.waiting_scope(&settings.root),
-            upload: arrival.state.upload.clone(),
-            out_of_reach: arrival.out_of_reach,
-        };
-        let grant = match &settings.identify {
-            Identify::Later(find) => queue().after(find(&arrival.head)).boxed(),
-            Identify::Now(find) => {
-                match find(&arrival.head).and_then(|tenant| arrive(&settings.pool, tenant)) {
-                    Ok(Place::Queued(tenant, acquire)) => queue().wait(tenant, acquire).boxed(),
-                    Ok(Place::Granted(grant)) => {
-                        let step = arrival
-                            .start(settings, Ok(grant), |request| Call::start(service, request));
-                        return shielded(step);
-                    }
-                    Err(problem) => {
-                        let step = Step::answered(arrival.state.answer(problem));
-                        return shielded(step);
-                    }
-                }
+        let grant = match arrival.ask(settings) {
+            Ok(Asked::Waits(grant)) => grant,
+            Ok(Asked::Granted(granted)) => {
+                let call = |request| Call::start(service, request);
+                return shielded(arrival.start(settings, Ok(granted), call));
             }
+            Err(problem) => return shielded(Step::answered(arrival.state.answer(problem))),
         };
         let waiting = Some(Box::new(Waiting {
             grant,
@@ -131,99 +107,39 @@ where
     }
 }
 
-enum Place {
-    Granted(Grant),
-    Queued(Tenant, AcquireOwned),
-}
-
-/// Takes a permit or a place in the queue. One that queues leaves a real waker when it is polled.
-fn arrive(pool: &Pool, tenant: Tenant) -> Result<Place, Problem> {
-    pool.check_arrival(&tenant)?;
-    let mut acquire = pool.acquire(tenant.clone());
-    match acquire.poll(&mut Context::from_waker(Waker::noop())) {
-        Poll::Ready(Ok(permit)) => Ok(Place::Granted(Grant {
-            tenant,
-            permit,
-            queued: Duration::ZERO,
-        })),
-        Poll::Ready(Err(refusal)) => Err(Problem::of_refusal(&refusal)),
-        Poll::Pending => Ok(Place::Queued(tenant, acquire)),
-    }
-}
-
-/// What a request needs while it waits.
-struct Queue {
-    settings: Arc<Settings>,
-    scope: Scope,
-    upload: Option<Arc<Upload>>,
-    out_of_reach: bool,
-}
-
-impl Queue {
-    async fn after(self, lookup: Boxed<Result<Tenant, Problem>>) -> Result<Grant, Problem> {
-        let bounded = self.scope.timer().timeout(Pool::DEFAULT_WAIT, lookup);
-        let found = self.scope.run(bounded).await.and_then(|found| Ok(found?));
-        let tenant = found.map_err(|error| Problem::of_error(&error))??;
-        match arrive(&self.settings.pool, tenant)? {
-            Place::Granted(grant) => Ok(grant),
-            Place::Queued(tenant, acquire) => self.wait(tenant, acquire).await,
-        }
-    }
-
-    fn wait(
-        self,
-        tenant: Tenant,
-        acquire: AcquireOwned,
-    ) -> impl Future<Output = Result<Grant, Problem>> {
-        let since = self.scope.timer().now();
-        async move {
-            let (pool, timer) = (&self.settings.pool, self.scope.timer());
-            let granted = async {
-                acquire
-                    .await
-                    .map_err(|refusal| Problem::of_refusal(&refusal))
-            };
-            let no_room = async {
-                match &self.upload {
-                    Some(upload) => {
-                        upload.check_room(pool, &tenant)?;
-                        Err(poll_fn(|cx| upload.poll_read_ahead(pool, &tenant, cx)).await)
-                    }
-                    None if self.out_of_reach => Err(self.cannot_queue()),
-                    None => pending().await,
-                }
-            };
-            let waited = self.scope.run(granted.or(no_room)).await;
-            let permit = waited.and_then(|permit| self.scope.check().map(|()| permit));
-            let permit = permit.map_err(|stopped| Problem::of_error(&stopped))??;
-            let queued = timer.now() - since;
-            Ok(Grant {
-                tenant,
-                permit,
-                queued,
-            })
-        }
-    }
-
-    fn cannot_queue(&self) -> Problem {
-        if let Some(refused) = self.settings.warnings.admit(self.scope.timer().now()) {
-            log!(
-                WARN,
-                refused = refused,
-                "an HTTP/2 request with a body can queue only with a DrainLayer outside the FairLayer"
-            );
-        }
-        Problem::unavailable(
-            "would_wait",
-            "no permit is free, and the request cannot wait",
-        )
-    }
+enum Asked {
+    Granted(Granted),
+    Waits(Boxed<Result<Granted, Problem>>),
 }
 
 impl<B> Arrival<B> {
+    fn ask(&self, settings: &Arc<Settings>) -> Result<Asked, Problem> {
+        let describe = settings.describe.as_ref();
+        let work = describe.map_or(Ok(Work::new()), |describe| describe(&self.head))?;
+        let scope = self.head.extensions.get().unwrap_or(&settings.root);
+        let ask = Ask::new(work, scope);
+        let queue = || {
+            let scope = self.waiting_scope(scope);
+            Queue::new(settings, (ask, scope), &self.state, self.out_of_reach)
+        };
+        let tenant = match &settings.identify {
+            Identify::Later(find) => {
+                return Ok(Asked::Waits(queue().after(find(&self.head)).boxed()));
+            }
+            Identify::Now(find) => find(&self.head)?,
+        };
+        Ok(
+            match ask.arrive(&settings.pool, tenant, scope, self.state.lifecycle())? {
+                Place::Granted(granted) => Asked::Granted(granted),
+                Place::Queued(tenant, acquire) => {
+                    Asked::Waits(queue().wait(tenant, acquire).boxed())
+                }
+            },
+        )
+    }
+
     /// Under an idempotency layer the attempt is prepared already, and its time to land is passing.
-    fn waiting_scope(&self, root: &Scope) -> Scope {
-        let scope = self.head.extensions.get().unwrap_or(root);
+    fn waiting_scope(&self, scope: &Scope) -> Scope {
         let keyed = self.head.extensions.get::<KeyedRequest>();
         let bounded = keyed.and_then(|keyed| scope.child_within("queue", keyed.max_wait).ok());
         bounded.unwrap_or_else(|| scope.clone())
@@ -232,25 +148,13 @@ impl<B> Arrival<B> {
     fn start<S: Service<Request<B>>>(
         mut self,
         settings: &Settings,
-        grant: Result<Grant, Problem>,
+        grant: Result<Granted, Problem>,
         call: impl FnOnce(Request<B>) -> Call<S, Request<B>>,
     ) -> Step<S, B> {
-        let turn = grant.and_then(
-            |Grant {
-                 tenant,
-                 permit,
-                 queued,
-             }| {
-                let report = |head: &Parts| settings.on_end.as_ref().map(|on_end| on_end(head));
-                Turn::begin(
-                    &self.state,
-                    &mut self.head,
-                    (&settings.pool, tenant, permit),
-                    queued,
-                    report,
-                )
-            },
-        );
+        let turn = grant.and_then(|granted| {
+            let report = |head: &Parts| settings.on_end.as_ref().map(|on_end| on_end(head));
+            Turn::begin(&self.state, &mut self.head, &settings.pool, granted, report)
+        });
         match turn {
             Ok(turn) => Step::Running {
                 call: call(Request::from_parts(self.head, self.body)),

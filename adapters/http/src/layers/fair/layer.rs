@@ -4,15 +4,16 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::request::Parts;
 use http::{HeaderName, Response};
-use tidegate_core::__private::{debug_as_sentence, timer_of};
+use tidegate_core::__private::{debug_as_sentence, remember_jobs, timer_of};
 use tidegate_core::BoxError;
-use tidegate_core::admission::Admission;
+use tidegate_core::admission::{Admission, Work};
 use tidegate_core::scope::{Scope, Tenant};
 use tower_layer::Layer;
 
 use super::service::Fair;
 use super::settings::Settings;
 use super::tenant::{self, Identify};
+use super::work;
 use crate::problem::Problem;
 use crate::request::{FairLimits, Pool, Usage};
 
@@ -24,8 +25,10 @@ use crate::request::{FairLimits, Pool, Usage};
 /// permit, and queues to take it back. Endless event streams and WebSockets hold none. A request
 /// queues for at most 30 s unless the policy has a `max_wait`.
 ///
-/// A refusal is JSON that names its cause and limit: 429 when the tenant is at its own bound, 503
-/// for any other, and 400 for a missing or bad tenant.
+/// A refusal is JSON that names its cause and limit: 429 when the tenant is at its own bound or
+/// quota, 503 for any other, and 400 for a missing or bad tenant.
+///
+/// To a pool that sizes itself, a response of 429, 502, 503 or 504 is a sign of overload.
 ///
 /// ```
 /// # use axum::{Extension, Router, body::Body, http::Request, routing::get};
@@ -121,6 +124,36 @@ impl FairLayer {
         Self::new(admission, Identify::Later(Arc::new(find)))
     }
 
+    /// Gives each request a cost, a priority or a deadline, from its head. The deadline is that of
+    /// the handler's [`Scope`] too. An error is answered 400, with its text, unless it is a
+    /// [`Problem`].
+    ///
+    /// ```
+    /// # use tidegate_core::admission::{Admission, Priority, Work};
+    /// # use tidegate_http::FairLayer;
+    /// let layer = FairLayer::by_header(Admission::adaptive(), "x-tenant")?.work(|request| {
+    ///     let is_batch = request.uri.path().starts_with("/batch/");
+    ///     Ok(Work::new().priority(if is_batch { Priority::Low } else { Priority::Normal }))
+    /// });
+    /// # Ok::<(), tidegate_core::BoxError>(())
+    /// ```
+    #[must_use]
+    pub fn work(
+        mut self,
+        describe: impl Fn(&Parts) -> Result<Work, BoxError> + Send + Sync + 'static,
+    ) -> Self {
+        let describe = move |request: &Parts| describe(request).map_err(work::misread);
+        Arc::make_mut(&mut self.0).describe = Some(Arc::new(describe));
+        self
+    }
+
+    /// [`FairLayer::work`] from the optional headers `x-priority` (`high`, `normal` or `low`),
+    /// `x-cost` and `x-deadline-ms`, which a proxy that you trust has set.
+    #[must_use]
+    pub fn work_from_headers(self) -> Self {
+        self.work(|request| Ok(work::from_headers(&request.headers)?))
+    }
+
     /// Reports the end of each request that got a permit, exactly once. It replaces any earlier
     /// callback.
     ///
@@ -172,10 +205,12 @@ impl FairLayer {
     }
 
     fn new(admission: Admission, identify: Identify) -> Self {
+        remember_jobs(&admission);
         Self(Arc::new(Settings {
             root: Scope::root(timer_of(&admission).clone()),
             pool: Pool::new(admission, FairLimits::default()),
             identify,
+            describe: None,
             on_end: None,
             format: None,
             warnings: Arc::default(),

@@ -5,6 +5,7 @@ use tidegate_core::__private::log::Throttle;
 use tidegate_core::scope::Scope;
 
 use super::tenant::Identify;
+use super::work::Describe;
 use crate::answer::Format;
 use crate::request::{Callback, Pool};
 
@@ -15,6 +16,7 @@ pub(super) type OnEnd = dyn Fn(&Parts) -> Callback + Send + Sync;
 pub(super) struct Settings {
     pub(super) pool: Arc<Pool>,
     pub(super) identify: Identify,
+    pub(super) describe: Option<Describe>,
     pub(super) on_end: Option<Arc<OnEnd>>,
     pub(super) format: Option<Format>,
     /// The parent of the scopes of requests that arrive without one.

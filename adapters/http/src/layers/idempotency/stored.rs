@@ -26,7 +26,7 @@ use crate::problem::Problem;
 const MAGIC: &str = "tidegate-response/";
 
 /// What belongs to one client's session, to one connection or to one sending.
-const NOT_STORED: [&str; 13] = [
+const NOT_STORED: [&str; 15] = [
     "connection",
     "content-length",
     "idempotent-replayed",
@@ -35,6 +35,8 @@ const NOT_STORED: [&str; 13] = [
     "proxy-authentication-info",
     "proxy-authorization",
     "proxy-connection",
+    "ratelimit",
+    "ratelimit-policy",
     "set-cookie",
     "set-cookie2",
     "te",

@@ -3,6 +3,7 @@ use core::panic::RefUnwindSafe;
 use super::accrual::Accrual;
 use crate::admission::limits::Limits;
 use crate::admission::scheduler::account::Account;
+use crate::admission::scheduler::mode::Mode;
 use crate::storage::Slot;
 use crate::time::Instant;
 
@@ -10,7 +11,7 @@ use crate::time::Instant;
 ///
 /// A discipline holds no state: the pool's is in the [`Accrual`], and a tenant's in its
 /// [`Account`]. The defaults are those of a discipline under which nothing accrues.
-pub(in crate::admission::scheduler) trait Charging<K>:
+pub(in crate::admission::scheduler) trait Charging<K, M: Mode>:
     Sync + RefUnwindSafe
 {
     /// Whether to read the clock and call [`Charging::tick`].
@@ -26,11 +27,11 @@ pub(in crate::admission::scheduler) trait Charging<K>:
 
     /// Brings the account up to date, before its weight or its permits change.
     #[inline]
-    fn settle(&self, _: &Accrual, _: &mut Account<K>, _: &Limits) {}
+    fn settle(&self, _: &Accrual, _: &mut Account<K, M>, _: &Limits) {}
 
     /// Whether a tenant that begins to queue may join this round, rather than the next.
     #[inline]
-    fn has_credit(&self, _: &Accrual, _: &Account<K>) -> bool {
+    fn has_credit(&self, _: &Accrual, _: &Account<K, M>) -> bool {
         false
     }
 
@@ -45,7 +46,7 @@ pub(in crate::admission::scheduler) trait Charging<K>:
     fn visit(
         &self,
         _: &mut Accrual,
-        _: &mut Account<K>,
+        _: &mut Account<K, M>,
         _tenant: Slot,
         _active_weight: u32,
         _: &Limits,
@@ -60,18 +61,18 @@ pub(in crate::admission::scheduler) trait Charging<K>:
     }
 
     /// Charges for a grant to a waiter, and returns whether that ends the tenant's turn.
-    fn charge_grant(&self, account: &mut Account<K>) -> bool;
+    fn charge_grant(&self, account: &mut Account<K, M>) -> bool;
 
     /// The tenant's queue has emptied.
     #[inline]
-    fn left_round(&self, _: &mut Account<K>) {}
+    fn left_round(&self, _: &mut Account<K, M>) {}
 
     /// A permit has come back, and is no longer counted as held. `since` is `NEVER` if it was not
     /// used, or was granted with no clock.
     #[inline]
-    fn job_ended(&self, _: &mut Accrual, _: &mut Account<K>, _since: Instant, _: &Limits) {}
+    fn job_ended(&self, _: &mut Accrual, _: &mut Account<K, M>, _since: Instant, _: &Limits) {}
 
     /// A new policy has set the tenant's weight.
     #[inline]
-    fn reweighed(&self, _: &mut Account<K>) {}
+    fn reweighed(&self, _: &mut Account<K, M>) {}
 }

@@ -5,12 +5,13 @@
 
 use super::charging::Charging;
 use crate::admission::scheduler::account::Account;
+use crate::admission::scheduler::mode::Mode;
 
 pub(super) struct ByCount;
 
-impl<K> Charging<K> for ByCount {
+impl<K, M: Mode> Charging<K, M> for ByCount {
     #[inline]
-    fn charge_grant(&self, account: &mut Account<K>) -> bool {
+    fn charge_grant(&self, account: &mut Account<K, M>) -> bool {
         if account.deficit == 0 {
             account.deficit = quantum(account);
         }
@@ -20,18 +21,18 @@ impl<K> Charging<K> for ByCount {
 
     /// An emptied queue forfeits the rest of its turn.
     #[inline]
-    fn left_round(&self, account: &mut Account<K>) {
+    fn left_round(&self, account: &mut Account<K, M>) {
         account.deficit = 0;
     }
 
     #[inline]
-    fn reweighed(&self, account: &mut Account<K>) {
+    fn reweighed(&self, account: &mut Account<K, M>) {
         account.deficit = account.deficit.min(quantum(account));
     }
 }
 
 /// The grants in a whole turn. It fits, as a weight is at most 1,000.
 #[inline]
-fn quantum<K>(account: &Account<K>) -> u16 {
+fn quantum<K, M: Mode>(account: &Account<K, M>) -> u16 {
     account.weight() as u16
 }

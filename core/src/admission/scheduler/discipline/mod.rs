@@ -6,6 +6,7 @@
 
 mod accrual;
 mod charging;
+mod cost;
 mod count;
 mod time;
 
@@ -13,10 +14,12 @@ use core::fmt;
 
 pub(super) use accrual::Accrual;
 pub(super) use charging::Charging;
+pub(super) use cost::amount_of;
 use count::ByCount;
 use time::ByTime;
 
 use super::account::Account;
+use super::mode::Mode;
 use crate::admission::limits::Limits;
 use crate::storage::Slot;
 use crate::time::Instant;
@@ -25,11 +28,11 @@ use crate::time::Instant;
 ///
 /// `None` is by count, whose hooks are inlined. Any other is reached only through this reference,
 /// so firmware links it only if a policy names it. The reference is doubled to keep it to one word.
-pub struct Discipline<'a, K>(Option<&'a &'a dyn Charging<K>>);
+pub struct Discipline<'a, K, M: Mode>(Option<&'a &'a dyn Charging<K, M>>);
 
-impl<K> Discipline<'_, K> {
+impl<K, M: Mode> Discipline<'_, K, M> {
     pub(in crate::admission) const BY_COUNT: Self = Self(None);
-    pub(in crate::admission) const BY_TIME: Self = Self(Some(&(&ByTime as &dyn Charging<K>)));
+    pub(in crate::admission) const BY_TIME: Self = Self(Some(&(&ByTime as &dyn Charging<K, M>)));
 
     /// Links every discipline, so it is for policies that are chosen at run time.
     #[cfg(feature = "alloc")]
@@ -39,6 +42,7 @@ impl<K> Discipline<'_, K> {
         match charge {
             Charge::Count => Self::BY_COUNT,
             Charge::Time => Self::BY_TIME,
+            Charge::Cost => Self(Some(&(&cost::ByCost as &dyn Charging<K, M>))),
         }
     }
 }
@@ -49,7 +53,7 @@ macro_rules! forward {
         #[inline(always)]
         fn $hook(&self, $($argument: $type),*) $(-> $output)? {
             match self.0 {
-                None => Charging::<K>::$hook(&ByCount, $($argument),*),
+                None => Charging::<K, M>::$hook(&ByCount, $($argument),*),
                 Some(chosen) => chosen.$hook($($argument),*),
             }
         }
@@ -57,37 +61,37 @@ macro_rules! forward {
 }
 
 #[deny(clippy::missing_trait_methods)]
-impl<K> Charging<K> for Discipline<'_, K> {
+impl<K, M: Mode> Charging<K, M> for Discipline<'_, K, M> {
     forward! {
         fn reads_clock() -> bool;
         fn tick(accrual: &mut Accrual, now: Instant, uncontended: bool, limits: &Limits);
-        fn settle(accrual: &Accrual, account: &mut Account<K>, limits: &Limits);
-        fn has_credit(accrual: &Accrual, account: &Account<K>) -> bool;
+        fn settle(accrual: &Accrual, account: &mut Account<K, M>, limits: &Limits);
+        fn has_credit(accrual: &Accrual, account: &Account<K, M>) -> bool;
         fn start_round(accrual: &mut Accrual, shortfall: u64);
         fn visit(
             accrual: &mut Accrual,
-            account: &mut Account<K>,
+            account: &mut Account<K, M>,
             tenant: Slot,
             active_weight: u32,
             limits: &Limits
         ) -> Option<u64>;
         fn job_start(accrual: &Accrual) -> Instant;
-        fn charge_grant(account: &mut Account<K>) -> bool;
-        fn left_round(account: &mut Account<K>);
-        fn job_ended(accrual: &mut Accrual, account: &mut Account<K>, since: Instant, limits: &Limits);
-        fn reweighed(account: &mut Account<K>);
+        fn charge_grant(account: &mut Account<K, M>) -> bool;
+        fn left_round(account: &mut Account<K, M>);
+        fn job_ended(accrual: &mut Accrual, account: &mut Account<K, M>, since: Instant, limits: &Limits);
+        fn reweighed(account: &mut Account<K, M>);
     }
 }
 
-impl<K> Clone for Discipline<'_, K> {
+impl<K, M: Mode> Clone for Discipline<'_, K, M> {
     fn clone(&self) -> Self {
         *self
     }
 }
 
-impl<K> Copy for Discipline<'_, K> {}
+impl<K, M: Mode> Copy for Discipline<'_, K, M> {}
 
-impl<K> fmt::Debug for Discipline<'_, K> {
+impl<K, M: Mode> fmt::Debug for Discipline<'_, K, M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Discipline").finish_non_exhaustive()
     }

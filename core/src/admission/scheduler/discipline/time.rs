@@ -20,12 +20,11 @@
 //! Debt stops at `max_debt`. Credit stops at `deposits + weight × (the last two quanta) + one
 //! typical job`, and an idle tenant keeps none, so nobody can save up for a burst.
 
-use core::mem::take;
-
-use super::accrual::Accrual;
+use super::accrual::{Accrual, average};
 use super::charging::Charging;
 use crate::admission::limits::Limits;
 use crate::admission::scheduler::account::{Account, Meter};
+use crate::admission::scheduler::mode::Mode;
 use crate::storage::Slot;
 use crate::time::Instant;
 
@@ -34,7 +33,7 @@ const LEAST_CHARGE: u64 = 1_000;
 
 pub(super) struct ByTime;
 
-impl<K> Charging<K> for ByTime {
+impl<K, M: Mode> Charging<K, M> for ByTime {
     fn reads_clock(&self) -> bool {
         true
     }
@@ -43,33 +42,29 @@ impl<K> Charging<K> for ByTime {
         accrual.tick(now, uncontended, limits);
     }
 
-    fn settle(&self, accrual: &Accrual, account: &mut Account<K>, limits: &Limits) {
+    fn settle(&self, accrual: &Accrual, account: &mut Account<K, M>, limits: &Limits) {
         accrual.settle(account, limits);
     }
 
-    fn has_credit(&self, accrual: &Accrual, account: &Account<K>) -> bool {
+    fn has_credit(&self, accrual: &Accrual, account: &Account<K, M>) -> bool {
         accrual.shortfall(account).is_none()
     }
 
     fn start_round(&self, accrual: &mut Accrual, shortfall: u64) {
-        let last_round = HitRate::of(take(&mut accrual.grants), take(&mut accrual.misses));
-        accrual.start_round(shortfall, last_round);
+        accrual.next_round(shortfall);
     }
 
     fn visit(
         &self,
         accrual: &mut Accrual,
-        account: &mut Account<K>,
+        account: &mut Account<K, M>,
         tenant: Slot,
         active_weight: u32,
         limits: &Limits,
     ) -> Option<u64> {
-        let lacking = accrual.visit(account, tenant, active_weight, limits);
-        match lacking {
-            None => accrual.grants = accrual.grants.saturating_add(1),
-            Some(_) => accrual.misses += 1,
-        }
-        lacking
+        accrual.settle(account, limits);
+        let lacking = accrual.shortfall(account);
+        accrual.visit((tenant, account.weight()), active_weight, lacking)
     }
 
     fn job_start(&self, accrual: &Accrual) -> Instant {
@@ -77,7 +72,7 @@ impl<K> Charging<K> for ByTime {
     }
 
     /// Only a visit ends a turn.
-    fn charge_grant(&self, account: &mut Account<K>) -> bool {
+    fn charge_grant(&self, account: &mut Account<K, M>) -> bool {
         account.meter.balance = account.meter.balance.saturating_sub_unsigned(LEAST_CHARGE);
         false
     }
@@ -85,31 +80,13 @@ impl<K> Charging<K> for ByTime {
     fn job_ended(
         &self,
         accrual: &mut Accrual,
-        account: &mut Account<K>,
+        account: &mut Account<K, M>,
         since: Instant,
         limits: &Limits,
     ) {
         accrual.learn(account, since, limits);
         // The deposits have changed, and with them the most credit that the tenant may keep.
         accrual.settle(account, limits);
-    }
-}
-
-/// How a round's grants compare with the visits that found a tenant out of credit.
-#[derive(Clone, Copy)]
-enum HitRate {
-    Low,
-    Middling,
-    High,
-}
-
-impl HitRate {
-    fn of(grants: usize, misses: usize) -> Self {
-        match misses / grants.saturating_add(2) {
-            0..8 => Self::High,
-            8..16 => Self::Middling,
-            _ => Self::Low,
-        }
     }
 }
 
@@ -124,25 +101,8 @@ impl Accrual {
         }
     }
 
-    /// Pays for one round, and for the `shortfall` of empty rounds before it.
-    ///
-    /// A round pays half a typical job for each unit of weight, so that a grant takes two visits
-    /// whatever the scale of the jobs. After a round with a low hit rate it
-    /// pays double: one tenant's short jobs must not cost a pass over all the others each.
-    fn start_round(&mut self, shortfall: u64, last_round: HitRate) {
-        let [last, _] = self.quanta;
-        let least = match last_round {
-            HitRate::Low => last.saturating_mul(2),
-            HitRate::Middling => last,
-            HitRate::High => 0,
-        };
-        let quantum = least.max(self.typical_turn / 2 + 1);
-        self.quanta = [quantum, last];
-        self.pay(shortfall.saturating_add(quantum));
-    }
-
     /// Brings the balance up to date. Call it before `held` or `queued` changes.
-    fn settle<K>(&self, account: &mut Account<K>, limits: &Limits) {
+    fn settle<K, M: Mode>(&self, account: &mut Account<K, M>, limits: &Limits) {
         let (weight, meter) = (u64::from(account.weight()), account.meter);
         let held_for = self
             .now
@@ -176,38 +136,14 @@ impl Accrual {
         };
     }
 
-    /// Gives `None` if the tenant at the front may start a job, and otherwise what it lacks.
-    ///
-    /// A turn that has run long ends whatever credit is left, or deposits that come back when jobs
-    /// get shorter could keep a newcomer out. The bound grows with the tenants, so that it never
-    /// costs a pass over them for each grant.
-    fn visit<K>(
-        &mut self,
-        account: &mut Account<K>,
-        tenant: Slot,
-        active_weight: u32,
-        limits: &Limits,
-    ) -> Option<u64> {
-        self.settle(account, limits);
-        let so_far = self
-            .turn
-            .take()
-            .filter(|turn| turn.0 == tenant)
-            .map_or(0, |turn| turn.1);
-        let too_long = so_far >= active_weight.saturating_mul(16 * account.weight());
-        let lacking = self.shortfall(account).or(too_long.then_some(0));
-        self.turn = lacking.is_none().then(|| (tenant, so_far + 1));
-        lacking
-    }
-
     /// How much must be paid out before a settled tenant may start a job, if it may not now.
-    fn shortfall<K>(&self, account: &Account<K>) -> Option<u64> {
+    fn shortfall<K, M: Mode>(&self, account: &Account<K, M>) -> Option<u64> {
         let lacking = self.deposits(account).saturating_sub(account.meter.balance);
         Some(u64::try_from(lacking).ok()? / u64::from(account.weight()) + 1)
     }
 
     /// Learns from a job that began at `since`.
-    fn learn<K>(&mut self, account: &mut Account<K>, since: Instant, limits: &Limits) {
+    fn learn<K, M: Mode>(&mut self, account: &mut Account<K, M>, since: Instant, limits: &Limits) {
         let Some(job) = self.now.as_nanos().checked_sub(since.as_nanos()) else {
             return;
         };
@@ -226,18 +162,10 @@ impl Accrual {
         }
     }
 
-    fn deposits<K>(&self, account: &Account<K>) -> i64 {
+    fn deposits<K, M: Mode>(&self, account: &Account<K, M>) -> i64 {
         let deposits = self.job(&account.meter).saturating_mul(account.held.into());
         deposits.min(1 << 61) as i64
     }
-
-    fn pay(&mut self, amount: u64) {
-        self.paid_out = self.paid_out.wrapping_add(amount.min(1 << 62));
-    }
-}
-
-fn average(so_far: u64, sample: u64) -> u64 {
-    so_far - so_far / 8 + sample / 8
 }
 
 fn max_debt(limits: &Limits) -> u64 {
@@ -246,7 +174,7 @@ fn max_debt(limits: &Limits) -> u64 {
 
 #[cfg(test)]
 mod tests {
-    use super::super::accrual::FIRST_GUESS;
+    use super::super::accrual::{FIRST_GUESS, HitRate};
     use super::*;
 
     const LIMITS: Limits = Limits::new(4);
@@ -296,7 +224,7 @@ mod tests {
     fn a_turn_with_credit_left_ends_after_a_bounded_run_of_grants() {
         let (mut accrual, mut account) = (Accrual::new(), Account::holding(0, 2));
         (account.queued, account.meter.balance) = (1, 1);
-        let mut visit = || accrual.visit(&mut account, Slot::new(0), 3, &LIMITS);
+        let mut visit = || ByTime.visit(&mut accrual, &mut account, Slot::new(0), 3, &LIMITS);
         assert_eq!((0..1_000).position(|_| visit().is_some()), Some(16 * 2 * 3));
     }
 

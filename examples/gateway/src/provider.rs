@@ -3,6 +3,7 @@
 //! Each request has a connection of its own. A failure to connect proves that nothing was sent,
 //! which a failure on a reused connection would not.
 
+use std::fmt::Display;
 use std::future::pending;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -11,7 +12,7 @@ use std::time::Duration;
 use axum::body::{Body, Bytes};
 use axum::http::header::{CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, HOST};
 use axum::http::request::Builder;
-use axum::http::{HeaderValue, Method, Request, StatusCode, Uri};
+use axum::http::{HeaderValue, Method, Request, StatusCode};
 use axum::response::Response;
 use futures_lite::FutureExt;
 use http_body_util::{BodyExt, Limited};
@@ -23,12 +24,13 @@ use tidegate::time::Timer;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::compat::FuturesAsyncReadCompatExt;
 
-use crate::args::Executor;
+use crate::args::{Args, Executor};
+use crate::url::Url;
 
 const MAX_RECEIPT_LEN: usize = 512 << 10;
 
 #[derive(Clone)]
-pub(super) struct Provider(Arc<Settings>);
+pub(crate) struct Provider(Arc<Settings>);
 
 struct Settings {
     url: Url,
@@ -40,15 +42,7 @@ struct Settings {
     is_down: AtomicBool,
 }
 
-#[derive(Clone, Debug)]
-pub(super) struct Url {
-    /// The host and the port.
-    address: String,
-    /// What comes before `/charges`.
-    prefix: String,
-}
-
-pub(super) enum Failure {
+pub(crate) enum Failure {
     NotSent,
     /// The provider may have acted on the request, or may yet.
     Uncertain(BoxError),
@@ -59,30 +53,27 @@ trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
 
 impl Provider {
-    pub(super) fn new(
-        url: Url,
-        executor: Executor,
-        runtime: &RuntimeHandle,
-        connect_limit: Duration,
-    ) -> Self {
-        Self(Arc::new(Settings {
-            url,
-            executor,
+    /// Gives `None` if the arguments name no provider.
+    pub(crate) fn new(args: &Args, runtime: &RuntimeHandle) -> Option<Self> {
+        Some(Self(Arc::new(Settings {
+            url: args.pay.provider.clone()?,
+            executor: args.runtime,
             runtime: runtime.clone(),
-            connect_limit,
+            // A charge starts with half of its flight left or more, which this must not use up.
+            connect_limit: args.pay.flight() / 4,
             is_down: AtomicBool::new(false),
-        }))
+        })))
     }
 
     /// Gives the provider's 200 or 402, with its receipt. The caller limits the time.
-    pub(super) async fn charge(
+    pub(crate) async fn charge(
         &self,
         key: IdempotencyKey,
         kind: Option<&HeaderValue>,
         body: Bytes,
     ) -> Result<Response, Failure> {
         let mut request = self
-            .request(Method::POST, key)
+            .request(Method::POST, format_args!("charges/{key}"))
             .header(CONTENT_LENGTH, body.len());
         if let Some(kind) = kind {
             request = request.header(CONTENT_TYPE, kind);
@@ -94,8 +85,8 @@ impl Provider {
     }
 
     /// Gives the same, if the charge is complete.
-    pub(super) async fn find(&self, key: IdempotencyKey) -> Result<Option<Response>, BoxError> {
-        let request = self.request(Method::GET, key);
+    pub(crate) async fn find(&self, key: IdempotencyKey) -> Result<Option<Response>, BoxError> {
+        let request = self.request(Method::GET, format_args!("charges/{key}"));
         let socket = self.connect(Duration::MAX).await?;
         let reply = exchange(socket, request, Body::empty()).await?;
         match reply.status() {
@@ -104,11 +95,21 @@ impl Provider {
         }
     }
 
-    fn request(&self, method: Method, key: IdempotencyKey) -> Builder {
+    /// Gives the provider's 200 to `GET /work`. The caller limits the time.
+    pub(crate) async fn work(&self) -> Result<Response, BoxError> {
+        let request = self.request(Method::GET, "work");
+        let reply = exchange(self.connect(Duration::MAX).await?, request, Body::empty()).await?;
+        match reply.status() {
+            StatusCode::OK => Ok(reply),
+            status => Err(format!("the provider answered {status}").into()),
+        }
+    }
+
+    fn request(&self, method: Method, path: impl Display) -> Builder {
         let Url { address, prefix } = &self.0.url;
         let request = Request::builder()
             .method(method)
-            .uri(format!("{prefix}/charges/{key}"));
+            .uri(format!("{prefix}/{path}"));
         request.header(HOST, address).header(CONNECTION, "close")
     }
 
@@ -130,26 +131,6 @@ impl Provider {
             tracing::warn!("cannot connect to the provider at {address}: {error}");
         }
         connected
-    }
-}
-
-impl Url {
-    pub(super) fn parse(text: &str) -> Result<Self, &'static str> {
-        const EXPECTED: &str = "expected a plain HTTP URL, such as http://127.0.0.1:9000";
-        let uri: Uri = text.parse().map_err(|_| EXPECTED)?;
-        let (Some("http"), Some(authority), None) =
-            (uri.scheme_str(), uri.authority(), uri.query())
-        else {
-            return Err(EXPECTED);
-        };
-        let (host, port) = (authority.host(), authority.port_u16());
-        let address = format!("{host}:{}", port.unwrap_or(80));
-        // Anything more is a user's name or a port out of range.
-        if host.is_empty() || ![host, &address].contains(&authority.as_str()) {
-            return Err(EXPECTED);
-        }
-        let prefix = uri.path().trim_end_matches('/').into();
-        Ok(Self { address, prefix })
     }
 }
 

@@ -1,7 +1,5 @@
 //! `POST /pay`: a charge at a provider that has no fence, and charges again for every request.
 
-mod provider;
-
 use std::time::Duration;
 
 use axum::Extension;
@@ -16,44 +14,25 @@ use tidegate::http::{IdempotencyLayer, KeyedRequest, NotApplied, finding_of};
 use tidegate::journal::{Finding, Lands, TakeOver, Unknown};
 use tidegate::service::Service;
 
-use self::provider::{Failure, Provider, Url};
 use crate::args::Args;
 use crate::problem::problem;
+use crate::provider::{Failure, Provider};
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
-
-#[derive(Debug, clap::Args)]
-pub(crate) struct PayArgs {
-    /// Serve POST /pay, which charges at this payment provider
-    #[arg(long, value_name = "URL", value_parser = Url::parse)]
-    provider: Option<Url>,
-    /// Your word that a charge completes within this time of being prepared, or never
-    #[arg(
-        long,
-        value_name = "N",
-        default_value_t = 10_000,
-        requires = "provider"
-    )]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
-    flight_ms: u32,
-}
 
 /// Gives the route, if there is a provider. Payments have an environment of their own, so that the
 /// ledger's reconciler is never asked about one.
 pub(crate) async fn open(
     service: &mut Service,
     journal: impl TakeOver,
+    provider: Option<Provider>,
     args: &Args,
 ) -> Result<Option<MethodRouter>, BoxError> {
-    let Some(url) = args.pay.provider.clone() else {
+    let Some(provider) = provider else {
         return Ok(None);
     };
-    let flight = Duration::from_millis(args.pay.flight_ms.into());
-    // A charge starts with half of its flight left or more, which connecting must not use up.
-    let provider = Provider::new(url, args.runtime, service.runtime(), flight / 4);
-
     let payments = service
-        .effects(journal, "payments", Lands::within(flight))
+        .effects(journal, "payments", Lands::within(args.pay.flight()))
         .await?;
     let asked = provider.clone();
     service.reconcile(&payments, async move |unknown: Unknown| {

@@ -1,0 +1,145 @@
+//! The permits of [`Admission`](super::Admission), borrowed and owned.
+
+use alloc::sync::Arc;
+use core::fmt;
+
+use super::observe::Trace;
+use super::state::PoolState;
+use crate::admission::refusal::Unnamed;
+use crate::admission::waiting::{Answer, Pool};
+use crate::admission::{Ending, Grant, Key, Refusal, Tenant, Work};
+
+/// One permit, which is released when dropped.
+#[must_use = "the permit is released when dropped"]
+pub struct Permit<'a, K: Key = Tenant> {
+    pool: &'a PoolState<K>,
+    held: Held,
+}
+
+/// A [`Permit`] that borrows nothing.
+#[must_use = "the permit is released when dropped"]
+pub struct OwnedPermit<K: Key = Tenant> {
+    pool: Arc<PoolState<K>>,
+    held: Held,
+}
+
+pub(super) struct Held {
+    grant: Option<Grant>,
+    trace: Trace,
+}
+
+impl Held {
+    #[inline]
+    pub(super) fn try_new<K: Key>(
+        pool: &PoolState<K>,
+        tenant: &K,
+        mut work: Work,
+    ) -> Result<Self, Refusal<K>> {
+        pool.weigh(tenant, &mut work);
+        Self::from_answer(
+            pool.try_arrive(tenant, &work),
+            pool.trace(tenant, &work),
+            pool,
+        )
+        .map_err(|refusal| refusal.naming(tenant))
+    }
+
+    #[inline]
+    pub(super) fn from_answer<K: Key>(
+        answer: Answer,
+        mut trace: Trace,
+        pool: &PoolState<K>,
+    ) -> Result<Self, Unnamed> {
+        match answer {
+            Ok(grant) => {
+                trace.granted(&pool.timer);
+                Ok(Self {
+                    grant: Some(grant),
+                    trace,
+                })
+            }
+            Err(refusal) => {
+                trace.refused(refusal.label());
+                Err(refusal)
+            }
+        }
+    }
+
+    fn set_cost<K: Key>(&mut self, pool: &PoolState<K>, cost: u32) {
+        if let Some(grant) = &mut self.grant {
+            self.trace.set_cost(cost);
+            pool.update(|scheduler| scheduler.set_cost(grant, cost, &pool.timer));
+        }
+    }
+
+    #[inline]
+    fn release<K: Key>(&mut self, pool: &PoolState<K>, ending: Ending) {
+        if let Some(grant) = self.grant.take() {
+            self.trace.end();
+            pool.release(grant, ending);
+            pool.report_size();
+        }
+    }
+}
+
+impl<'a, K: Key> Permit<'a, K> {
+    #[inline]
+    pub(super) fn new(pool: &'a PoolState<K>, held: Held) -> Self {
+        Self { pool, held }
+    }
+
+    /// Replaces the estimate of its cost, in its tenant's quota and share. It can be called as
+    /// often as more becomes known.
+    pub fn set_cost(&mut self, cost: u32) {
+        self.held.set_cost(self.pool, cost);
+    }
+
+    /// Releases it, and says how its job ended.
+    pub fn end(mut self, ending: Ending) {
+        self.held.release(self.pool, ending);
+    }
+}
+
+impl<K: Key> OwnedPermit<K> {
+    #[inline]
+    pub(super) fn new(pool: Arc<PoolState<K>>, held: Held) -> Self {
+        Self { pool, held }
+    }
+
+    /// Replaces the estimate of its cost, in its tenant's quota and share. It can be called as
+    /// often as more becomes known.
+    pub fn set_cost(&mut self, cost: u32) {
+        self.held.set_cost(&self.pool, cost);
+    }
+
+    /// Releases it, and says how its job ended.
+    pub fn end(mut self, ending: Ending) {
+        self.held.release(&self.pool, ending);
+    }
+}
+
+impl<K: Key> Drop for Permit<'_, K> {
+    #[inline]
+    fn drop(&mut self) {
+        self.held.release(self.pool, Ending::Completed);
+    }
+}
+
+impl<K: Key> Drop for OwnedPermit<K> {
+    #[inline]
+    fn drop(&mut self) {
+        self.held.release(&self.pool, Ending::Completed);
+    }
+}
+
+impl<K: Key> fmt::Debug for Permit<'_, K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Permit").finish_non_exhaustive()
+    }
+}
+
+impl<K: Key> fmt::Debug for OwnedPermit<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("OwnedPermit").finish_non_exhaustive()
+    }
+}
