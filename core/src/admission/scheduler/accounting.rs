@@ -23,7 +23,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
         let lane = P::Mode::lane(Priority::Normal);
         let tenant = self.pick_in_round(lane)?;
         let waiter = self.lanes[lane].accounts.table[tenant].queue.front()?;
-        self.serve(lane, tenant, waiter);
+        self.serve(lane, tenant, waiter, Terms::PLAIN);
         Some(())
     }
 
@@ -39,9 +39,9 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
     }
 
     #[inline(always)]
-    pub(super) fn serve(&mut self, lane: LaneOf<P>, tenant: Slot, waiter: Slot) {
+    pub(super) fn serve(&mut self, lane: LaneOf<P>, tenant: Slot, waiter: Slot, terms: Terms) {
         self.queue.unqueue(&mut self.lanes[lane], tenant, waiter);
-        let since = self.hand_out(lane, tenant, self.queue.waiters[waiter].request().terms);
+        let since = self.hand_out(lane, tenant, terms);
         self.queue.answer(waiter, State::Granted { tenant, since });
 
         let own = &mut self.lanes[lane];
@@ -139,7 +139,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
     /// A function can weigh any number of tenants, so it is ignored before their sum overflows.
     #[inline]
     pub(super) fn weight_of(&self, lane: LaneOf<P>, tenant: &P::Key, computed: u16) -> u32 {
-        let fits = P::Mode::FULL && self.lanes[lane].round.active_weight < 1 << 28;
+        let fits = computed > 0 && self.lanes[lane].round.active_weight < 1 << 28;
         self.policy
             .weight_given(tenant, if fits { computed } else { 0 })
     }

@@ -227,22 +227,30 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
     /// Gives the tenant a settled, active account, which the caller must then put to use.
     #[inline(always)]
     fn activate(&mut self, arriving: &Arriving<'_, P>) -> Option<Slot> {
-        let slot = match arriving.found {
-            Ok(slot) => self.reopen_account(arriving.lane, slot),
-            Err(vacant) => {
-                let slot =
-                    self.open_account(arriving.lane, arriving.tenant, vacant, arriving.weight)?;
-                if self.is_engaged() {
-                    self.begin_history(arriving, slot);
-                }
-                slot
-            }
-        };
+        let slot = self.account_for(
+            arriving.lane,
+            arriving.tenant,
+            arriving.found,
+            arriving.weight,
+        )?;
+        if self.is_engaged() && arriving.found.is_err() {
+            self.begin_history(arriving, slot);
+        }
         Some(slot)
     }
 
     #[inline]
-    fn reopen_account(&mut self, lane: LaneOf<P>, slot: Slot) -> Slot {
+    fn account_for(
+        &mut self,
+        lane: LaneOf<P>,
+        tenant: &P::Key,
+        found: Result<Slot, Vacant>,
+        computed_weight: u16,
+    ) -> Option<Slot> {
+        let slot = match found {
+            Ok(slot) => slot,
+            Err(vacant) => return self.open_account(lane, tenant, vacant, computed_weight),
+        };
         self.settle(lane, slot);
         let lane = &mut self.lanes[lane];
         let accounts = &mut lane.accounts.table;
@@ -251,7 +259,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
             lane.round.active_weight += accounts[slot].weight();
             lane.debtors -= 1;
         }
-        slot
+        Some(slot)
     }
 
     /// A full table forgives its oldest debtor to make room, and gives `None` if it has none.

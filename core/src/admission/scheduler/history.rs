@@ -1,9 +1,7 @@
 //! What overload control remembers of a tenant, of a lane and of a waiter.
 
-use core::time::Duration;
-
+use super::habits::Rate;
 use super::mode::Empty;
-use crate::admission::maths::decay;
 use crate::admission::work::Kind;
 use crate::admission::{Priority, Work};
 use crate::storage::{Links, List};
@@ -20,14 +18,6 @@ pub(super) struct TenantHistory {
     pub(super) even_at: u64,
     pub(super) is_express: bool,
     pub(super) express: Links,
-    pub(super) lengths: Lengths,
-    pub(super) demand: Rate,
-    /// Its jobs' size, where the pool's mean is 1.
-    pub(super) job_size: f32,
-    /// How many mean jobs its requests may wait in an overload.
-    pub(super) patience: f32,
-    /// The fractions of a request that its arrivals have been entitled to. At 1, the latest may queue.
-    pub(super) entitlement: f32,
 }
 
 impl Empty for TenantHistory {
@@ -36,11 +26,6 @@ impl Empty for TenantHistory {
         even_at: 0,
         is_express: false,
         express: Links::NONE,
-        lengths: Lengths::NONE,
-        demand: Rate::ZERO,
-        job_size: 1.0,
-        patience: f32::INFINITY,
-        entitlement: 1.0,
     };
 }
 
@@ -100,6 +85,41 @@ impl Terms {
     };
 }
 
+/// [`Terms`] in whole words, since a processor stalls on loading as one what it has just stored as
+/// several, and a permit is moved often.
+#[cfg(feature = "alloc")]
+#[derive(Clone, Copy, Debug)]
+pub(super) struct PackedTerms(Instant, u64);
+
+#[cfg(feature = "alloc")]
+impl PackedTerms {
+    #[inline(always)]
+    pub(super) fn new(terms: Terms) -> Self {
+        let kinds = terms.priority as u64 | (terms.kind as u64) << 8;
+        Self(terms.deadline, kinds << 32 | u64::from(terms.cost))
+    }
+
+    /// Once a request has its permit, `paid` is of no more use.
+    #[inline(always)]
+    pub(super) fn unpack(self) -> Terms {
+        Terms {
+            deadline: self.0,
+            cost: self.1 as u32,
+            priority: match (self.1 >> 32) as u8 {
+                0 => Priority::Low,
+                1 => Priority::Normal,
+                _ => Priority::High,
+            },
+            kind: match self.1 >> 40 {
+                0 => Kind::New,
+                1 => Kind::Invited,
+                _ => Kind::Resumed,
+            },
+            paid: false,
+        }
+    }
+}
+
 /// Of one request, while it has no permit.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Request {
@@ -136,85 +156,5 @@ impl Request {
     #[inline]
     pub(super) fn has_deadline(&self) -> bool {
         self.terms.deadline.min(self.shutdown) != Instant::NEVER
-    }
-}
-
-/// A sum that decays, and so stands for a rate.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Rate {
-    sum: f64,
-    pub(super) at: Instant,
-}
-
-impl Rate {
-    pub(super) const ZERO: Self = Self {
-        sum: 0.0,
-        at: Instant::ZERO,
-    };
-
-    /// About the sum over the last `window` nanoseconds.
-    pub(super) fn sum(&self, now: Instant, window: f64) -> f64 {
-        self.sum * self.part_left(now, window)
-    }
-
-    /// How much is left of the last thing that was added, if anything has been.
-    pub(super) fn part_left(&self, now: Instant, window: f64) -> f64 {
-        let passed = now.as_nanos().saturating_sub(self.at.as_nanos());
-        if self.sum > 0.0 {
-            decay(passed as f64 / window)
-        } else {
-            0.0
-        }
-    }
-
-    pub(super) fn add(&mut self, amount: f64, now: Instant, window: f64) -> f64 {
-        (self.sum, self.at) = (self.sum(now, window) + amount, now);
-        self.sum
-    }
-}
-
-/// The shortest of recent jobs, in nanoseconds.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Lengths {
-    /// Of this block of samples, and of the one before.
-    blocks: [u64; 2],
-    samples: u32,
-    /// The shortest that ended while the last to end was running, and when.
-    latest: u64,
-    latest_at: Instant,
-}
-
-impl Lengths {
-    const BLOCK: u32 = 32;
-    pub(super) const NONE: Self = Self {
-        blocks: [u64::MAX; 2],
-        samples: 0,
-        latest: 0,
-        latest_at: Instant::ZERO,
-    };
-
-    pub(super) fn add(&mut self, began: Instant, now: Instant) {
-        let length = now.as_nanos().saturating_sub(began.as_nanos());
-        if self.samples.is_multiple_of(Self::BLOCK) {
-            self.blocks = [u64::MAX, self.blocks[0]];
-        }
-        self.blocks[0] = self.blocks[0].min(length);
-        if self.samples == 0 || length <= self.latest || self.latest_at <= began {
-            (self.latest, self.latest_at) = (length, now);
-        }
-        self.samples = self.samples.checked_add(1).unwrap_or(Self::BLOCK);
-    }
-
-    /// A length that a job is all but sure to reach: 0 unless several recent ones have. It lapses,
-    /// or a tenant that was refused on its account could never show that its jobs had changed.
-    pub(super) fn surely(&self, now: Instant) -> Duration {
-        let shortest = Duration::from_nanos(self.blocks[0].min(self.blocks[1]));
-        let is_known = self.samples >= 3 && now - self.latest_at <= shortest.saturating_mul(16);
-        if is_known { shortest } else { Duration::ZERO }
-    }
-
-    /// A length that a job is likely to reach, if any has ended.
-    pub(super) fn likely(&self) -> Option<Duration> {
-        (self.samples > 0).then_some(Duration::from_nanos(self.latest))
     }
 }

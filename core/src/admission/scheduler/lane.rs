@@ -1,5 +1,6 @@
 use super::account::Account;
 use super::discipline::Accrual;
+use super::habits::HabitTable;
 use super::history::LaneHistory;
 use super::longest::Longest;
 use super::mode::{Empty, Mode};
@@ -14,6 +15,7 @@ pub(super) struct Lane<K, M: Mode, S: Storage, Q: Storage> {
     pub(super) round: Round<M>,
     pub(super) accrual: Accrual,
     pub(super) history: M::Only<LaneHistory>,
+    pub(super) habits: M::Only<HabitTable<S>>,
     pub(super) longest: Longest<Q>,
     pub(super) accounts: KeyedTable<Account<K, M>, S>,
 }
@@ -24,6 +26,7 @@ impl<K, M: Mode, S: Storage, Q: Storage> Empty for Lane<K, M, S, Q> {
         round: Round::new(),
         accrual: Accrual::new(),
         history: Empty::EMPTY,
+        habits: Empty::EMPTY,
         longest: Longest::new(),
         accounts: KeyedTable::new(),
     };

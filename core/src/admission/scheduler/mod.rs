@@ -5,6 +5,7 @@ mod account;
 mod accounting;
 mod arrival;
 mod discipline;
+mod habits;
 mod history;
 mod lane;
 mod longest;
@@ -34,9 +35,7 @@ use round::End;
 pub(super) use rules::Sealed;
 pub use rules::{Key, Rules};
 
-#[cfg(feature = "std")]
-use super::Priority;
-use super::{Ending, QuotaLeft, Refusal, Work};
+use super::{Ending, Priority, QuotaLeft, Refusal, Work};
 use crate::storage::{Storage, Tagged};
 use crate::time::{Clock, Instant};
 
@@ -96,7 +95,7 @@ pub struct Grant {
     /// `NEVER` if it was granted with no clock.
     since: Instant,
     #[cfg(feature = "alloc")]
-    terms: Terms,
+    terms: history::PackedTerms,
 }
 
 impl Grant {
@@ -106,14 +105,14 @@ impl Grant {
             tenant,
             since,
             #[cfg(feature = "alloc")]
-            terms: _terms,
+            terms: history::PackedTerms::new(_terms),
         }
     }
 
     #[inline(always)]
     fn terms(&self) -> Terms {
         #[cfg(feature = "alloc")]
-        return self.terms;
+        return self.terms.unpack();
         #[cfg(not(feature = "alloc"))]
         return Terms::PLAIN;
     }
@@ -203,9 +202,12 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
     /// [`Scheduler::release`], saying how the job ended.
     #[inline]
     pub fn release_as(&mut self, grant: Grant, ending: Ending, clock: &impl Clock) {
-        if self.holder_of(&grant).is_some() {
+        if self.is_engaged() {
+            return self.release_engaged(grant, ending, clock);
+        }
+        if self.holder_of(grant.tenant, Priority::Normal).is_some() {
             self.tick(clock);
-            self.take_back(grant.tenant.slot(), grant.since, grant.terms(), ending);
+            self.take_back(grant.tenant.slot(), grant.since, Terms::PLAIN, ending);
             self.dispatch();
         }
     }
@@ -213,19 +215,20 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
     /// Replaces the cost of a running job, in its tenant's balance and quota.
     #[cfg(feature = "alloc")]
     pub fn set_cost(&mut self, grant: &mut Grant, cost: u32, clock: &impl Clock) {
-        if let Some(tenant) = self.holder_of(grant).cloned() {
-            let costs = (core::mem::replace(&mut grant.terms.cost, cost), cost);
-            self.correct_cost(
-                (&tenant, grant.terms.priority),
-                costs,
-                (grant.since, clock.now()),
-            );
+        if let Some(tenant) = self
+            .holder_of(grant.tenant, grant.terms().priority)
+            .cloned()
+        {
+            let (terms, times) = (grant.terms(), (grant.since, clock.now()));
+            self.correct_cost((&tenant, terms.priority), (terms.cost, cost), times);
+            grant.terms = history::PackedTerms::new(Terms { cost, ..terms });
         }
     }
 
     /// When to call [`Scheduler::expire`], if the waiter can come to be refused as time passes.
+    #[inline]
     pub fn expiry(&mut self, ticket: Ticket) -> Option<Instant> {
-        self.expiry_of(ticket)
+        self.is_engaged().then(|| self.expiry_of(ticket))?
     }
 
     /// Refuses a waiter if it can no longer finish by its deadline, or has queued for as long as an
@@ -254,11 +257,16 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
     /// [`Scheduler::claim`] with any type of key, since no refusal of a waiter names its tenant.
     #[inline]
     pub(super) fn claim_as<K>(&mut self, ticket: Ticket) -> Option<(Answer<K>, W)> {
+        let is_engaged = self.is_engaged();
         let waiter = self.queue.waiters.get_mut(ticket.0)?;
         let answer = match waiter.state {
             State::Queued { .. } => return None,
             State::Granted { tenant, since } => {
-                let terms = waiter.request().terms;
+                let terms = if is_engaged {
+                    waiter.request().terms
+                } else {
+                    Terms::PLAIN
+                };
                 let accounts = &self.lanes[P::Mode::lane(terms.priority)].accounts;
                 Ok(Grant::new(accounts.table.tagged(tenant), since, terms))
             }
@@ -440,10 +448,22 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
         work
     }
 
-    #[inline]
-    fn holder_of(&mut self, grant: &Grant) -> Option<&P::Key> {
-        let accounts = &mut self.lanes[P::Mode::lane(grant.terms().priority)].accounts;
-        let account = accounts.table.get_mut(grant.tenant)?;
+    #[inline(never)]
+    fn release_engaged(&mut self, grant: Grant, ending: Ending, clock: &impl Clock) {
+        let terms = grant.terms();
+        if self.holder_of(grant.tenant, terms.priority).is_some() {
+            self.tick(clock);
+            self.take_back(grant.tenant.slot(), grant.since, terms, ending);
+            self.dispatch();
+        }
+    }
+
+    #[inline(always)]
+    fn holder_of(&mut self, tenant: Tagged, priority: Priority) -> Option<&P::Key> {
+        let account = self.lanes[P::Mode::lane(priority)]
+            .accounts
+            .table
+            .get_mut(tenant)?;
         (account.held > 0).then_some(&account.key)
     }
 

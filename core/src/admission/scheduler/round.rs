@@ -51,7 +51,7 @@ impl<M: Mode> Round<M> {
     }
 
     /// Whether the tenant may have a reserved permit.
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_below_share<K>(&self, account: &Account<K, M>, limits: &Limits) -> bool {
         self.has_room_in_share(account.held_in_all(), account.weight(), limits)
     }

@@ -44,9 +44,9 @@ pub struct AcquireOwned<K: Key = Tenant> {
 
 struct Wait {
     ticket: Option<Ticket>,
-    limit: Duration,
+    limit: Limit,
     /// The limit under a policy that has chosen none.
-    default_limit: Duration,
+    default_limit: Limit,
     /// When the limit is reached, once it has queued.
     ends: Instant,
     /// Until then, or until the scheduler should look at it again if that is sooner.
@@ -55,13 +55,30 @@ struct Wait {
     trace: Trace,
 }
 
+/// A duration in one word, since the futures are moved often.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Limit(Instant);
+
+impl Limit {
+    const NONE: Self = Self(Instant::NEVER);
+
+    #[inline]
+    fn new(limit: Duration) -> Self {
+        Self(Instant::ZERO + limit)
+    }
+
+    fn duration(self) -> Duration {
+        self.0 - Instant::ZERO
+    }
+}
+
 impl Wait {
     #[inline]
     fn new() -> Self {
         Self {
             ticket: None,
-            limit: Duration::MAX,
-            default_limit: Duration::MAX,
+            limit: Limit::NONE,
+            default_limit: Limit::NONE,
             ends: Instant::NEVER,
             sleep: None,
             work: Work::new(),
@@ -88,7 +105,11 @@ impl Wait {
         };
         let (limit, default) = (&mut self.limit, self.default_limit);
         let queued = |scheduler: &mut Locked<PoolState<K>>, ticket| {
-            *limit = scheduler.policy().max_wait.unwrap_or(default).min(*limit);
+            *limit = scheduler
+                .policy()
+                .max_wait
+                .map_or(default, Limit::new)
+                .min(*limit);
             expiry = scheduler.expiry(ticket);
         };
         let answer =
@@ -98,8 +119,8 @@ impl Wait {
                     if arriving {
                         self.trace.queued(since);
                         pool.announce_queue();
-                        if self.limit != Duration::MAX || expiry.is_some() {
-                            self.ends = since + self.limit;
+                        if self.limit != Limit::NONE || expiry.is_some() {
+                            self.ends = since + self.limit.duration();
                             self.sleep_until(pool, expiry);
                         }
                     }
@@ -108,7 +129,9 @@ impl Wait {
                     }
                     ready!(self.poll_limit(pool, cx));
                     pool.withdraw(&mut self.ticket);
-                    Err(Refusal::TimedOut { limit: self.limit })
+                    Err(Refusal::TimedOut {
+                        limit: self.limit.duration(),
+                    })
                 }
             };
         self.sleep = None;
@@ -170,7 +193,7 @@ impl<'a, 't, K: Key> Acquire<'a, 't, K> {
     /// Waits for at most `limit`, or the policy's `max_wait` if that is shorter. Set it before
     /// the first poll.
     pub fn within(mut self, limit: Duration) -> Self {
-        self.wait.limit = limit;
+        self.wait.limit = Limit::new(limit);
         self
     }
 
@@ -194,7 +217,7 @@ impl<K: Key> AcquireOwned<K> {
     /// Waits for at most `limit`, or the policy's `max_wait` if that is shorter. Set it before
     /// the first poll.
     pub fn within(mut self, limit: Duration) -> Self {
-        self.wait.limit = limit;
+        self.wait.limit = Limit::new(limit);
         self
     }
 
@@ -205,7 +228,7 @@ impl<K: Key> AcquireOwned<K> {
     }
 
     pub(crate) fn with_default_limit(mut self, limit: Duration) -> Self {
-        self.wait.default_limit = limit;
+        self.wait.default_limit = Limit::new(limit);
         self
     }
 

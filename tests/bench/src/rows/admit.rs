@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use dashmap::DashMap;
 use tidegate::BoxError;
-use tidegate::admission::{Admission, Policy, Tenant};
+use tidegate::admission::{Admission, Policy, PolicyBuilder, Tenant};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Semaphore;
 
@@ -72,7 +72,7 @@ struct Bench {
 }
 
 impl Bench {
-    fn new(tenants: usize, threads: usize) -> Result<Self, BoxError> {
+    fn new(policy: PolicyBuilder, tenants: usize, threads: usize) -> Result<Self, BoxError> {
         let runtime = match threads {
             1 => Builder::new_current_thread().build()?,
             _ => Builder::new_multi_thread()
@@ -84,7 +84,7 @@ impl Bench {
             tenants: (0..tenants)
                 .map(|n| Tenant::new(&format!("tenant-{n}")))
                 .collect::<Result<_, _>>()?,
-            ours: Arc::new(Admission::new(Policy::builder(PERMITS).build()?)),
+            ours: Arc::new(Admission::new(policy.build()?)),
             peer: Arc::new(Semaphores {
                 by_tenant: DashMap::new(),
                 global: Semaphore::new(PERMITS),
@@ -132,7 +132,10 @@ impl Bench {
 
 pub(super) fn free(tenants: usize) -> Measured {
     const TIMES: usize = 100_000;
-    let (bench, nothing) = (Bench::new(tenants, 1)?, || async {});
+    let (bench, nothing) = (
+        Bench::new(Policy::builder(PERMITS), tenants, 1)?,
+        || async {},
+    );
     compare(
         TIMES,
         || bench.run(&bench.ours, 1, TIMES, nothing),
@@ -141,9 +144,20 @@ pub(super) fn free(tenants: usize) -> Measured {
 }
 
 pub(super) fn busy(tenants: usize, threads: usize) -> Measured {
+    busy_under(Policy::builder(PERMITS), tenants, threads)
+}
+
+pub(super) fn busy_by_time() -> Measured {
+    busy_under(Policy::builder(PERMITS).charge_by_time().reserve(1), 10, 1)
+}
+
+fn busy_under(policy: PolicyBuilder, tenants: usize, threads: usize) -> Measured {
     const TASKS: usize = 1000;
     const TIMES: usize = 100;
-    let (bench, pause) = (Bench::new(tenants, threads)?, tokio::task::yield_now);
+    let (bench, pause) = (
+        Bench::new(policy, tenants, threads)?,
+        tokio::task::yield_now,
+    );
     compare(
         TASKS * TIMES,
         || bench.run(&bench.ours, TASKS, TIMES, pause),

@@ -2,6 +2,7 @@ mod admit;
 mod gate;
 mod http;
 mod journal;
+mod quota;
 mod read;
 mod ready;
 mod scope;
@@ -47,6 +48,8 @@ pub(crate) const ROWS: &[Row] = &[
     row("admit.busy.10", SEMAPHORES, 0.65, || admit::busy(10, 1)),
     row("admit.busy.5000", SEMAPHORES, 0.65, || admit::busy(5000, 1)),
     row("admit.busy.2t", SEMAPHORES, 1.00, || admit::busy(10, 2)),
+    row("admit.time.busy", SEMAPHORES, 0.90, admit::busy_by_time),
+    row("quota.check", "governor's keyed limiter", 1.00, quota::check),
     row("read.1k", TWO_READS, 0.80, || read::old_file(1 << 10, 500)),
     row("read.1m", TWO_READS, 0.80, || read::old_file(1 << 20, 8)),
     row("read.64m", TWO_READS, 0.80, || read::old_file(64 << 20, 1)),

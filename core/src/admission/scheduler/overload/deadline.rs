@@ -11,7 +11,7 @@ use core::time::Duration;
 use super::state::Pressure;
 use crate::admission::refusal::Unnamed;
 use crate::admission::scheduler::arrival::Arriving;
-use crate::admission::scheduler::history::Lengths;
+use crate::admission::scheduler::habits::Lengths;
 use crate::admission::scheduler::{LaneOf, Mode, Request, Rules, Scheduler, State, Ticket};
 use crate::storage::{Slot, Storage};
 use crate::time::Instant;
@@ -84,7 +84,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
         waiter: Slot,
     ) -> Option<State> {
         let (request, now) = (&*self.queue.waiters[waiter].request, self.overload.now);
-        let lengths = &self.lanes[lane].accounts.table[tenant].history.lengths;
+        let lengths = &self.lanes[lane].habits[tenant].lengths;
         if request.has_deadline()
             && let Some(limit) = self.last_start(lengths, request).missed(now, request)
         {
@@ -99,7 +99,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
 
     pub(in crate::admission::scheduler) fn expiry_of(&mut self, ticket: Ticket) -> Option<Instant> {
         let (lane, tenant, request) = self.waiting(ticket)?;
-        let lengths = &self.lanes[lane].accounts.table[tenant].history.lengths;
+        let lengths = &self.lanes[lane].habits[tenant].lengths;
         // Arrivals and grants shed on time. This is for a waiter that neither comes to.
         let grace =
             Duration::from_nanos(self.overload.mean_job as u64).max(Duration::from_millis(5));
@@ -180,6 +180,9 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
     }
 
     fn lengths_of(&self, arriving: &Arriving<'_, P>) -> &Lengths {
-        (self.account_of(arriving)).map_or(&Lengths::NONE, |account| &account.history.lengths)
+        let habits = &self.lanes[arriving.lane].habits;
+        arriving
+            .found
+            .map_or(&Lengths::NONE, |slot| &habits[slot].lengths)
     }
 }

@@ -146,6 +146,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
         slot: Slot,
     ) {
         let lane = &mut self.lanes[arriving.lane];
+        lane.habits.forget(slot, lane.accounts.table.span());
         let history = &mut lane.accounts.table[slot].history;
         (history.held_elsewhere, history.even_at) = (arriving.held_elsewhere, lane.history.served);
         self.note_demand(arriving.lane, slot, arriving.request.terms);
@@ -160,7 +161,12 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
             Some(refusal) => self.refuse(lane, tenant, waiter, refusal),
             None => {
                 self.note_turn(lane, tenant);
-                self.serve(lane, tenant, waiter);
+                self.serve(
+                    lane,
+                    tenant,
+                    waiter,
+                    self.queue.waiters[waiter].request.terms,
+                );
             }
         }
         Some(())
@@ -224,10 +230,10 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
 
     fn note_length(&mut self, lane: LaneOf<P>, tenant: Slot, since: Instant, ending: Ending) {
         let (overload, permits) = (&mut *self.overload, self.policy.limits().permits);
-        let history = &mut self.lanes[lane].accounts.table[tenant].history;
+        let habits = &mut self.lanes[lane].habits[tenant];
         if ending == Ending::Completed {
             overload.lengths.add(since, overload.now);
-            history.lengths.add(since, overload.now);
+            habits.lengths.add(since, overload.now);
         }
         let held = ((overload.now - since).as_nanos() as f64).max(1.0);
         overload.jobs = overload.jobs.saturating_add(1);
@@ -237,7 +243,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
             .map_or(32, Controller::jobs_to_average);
         let span = (overload.jobs as usize).min(permits.saturating_mul(4).max(fewest));
         overload.mean_job += (held - overload.mean_job) / span as f64;
-        history.job_size += ((held / overload.mean_job) as f32 - history.job_size) / 32.0;
+        habits.job_size += ((held / overload.mean_job) as f32 - habits.job_size) / 32.0;
     }
 
     fn adapt(&mut self, held: u64, ending: Ending) {

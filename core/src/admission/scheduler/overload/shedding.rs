@@ -75,22 +75,22 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
         let capacity = (permits - higher).max(permits / 16.0);
 
         let lane = &mut self.lanes[lane];
-        let account = &mut lane.accounts.table[tenant];
+        let weight = f64::from(lane.accounts.table[tenant].weight());
+        let habits = &mut lane.habits[tenant];
         let size = match self.overload.charge {
             Charge::Count => 1.0,
-            Charge::Time => f64::from(account.history.job_size),
+            Charge::Time => f64::from(habits.job_size),
             Charge::Cost => lane.accrual.size_of(cost),
         };
         let passed = (now - lane.history.arrivals.at).as_nanos() as f64 / job;
         lane.history.arrivals.add(size, now, 2.0 * SPELL * job);
         // Each tenant's part of this sum is its weight, decaying from its last arrival.
-        let weight = f64::from(account.weight());
-        let faded = 1.0 - account.history.demand.part_left(now, MEMORY * job);
+        let faded = 1.0 - habits.demand.part_left(now, MEMORY * job);
         let weights = lane
             .history
             .recent_weight
             .add(weight * faded, now, MEMORY * job);
-        let demand = account.history.demand.add(size, now, MEMORY * job);
+        let demand = habits.demand.add(size, now, MEMORY * job);
         let most = capacity * MEMORY;
         let level = lane
             .history
@@ -108,20 +108,19 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
         } else {
             0.0
         };
-        account.history.patience = match demand - share {
+        habits.patience = match demand - share {
             ..=0.0 => f32::INFINITY,
             over if over <= chance => PATIENCE_IN_DOUBT,
             // Long enough that it mostly has a waiter when its turn comes.
             _ => ((1.2 * size * MEMORY / demand) as f32).clamp(PATIENCE, 2.5 * PATIENCE),
         };
         // One arrival in so many may join a queue that the tenant has already.
-        let history = &mut account.history;
-        let part = if history.patience < PATIENCE_IN_DOUBT {
+        let part = if habits.patience < PATIENCE_IN_DOUBT {
             (SURPLUS * fit).min(1.0)
         } else {
             1.0
         };
-        history.entitlement = history.entitlement % 1.0 + part as f32;
+        habits.entitlement = habits.entitlement % 1.0 + part as f32;
         size
     }
 
@@ -178,13 +177,11 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
     /// Refuses at once the arrivals that their tenant's share could not reach.
     pub(super) fn check_shedding(&self, arriving: &Arriving<'_, P>) -> Result<(), Unnamed> {
         let is_new = arriving.request.terms.kind == Kind::New;
-        let Some(account) = self
-            .account_of(arriving)
-            .filter(|_| self.is_shedding() && is_new)
-        else {
+        let lane = &self.lanes[arriving.lane];
+        let Some(slot) = arriving.found.ok().filter(|_| self.is_shedding() && is_new) else {
             return Ok(());
         };
-        if account.queued > 0 && account.history.entitlement < 1.0 {
+        if lane.accounts.table[slot].queued > 0 && lane.habits[slot].entitlement < 1.0 {
             let limit = self.policy.limits().permits;
             return Err(Unnamed::Overloaded { limit });
         }
@@ -216,7 +213,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
         if !self.is_shedding() || request.terms.kind != Kind::New {
             return Instant::NEVER;
         }
-        let patience = self.lanes[lane].accounts.table[tenant].history.patience;
+        let patience = self.lanes[lane].habits[tenant].patience;
         request.arrived
             + Duration::from_nanos((f64::from(patience) * self.overload.mean_job) as u64)
     }

@@ -3,7 +3,7 @@
 use crate::admission::Charge;
 use crate::admission::controller::Controller;
 use crate::admission::quota::Ledger;
-use crate::admission::scheduler::history::Lengths;
+use crate::admission::scheduler::habits::Lengths;
 use crate::admission::scheduler::mode::Empty;
 use crate::storage::Storage;
 use crate::time::Instant;
