@@ -403,6 +403,31 @@ mod admission {
     }
 
     #[test]
+    fn a_waiter_that_leaves_as_it_is_granted_is_refunded_once() {
+        use tidegate_core::admission::{Quota, Work};
+
+        bounded(|| {
+            let policy = Policy::builder(1)
+                .quota(Quota::per_minute(10))
+                .build()
+                .unwrap();
+            let pool = Admission::with_timer(policy, ManualClock::new());
+            pool.spend(&'b', 4).unwrap();
+            let held = pool.try_acquire_owned(&'a');
+            let mut leaving = pool.acquire_owned('b').with(Work::new().cost(3));
+            assert!(poll_once(&mut leaving).is_pending());
+            let others = [
+                thread::spawn(|| drop(held)),
+                thread::spawn(|| drop(leaving)),
+            ];
+            pool.spend(&'b', 1).unwrap();
+            others.into_iter().for_each(|other| other.join().unwrap());
+            assert_eq!(pool.quota_of(&'b').unwrap().remaining, 5);
+            assert_eq!(pool.load(), Load::default());
+        });
+    }
+
+    #[test]
     fn two_workers_take_a_pools_only_room_in_turn() {
         use tidegate_core::admission::TaskPool;
 

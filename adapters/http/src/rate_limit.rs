@@ -1,5 +1,5 @@
-//! What a client is told of when to come back: `Retry-After`, and the fields of the IETF draft
-//! "RateLimit header fields for HTTP".
+//! What a client is told of when to come back: `Retry-After`, and the `RateLimit` fields of
+//! draft-ietf-httpapi-ratelimit-headers.
 
 use std::time::Duration;
 

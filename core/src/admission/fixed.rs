@@ -143,7 +143,7 @@ impl<'a, K: Key, const TENANTS: usize, const WAITERS: usize> Future
             &mut self.ticket,
             (tenant, &Work::new()),
             cx,
-            || (),
+            |_| (),
             |_, _| (),
         )
         .map_ok(|grant| Permit {

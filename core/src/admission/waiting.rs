@@ -92,7 +92,7 @@ pub(super) trait Pool: Sized {
         ticket: &mut Option<Ticket>,
         (tenant, work): (&KeyOf<Self>, &Work),
         cx: &Context<'_>,
-        note: impl FnOnce() -> Self::Note,
+        note: impl FnOnce(&Self::Clock<'_>) -> Self::Note,
         queued: impl FnOnce(&mut Locked<Self>, Ticket),
     ) -> Poll<Answer> {
         if let Some(waiter) = *ticket {
@@ -113,11 +113,12 @@ pub(super) trait Pool: Sized {
                 });
         }
         self.update(|scheduler| {
+            let clock = self.clock(scheduler.policy());
             let data = || WaiterData {
-                note: note(),
+                note: note(&clock),
                 waker: Some(cx.waker().clone()),
             };
-            match scheduler.enter(tenant, work, &self.clock(scheduler.policy()), data)? {
+            match scheduler.enter(tenant, work, &clock, data)? {
                 Arrival::Admitted(grant) => Poll::Ready(Ok(grant)),
                 Arrival::Queued(waiter) => {
                     *ticket = Some(waiter);

@@ -46,6 +46,7 @@ mod idempotency;
 mod layers;
 mod lending;
 mod listeners;
+mod overload;
 mod queueing;
 mod serving;
 mod slow_clients;

@@ -10,8 +10,8 @@ macro_rules! limit_setters {
         /// Keeps the last `permits` free permits for tenants below their share, so that a newcomer
         /// starts at once behind another's long jobs. At most the pool; 0 by default.
         ///
-        /// A tenant's share is its weighted part of the other permits, rounded down, but at least
-        /// 1. Weights are exact only with no reserve. A pool that sizes itself reserves at most an
+        /// A tenant's share is its weighted part of the other permits, rounded down but at least 1.
+        /// Weights are exact only with no reserve. A pool that sizes itself reserves at most an
         /// eighth of its permits.
         pub const fn reserve(mut self, permits: usize) -> Self {
             self.0.limits.reserve = permits;

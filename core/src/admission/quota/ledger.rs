@@ -157,7 +157,7 @@ impl<K: Clone + Eq + Hash, S: Storage> Ledger<K, S> {
         match self.entries.find(tenant) {
             Ok(slot) => {
                 let bucket = &mut self.entries.table[slot].bucket;
-                *bucket = bucket.drained(now);
+                bucket.drain(now);
                 Some(change(bucket))
             }
             Err(vacant) => {
@@ -233,17 +233,18 @@ impl Bucket {
     }
 
     #[inline]
-    fn drained(self, now: Instant) -> Self {
-        let at = self.at.max(now);
-        let passed = at.as_nanos() - self.at.as_nanos();
-        let owed = (self.owed).saturating_sub(u128::from(passed) * u128::from(self.units));
-        let emptied = if owed == 0 { at } else { self.emptied };
-        Self {
-            owed,
-            at,
-            emptied,
-            ..self
+    fn drain(&mut self, now: Instant) {
+        let passed = now.as_nanos().saturating_sub(self.at.as_nanos());
+        self.at = self.at.max(now);
+        self.owed = (self.owed).saturating_sub(u128::from(passed) * u128::from(self.units));
+        if self.owed == 0 {
+            self.emptied = self.at;
         }
+    }
+
+    fn drained(mut self, now: Instant) -> Self {
+        self.drain(now);
+        self
     }
 
     #[inline]

@@ -1,6 +1,9 @@
 //! The steps that keep the accounts, the queue and the round in agreement.
 
-use super::{Charging, End, LaneOf, Mode, Place, Rules, Scheduler, State, Terms};
+use super::{
+    Charging, Discipline, End, General, LaneOf, Mode, Path, Place, Rules, Scheduler, Short, State,
+    Terms,
+};
 use crate::admission::{Ending, Priority};
 use crate::storage::{Slot, Storage, Table};
 use crate::time::{Clock, Instant};
@@ -21,34 +24,41 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
             return self.answer_next();
         }
         let lane = P::Mode::lane(Priority::Normal);
-        let tenant = self.pick_in_round(lane)?;
+        let tenant = self.pick_in_round::<Short<P>>(lane)?;
         let waiter = self.lanes[lane].accounts.table[tenant].queue.front()?;
-        self.serve(lane, tenant, waiter, Terms::PLAIN);
+        self.serve::<Short<P>>(lane, tenant, waiter, Terms::PLAIN);
         Some(())
     }
 
     #[inline]
-    pub(super) fn pick_in_round(&mut self, lane: LaneOf<P>) -> Option<Slot> {
+    pub(super) fn pick_in_round<E: Path>(&mut self, lane: LaneOf<P>) -> Option<Slot> {
         let (free, lane) = (self.free(), &mut self.lanes[lane]);
         (lane.round).pick(
             &mut lane.accounts.table,
             &mut lane.accrual,
             free,
-            &self.policy,
+            Self::discipline::<E>(&self.policy),
+            self.policy.limits(),
         )
     }
 
     #[inline(always)]
-    pub(super) fn serve(&mut self, lane: LaneOf<P>, tenant: Slot, waiter: Slot, terms: Terms) {
+    pub(super) fn serve<E: Path>(
+        &mut self,
+        lane: LaneOf<P>,
+        tenant: Slot,
+        waiter: Slot,
+        terms: Terms,
+    ) {
         self.queue.unqueue(&mut self.lanes[lane], tenant, waiter);
-        let since = self.hand_out(lane, tenant, terms);
+        let since = self.hand_out::<E>(lane, tenant, terms);
         self.queue.answer(waiter, State::Granted { tenant, since });
 
         let own = &mut self.lanes[lane];
         let account = &mut own.accounts.table[tenant];
-        let turn_is_over = self.policy.discipline().charge_grant(account);
+        let turn_is_over = Self::discipline::<E>(&self.policy).charge_grant(account);
         if account.queued == 0 {
-            self.leave_round(lane, tenant);
+            self.leave_round::<E>(lane, tenant);
         } else if turn_is_over {
             own.round.join(&mut own.accounts.table, tenant);
         }
@@ -56,8 +66,14 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
 
     /// `since` is `NEVER` if the permit was not used.
     #[inline]
-    pub(super) fn take_back(&mut self, tenant: Slot, since: Instant, terms: Terms, ending: Ending) {
-        let (discipline, limits) = (self.policy.discipline(), self.policy.limits());
+    pub(super) fn take_back<E: Path>(
+        &mut self,
+        tenant: Slot,
+        since: Instant,
+        terms: Terms,
+        ending: Ending,
+    ) {
+        let (discipline, limits) = (Self::discipline::<E>(&self.policy), self.policy.limits());
         let lane = P::Mode::lane(terms.priority);
         let own = &mut self.lanes[lane];
         let account = &mut own.accounts.table[tenant];
@@ -65,12 +81,12 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
         account.held -= 1;
         self.in_flight -= 1;
         discipline.job_ended(&mut own.accrual, account, since, limits);
-        if self.is_engaged() {
+        if self.is_engaged_on::<E>() {
             self.note_end(tenant, since, terms, ending);
         }
         let own = &mut self.lanes[lane];
         if own.accounts.table[tenant].is_idle() {
-            self.retire(lane, tenant);
+            self.retire::<E>(lane, tenant);
         } else {
             (own.round).reconsider(&mut own.accounts.table, tenant, self.policy.limits());
         }
@@ -89,11 +105,11 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
             self.note_refusal(tenant, self.queue.waiters[waiter].request());
         }
         if self.lanes[lane].accounts.table[tenant].queued == 0 {
-            self.leave_round(lane, tenant);
-            self.settle(lane, tenant);
+            self.leave_round::<General>(lane, tenant);
+            self.settle::<General>(lane, tenant);
         }
         if self.lanes[lane].accounts.table[tenant].is_idle() {
-            self.retire(lane, tenant);
+            self.retire::<General>(lane, tenant);
         }
     }
 
@@ -124,7 +140,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
 
     /// Gives the tenant the weight that the policy now has for it.
     pub(super) fn reweigh(&mut self, lane: LaneOf<P>, tenant: Slot, computed: u16) {
-        self.settle(lane, tenant);
+        self.settle::<General>(lane, tenant);
         let weight = self.weight_of(lane, &self.lanes[lane].accounts.table[tenant].key, computed);
         let lane = &mut self.lanes[lane];
         let account = &mut lane.accounts.table[tenant];
@@ -178,47 +194,50 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
     }
 
     #[inline]
-    pub(super) fn hand_out(&mut self, lane: LaneOf<P>, tenant: Slot, terms: Terms) -> Instant {
+    pub(super) fn hand_out<E: Path>(
+        &mut self,
+        lane: LaneOf<P>,
+        tenant: Slot,
+        terms: Terms,
+    ) -> Instant {
         self.lanes[lane].accounts.table[tenant].held += 1;
         self.in_flight += 1;
-        if self.is_engaged() {
+        if self.is_engaged_on::<E>() {
             return self.note_grant(tenant, terms);
         }
-        self.policy
-            .discipline()
-            .job_start(&self.lanes[lane].accrual)
+        Self::discipline::<E>(&self.policy).job_start(&self.lanes[lane].accrual)
     }
 
     /// A tenant with credit left starts no new round, which would pay the others for nothing.
     #[inline]
-    pub(super) fn enter_round(&mut self, lane: LaneOf<P>, tenant: Slot) {
+    pub(super) fn enter_round<E: Path>(&mut self, lane: LaneOf<P>, tenant: Slot) {
         let own = &mut self.lanes[lane];
         let accounts = &mut own.accounts.table;
-        if (self.policy.discipline()).has_credit(&own.accrual, &accounts[tenant]) {
+        if Self::discipline::<E>(&self.policy).has_credit(&own.accrual, &accounts[tenant]) {
             own.round.resume(accounts, tenant);
         } else {
             own.round.join(accounts, tenant);
         }
-        if self.is_engaged() {
+        if self.is_engaged_on::<E>() {
             self.consider_for_express(lane, tenant);
         }
     }
 
     #[inline]
-    fn leave_round(&mut self, lane: LaneOf<P>, tenant: Slot) {
-        if self.is_engaged() {
+    fn leave_round<E: Path>(&mut self, lane: LaneOf<P>, tenant: Slot) {
+        if self.is_engaged_on::<E>() {
             self.leave_express(lane, tenant);
         }
         let lane = &mut self.lanes[lane];
         let accounts = &mut lane.accounts.table;
         lane.round.put(accounts, tenant, Place::Resting, End::Back);
-        self.policy.discipline().left_round(&mut accounts[tenant]);
+        Self::discipline::<E>(&self.policy).left_round(&mut accounts[tenant]);
     }
 
     /// Forgets an idle tenant, unless it owes or has a history that is of use.
     #[inline]
-    fn retire(&mut self, lane: LaneOf<P>, tenant: Slot) {
-        let is_of_use = self.is_engaged() && self.has_useful_history(lane, tenant);
+    fn retire<E: Path>(&mut self, lane: LaneOf<P>, tenant: Slot) {
+        let is_of_use = self.is_engaged_on::<E>() && self.has_useful_history(lane, tenant);
         let own = &mut self.lanes[lane];
         let account = &own.accounts.table[tenant];
         own.round.active_weight -= account.weight();
@@ -235,9 +254,27 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
     }
 
     #[inline]
-    pub(super) fn settle(&mut self, lane: LaneOf<P>, tenant: Slot) {
+    pub(super) fn settle<E: Path>(&mut self, lane: LaneOf<P>, tenant: Slot) {
         let (lane, limits) = (&mut self.lanes[lane], self.policy.limits());
-        (self.policy.discipline()).settle(&lane.accrual, &mut lane.accounts.table[tenant], limits);
+        Self::discipline::<E>(&self.policy).settle(
+            &lane.accrual,
+            &mut lane.accounts.table[tenant],
+            limits,
+        );
+    }
+
+    #[inline(always)]
+    pub(super) fn is_engaged_on<E: Path>(&self) -> bool {
+        !E::IS_UNENGAGED && self.is_engaged()
+    }
+
+    #[inline(always)]
+    fn discipline<E: Path>(policy: &P) -> Discipline<'_, P::Key, P::Mode> {
+        if E::IS_UNENGAGED {
+            Discipline::BY_COUNT
+        } else {
+            policy.discipline()
+        }
     }
 
     #[inline]

@@ -1,8 +1,8 @@
 //! What becomes of an arrival: it is admitted, queued or refused.
 
 use super::{
-    Account, Arrival, Empty, End, Grant, LaneOf, Mode, Place, Request, Rules, Scheduler, State,
-    Ticket,
+    Account, Arrival, Empty, End, General, Grant, LaneOf, Mode, Path, Place, Request, Rules,
+    Scheduler, Short, State, Ticket,
 };
 use crate::admission::refusal::Unnamed;
 use crate::admission::{Overflow, Work};
@@ -40,15 +40,17 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
         if self.engages(work) {
             let queue = |this: &mut Self, arriving: &Arriving<'_, P>| {
                 this.check_wait(arriving)?;
-                this.enqueue(arriving, payload).map(Arrival::Queued)
+                this.enqueue::<General>(arriving, payload)
+                    .map(Arrival::Queued)
             };
             return self.enter_engaged(tenant, work, clock, Arrival::Admitted, queue);
         }
         let arriving = self.look_up(tenant, clock)?;
         if self.may_start(&arriving) {
-            self.start(&arriving).map(Arrival::Admitted)
+            self.start::<Short<P>>(&arriving).map(Arrival::Admitted)
         } else {
-            self.enqueue(&arriving, payload).map(Arrival::Queued)
+            self.enqueue::<Short<P>>(&arriving, payload)
+                .map(Arrival::Queued)
         }
     }
 
@@ -66,7 +68,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
         }
         let arriving = self.look_up(tenant, clock)?;
         if self.may_start(&arriving) {
-            return self.start(&arriving);
+            return self.start::<Short<P>>(&arriving);
         }
         Err(self.would_wait(&arriving))
     }
@@ -142,10 +144,10 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
     }
 
     #[inline(always)]
-    pub(super) fn start(&mut self, arriving: &Arriving<'_, P>) -> Result<Grant, Unnamed> {
+    pub(super) fn start<E: Path>(&mut self, arriving: &Arriving<'_, P>) -> Result<Grant, Unnamed> {
         let (lane, terms) = (arriving.lane, arriving.request.terms);
-        let slot = self.activate(arriving).ok_or(Self::TENANTS_FULL)?;
-        let since = self.hand_out(lane, slot, terms);
+        let slot = self.activate::<E>(arriving).ok_or(Self::TENANTS_FULL)?;
+        let since = self.hand_out::<E>(lane, slot, terms);
         Ok(Grant::new(
             self.lanes[lane].accounts.table.tagged(slot),
             since,
@@ -154,7 +156,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
     }
 
     #[inline(always)]
-    fn enqueue(
+    fn enqueue<E: Path>(
         &mut self,
         arriving: &Arriving<'_, P>,
         payload: impl FnOnce() -> W,
@@ -163,7 +165,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
             arriving.lane,
             self.account_of(arriving).map_or(0, |it| it.queued),
         );
-        let displaced = self.make_room(arriving, queued)?;
+        let displaced = self.make_room::<E>(arriving, queued)?;
         if self.queue.waiters.is_full() {
             return Err(Unnamed::TableFull(Table::<(), Q>::FULL));
         }
@@ -174,15 +176,15 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
 
         // Made once nothing can refuse it, so that it is never dropped here.
         let payload = payload();
-        let slot = self.activate(arriving).ok_or(Self::TENANTS_FULL)?;
+        let slot = self.activate::<E>(arriving).ok_or(Self::TENANTS_FULL)?;
         let waiter = (self.queue)
             .push(&mut self.lanes[lane], slot, payload)
             .map_err(Unnamed::TableFull)?;
-        if self.is_engaged() {
+        if self.is_engaged_on::<E>() {
             *self.queue.waiters[waiter.slot()].request = arriving.request;
         }
         if queued == 0 {
-            self.enter_round(lane, slot);
+            self.enter_round::<E>(lane, slot);
         }
         if let Some((lane, tenant, limit)) = displaced {
             let limit = limit as u32;
@@ -194,7 +196,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
 
     /// Finds who must give way to an arrival whose tenant has `queued` waiters in its lane.
     #[inline(always)]
-    fn make_room(
+    fn make_room<E: Path>(
         &self,
         arriving: &Arriving<'_, P>,
         queued: u32,
@@ -215,7 +217,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
         }
         let longer = |&longest: &_| own.accounts.table[longest].queued > queued;
         let peer = own.longest.tenant().filter(longer);
-        let displaced = match self.is_mixed() {
+        let displaced = match !E::IS_UNENGAGED && self.is_mixed() {
             true => self.any_to_displace(arriving.lane, peer),
             false => peer.map(|peer| (arriving.lane, peer)),
         };
@@ -226,21 +228,21 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
 
     /// Gives the tenant a settled, active account, which the caller must then put to use.
     #[inline(always)]
-    fn activate(&mut self, arriving: &Arriving<'_, P>) -> Option<Slot> {
-        let slot = self.account_for(
+    fn activate<E: Path>(&mut self, arriving: &Arriving<'_, P>) -> Option<Slot> {
+        let slot = self.account_for::<E>(
             arriving.lane,
             arriving.tenant,
             arriving.found,
             arriving.weight,
         )?;
-        if self.is_engaged() && arriving.found.is_err() {
+        if self.is_engaged_on::<E>() && arriving.found.is_err() {
             self.begin_history(arriving, slot);
         }
         Some(slot)
     }
 
     #[inline]
-    fn account_for(
+    fn account_for<E: Path>(
         &mut self,
         lane: LaneOf<P>,
         tenant: &P::Key,
@@ -251,7 +253,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
             Ok(slot) => slot,
             Err(vacant) => return self.open_account(lane, tenant, vacant, computed_weight),
         };
-        self.settle(lane, slot);
+        self.settle::<E>(lane, slot);
         let lane = &mut self.lanes[lane];
         let accounts = &mut lane.accounts.table;
         if accounts[slot].place == Place::Debtor {

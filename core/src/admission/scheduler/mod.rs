@@ -28,7 +28,7 @@ use lane::Lane;
 #[cfg(feature = "alloc")]
 pub(super) use mode::Full;
 pub(super) use mode::Plain;
-use mode::{Empty, Mode};
+use mode::{Empty, General, Mode, Path};
 use overload::Overload;
 use queue::{Queue, State};
 use round::End;
@@ -70,11 +70,13 @@ pub struct Scheduler<P: Rules, S: Storage, Q: Storage = S, W = ()> {
     in_flight: usize,
     closed: bool,
     policy: P,
-    lanes: <P::Mode as Mode>::Lanes<Lane<P::Key, P::Mode, S, Q>>,
+    lanes: Lanes<P::Key, P::Mode, S, Q>,
     queue: Queue<P::Mode, Q, W>,
     overload: <P::Mode as Mode>::Only<Overload<P::Key, S>>,
 }
 
+type Lanes<K, M, S, Q> = <M as Mode>::Lanes<Lane<K, M, S, Q>>;
+type Short<P> = <<P as Sealed<<P as Rules>::Key>>::Mode as Mode>::Short;
 type LaneOf<P> = <<P as Sealed<<P as Rules>::Key>>::Mode as Mode>::Lane;
 
 /// What became of an arrival that was not refused.
@@ -206,8 +208,10 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
             return self.release_engaged(grant, ending, clock);
         }
         if self.holder_of(grant.tenant, Priority::Normal).is_some() {
-            self.tick(clock);
-            self.take_back(grant.tenant.slot(), grant.since, Terms::PLAIN, ending);
+            if !P::Mode::FULL {
+                self.tick(clock);
+            }
+            self.take_back::<Short<P>>(grant.tenant.slot(), grant.since, Terms::PLAIN, ending);
             self.dispatch();
         }
     }
@@ -296,7 +300,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
                 if self.is_engaged() {
                     self.refund_grant(tenant, request);
                 }
-                self.take_back(tenant, Instant::NEVER, request.terms, Ending::Cancelled);
+                self.take_back::<General>(tenant, Instant::NEVER, request.terms, Ending::Cancelled);
             }
             _ => {}
         }
@@ -453,7 +457,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
         let terms = grant.terms();
         if self.holder_of(grant.tenant, terms.priority).is_some() {
             self.tick(clock);
-            self.take_back(grant.tenant.slot(), grant.since, terms, ending);
+            self.take_back::<General>(grant.tenant.slot(), grant.since, terms, ending);
             self.dispatch();
         }
     }

@@ -20,9 +20,33 @@ pub trait Mode: 'static {
     type Lanes<T: Empty>: Empty + IndexMut<Self::Lane, Output = T>;
     /// A `T` that may be used only if the mode is `FULL`.
     type Only<T: Empty>: Empty + DerefMut<Target = T>;
+    /// The path that is taken while overload control is not engaged.
+    type Short: Path;
 
     fn lane(priority: Priority) -> Self::Lane;
     fn priority(lane: Self::Lane) -> Priority;
+}
+
+/// What a step of the scheduler may take for granted. The hot ones are compiled for each.
+pub trait Path {
+    /// That overload control is not engaged, and so that the pool charges by count.
+    const IS_UNENGAGED: bool;
+}
+
+#[derive(Debug)]
+pub enum General {}
+
+impl Path for General {
+    const IS_UNENGAGED: bool = false;
+}
+
+#[cfg(feature = "alloc")]
+#[derive(Debug)]
+pub enum Unengaged {}
+
+#[cfg(feature = "alloc")]
+impl Path for Unengaged {
+    const IS_UNENGAGED: bool = true;
 }
 
 /// A value with which a `const` constructor can begin.
@@ -41,6 +65,8 @@ impl Mode for Plain {
     type Lane = ();
     type Lanes<T: Empty> = One<T>;
     type Only<T: Empty> = Absent<T>;
+    // One path, so that nothing is compiled twice.
+    type Short = General;
 
     #[inline(always)]
     fn lane(_: Priority) {}
@@ -64,6 +90,7 @@ impl Mode for Full {
     type Lane = Priority;
     type Lanes<T: Empty> = One<[T; 3]>;
     type Only<T: Empty> = One<T>;
+    type Short = Unengaged;
 
     #[inline(always)]
     fn lane(priority: Priority) -> Priority {

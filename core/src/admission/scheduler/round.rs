@@ -5,9 +5,8 @@
 //! looks at a blocked tenant twice.
 
 use super::account::{Account, Place};
-use super::discipline::{Accrual, Charging};
+use super::discipline::{Accrual, Charging, Discipline};
 use super::mode::{Empty, Mode};
-use super::rules::Rules;
 use crate::admission::limits::Limits;
 use crate::storage::{List, Slot, Storage, Table};
 
@@ -116,14 +115,14 @@ impl<M: Mode> Round<M> {
 
     /// The tenant to grant one of `free` permits to. It keeps its place until its credit is spent.
     #[inline]
-    pub(super) fn pick<P: Rules<Mode = M>, S: Storage>(
+    pub(super) fn pick<K, S: Storage>(
         &mut self,
-        accounts: &mut Table<Account<P::Key, M>, S>,
+        accounts: &mut Table<Account<K, M>, S>,
         accrual: &mut Accrual,
         free: usize,
-        policy: &P,
+        discipline: Discipline<'_, K, M>,
+        limits: &Limits,
     ) -> Option<Slot> {
-        let (discipline, limits) = (policy.discipline(), policy.limits());
         let reserved = free <= limits.reserve;
         if reserved && self.weight_in_all() <= self.reconsider_at {
             self.reconsider_held_back(accounts, limits);

@@ -10,7 +10,7 @@ use futures_core::FusedFuture;
 
 use super::observe::Trace;
 use super::permit::{Held, OwnedPermit, Permit};
-use super::state::PoolState;
+use super::state::{PoolState, ReadOnce};
 use crate::admission::refusal::Unnamed;
 use crate::admission::waiting::{Locked, Pool};
 use crate::admission::{Key, Refusal, Tenant, Ticket, Work};
@@ -99,8 +99,8 @@ impl Wait {
             self.trace = pool.trace(tenant, &self.work);
         }
         let (mut since, mut expiry) = (Instant::ZERO, None);
-        let note = || {
-            since = pool.timer.now();
+        let note = |clock: &ReadOnce<'_>| {
+            since = clock.now();
             since
         };
         let (limit, default) = (&mut self.limit, self.default_limit);

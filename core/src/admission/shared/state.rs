@@ -1,5 +1,7 @@
 //! What the clones of an `Admission`, its waits and its permits share.
 
+use core::cell::OnceCell;
+
 use super::observe::{Observer, Trace};
 use crate::admission::policy::Weigher;
 use crate::admission::scheduler::Sealed;
@@ -8,7 +10,7 @@ use crate::admission::{Key, Policy, Scheduler, Work};
 use crate::storage::Growable;
 use crate::sync::atomic::{AtomicBool, Ordering};
 use crate::sync::{Lock, Mutex, Watched};
-use crate::time::{Instant, TimerHandle};
+use crate::time::{Clock, Instant, TimerHandle};
 
 pub(in crate::admission) struct PoolState<K: Key> {
     pub(super) scheduler: Mutex<Scheduler<Policy<K>, Growable, Growable, WaiterData<Instant>>>,
@@ -124,7 +126,7 @@ impl<K: Key> Pool for PoolState<K> {
     type Waiters = Growable;
     /// When the waiter arrived.
     type Note = Instant;
-    type Clock<'a> = &'a TimerHandle;
+    type Clock<'a> = ReadOnce<'a>;
 
     #[inline]
     fn lock(&self) -> &impl Lock<Data = Locked<Self>> {
@@ -132,7 +134,17 @@ impl<K: Key> Pool for PoolState<K> {
     }
 
     #[inline]
-    fn clock(&self, _: &Policy<K>) -> &TimerHandle {
-        &self.timer
+    fn clock(&self, _: &Policy<K>) -> ReadOnce<'_> {
+        ReadOnce(&self.timer, OnceCell::new())
+    }
+}
+
+/// A clock for one call of the scheduler, which may ask more than once.
+pub(in crate::admission) struct ReadOnce<'a>(&'a TimerHandle, OnceCell<Instant>);
+
+impl Clock for ReadOnce<'_> {
+    #[inline]
+    fn now(&self) -> Instant {
+        *self.1.get_or_init(|| self.0.now())
     }
 }

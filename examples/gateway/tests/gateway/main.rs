@@ -9,6 +9,7 @@ mod connections;
 mod fairness;
 #[cfg(target_os = "linux")]
 mod hardship;
+mod overload;
 mod pay;
 mod reload;
 mod routes;

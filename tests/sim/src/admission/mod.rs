@@ -3,9 +3,11 @@
 //! [`run`] checks its bounds under random events, [`Workload`] measures how it shares a pool, and
 //! [`chart`] draws the comparison in the manual.
 
+mod bucket;
 mod chart;
 mod ledger;
 mod random;
+mod terms;
 mod workload;
 
 pub use chart::chart;

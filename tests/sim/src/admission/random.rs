@@ -1,16 +1,18 @@
-//! Random arrivals, cancellations, timeouts and policy changes, checked after every step.
+//! Random arrivals, cancellations, timeouts and policy changes, checked after every step. Half of
+//! the seeds have costs, priorities and quotas too.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
 use fastrand::Rng;
-use tidegate::admission::{Arrival, Grant, Policy, Refusal, Scheduler, Ticket};
+use tidegate::admission::{Arrival, Grant, Policy, Priority, Refusal, Scheduler, Ticket, Work};
 use tidegate::runtime::Panic;
 use tidegate::storage::Growable;
 use tidegate::time::{Clock, Instant, ManualClock};
 
-use super::ledger::{Ledger, Terms, Verdict, one_of};
+use super::ledger::{Ledger, PRIORITIES, Verdict, Who};
+use super::terms::{Terms, one_of};
 
 const MAX_DEBTORS: usize = 4_096;
 
@@ -33,6 +35,12 @@ pub struct Tally {
     pub passed_on: u64,
     /// Waiters that reached their limit.
     pub timed_out: u64,
+    /// Waiters that gave way to another priority.
+    pub outranked: u64,
+    /// Arrivals refused for their quota.
+    pub over_quota: u64,
+    /// Costs that were corrected.
+    pub corrected: u64,
     /// Times that the policy was replaced.
     pub policy_changes: u64,
 }
@@ -88,14 +96,25 @@ pub fn run(seed: u64, steps: u64) -> Result<Tally, Failure> {
 }
 
 enum Event {
-    Finish(usize, Grant),
+    Finish(Request, Grant),
     /// The waiter's task gets to run, some time after it was woken.
     Claim(u64),
     TimeOut(u64),
 }
 
+#[derive(Clone, Copy)]
+struct Request {
+    who: Who,
+    cost: u32,
+    /// When it arrived, or once it has its permit, when that was assigned.
+    since: Instant,
+    arrived: Instant,
+    /// Whether any tenant had a quota when it arrived.
+    has_paid: bool,
+}
+
 struct Waiter {
-    tenant: usize,
+    request: Request,
     ticket: Ticket,
     assigned: bool,
 }
@@ -109,6 +128,8 @@ struct World {
     agenda: BTreeMap<(Instant, u64), Event>,
     issued: u64,
     step: u64,
+    /// Whether it has costs, priorities and quotas.
+    is_rich: bool,
     /// Out of 100 steps, how many are arrivals.
     pressure: u32,
     /// Tenants whose counts this step changed.
@@ -120,8 +141,10 @@ impl World {
     fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
         let tenants = [1, 2, 3, 10, 100, 5_000][(seed % 6) as usize];
-        let terms = Terms::random(&mut rng, tenants);
+        let is_rich = seed / 6 % 2 == 1;
+        let terms = Terms::random(&mut rng, tenants, is_rich);
         Self {
+            is_rich,
             scheduler: Scheduler::new(terms.policy()),
             clock: ManualClock::new(),
             ledger: Ledger::new(terms, tenants),
@@ -138,9 +161,9 @@ impl World {
 
     fn disturb(&mut self) {
         if self.rng.u32(..400) == 0 {
-            let terms = Terms::random(&mut self.rng, self.ledger.entries.len());
+            let terms = Terms::random(&mut self.rng, self.ledger.entries.len(), self.is_rich);
             self.scheduler.set_policy(terms.policy(), &self.clock);
-            self.ledger.set_terms(terms);
+            self.ledger.set_terms(terms, self.clock.now());
             self.tally.policy_changes += 1;
         } else if self.rng.u32(..100) < self.pressure {
             self.arrive();
@@ -160,12 +183,30 @@ impl World {
         let among = one_of(&mut self.rng, &[tenants.min(3), tenants, tenants, tenants]);
         let tenant = self.rng.usize(..among);
         self.touched.push(tenant);
-        let verdict = self.ledger.verdict(tenant);
+        let (now, terms) = (self.clock.now(), &self.ledger.terms);
+        let (priority, cost) = match self.is_rich {
+            true => (
+                one_of(&mut self.rng, &PRIORITIES),
+                one_of(&mut self.rng, &[0, 1, 1, 7, 100]),
+            ),
+            false => (Priority::Normal, 1),
+        };
+        let request = Request {
+            who: (tenant, priority),
+            cost,
+            since: now,
+            arrived: now,
+            has_paid: terms.rate(0).or(terms.rate(1)).is_some(),
+        };
+        let (verdict, work) = (
+            self.ledger.verdict(request.who, cost, now),
+            Work::new().priority(priority).cost(cost),
+        );
         self.issued += 1;
-        let request = self.issued;
+        let number = self.issued;
 
         let arrival = if self.rng.u32(..8) == 0 {
-            let answer = self.scheduler.try_arrive(&tenant, &self.clock);
+            let answer = self.scheduler.try_arrive_with(&tenant, work, &self.clock);
             assert_eq!(
                 answer.is_ok(),
                 verdict == Verdict::Admit,
@@ -174,84 +215,130 @@ impl World {
             let Ok(grant) = answer else { return };
             Ok(Arrival::Admitted(grant))
         } else {
-            self.scheduler.arrive(&tenant, &self.clock, || request)
+            self.scheduler
+                .arrive_with(&tenant, work, &self.clock, || number)
         };
+        if arrival.is_ok() {
+            self.ledger.charge(tenant, (0, cost), now, now);
+        }
+        // The floor lets a priority keep a waiter, or find a place for one.
+        let floor_applies = PRIORITIES.into_iter().any(|it| self.ledger.may_be_due(it));
         match (arrival, verdict) {
             (Ok(Arrival::Admitted(grant)), Verdict::Admit) => {
-                self.ledger.edit(tenant, |entry| entry.held += 1);
+                self.ledger.note_grant(priority);
+                self.ledger.edit(request.who, |entry| entry.held += 1);
                 self.tally.admitted += 1;
-                self.work(tenant, grant);
+                self.work(request, grant);
             }
-            (Ok(Arrival::Queued(ticket)), verdict @ (Verdict::Queue | Verdict::Displace(_))) => {
-                self.ledger
-                    .edit(tenant, |entry| entry.queue.push_back(request));
-                self.waiters.insert(
-                    request,
-                    Waiter {
-                        tenant,
-                        ticket,
-                        assigned: false,
-                    },
+            (Ok(Arrival::Queued(ticket)), Verdict::Queue) => self.wait(number, request, ticket),
+            (
+                Ok(Arrival::Queued(ticket)),
+                Verdict::Full {
+                    limit, displaces, ..
+                },
+            ) if displaces.is_some() || floor_applies => {
+                self.wait(number, request, ticket);
+                let displaced = self.expect_displacement(limit);
+                assert!(
+                    floor_applies || Some(displaced) == displaces,
+                    "the wrong queue gave way"
                 );
-                if self.rng.u32(..4) == 0 {
-                    let limit = Duration::from_millis(self.rng.u64(..500));
-                    self.plan(limit, Event::TimeOut(request));
-                }
-                if let Verdict::Displace(longest) = verdict {
-                    self.expect_displacement(longest);
-                }
+                self.tally.outranked += u64::from(displaced.0 != priority);
+            }
+            (
+                Err(refusal),
+                Verdict::Full {
+                    displaces,
+                    refusal: expected,
+                    ..
+                },
+            ) if displaces.is_none() || floor_applies => {
+                assert_eq!(refusal, expected);
+                self.tally.refused += 1;
             }
             (Err(refusal), Verdict::Refuse(expected)) => {
                 assert_eq!(refusal, expected);
-                self.tally.refused += 1;
+                self.tally.over_quota += u64::from(refusal != Refusal::Closed);
             }
             (arrival, verdict) => panic!("tenant {tenant} got {arrival:?}, not {verdict:?}"),
         }
     }
 
-    fn expect_displacement(&mut self, longest: usize) {
-        let limit = self.ledger.terms.queue_total;
-        let (ticket, &mut request) = self
+    fn wait(&mut self, number: u64, request: Request, ticket: Ticket) {
+        self.ledger
+            .edit(request.who, |entry| entry.queue.push_back(number));
+        let assigned = false;
+        self.waiters.insert(
+            number,
+            Waiter {
+                request,
+                ticket,
+                assigned,
+            },
+        );
+        if self.rng.u32(..4) == 0 {
+            let limit = Duration::from_millis(self.rng.u64(..500));
+            self.plan(limit, Event::TimeOut(number));
+        }
+    }
+
+    /// Gives the priority and the length of the queue that gave way.
+    fn expect_displacement(&mut self, limit: usize) -> (Priority, usize) {
+        let (ticket, &mut number) = self
             .scheduler
             .next_answered()
             .expect("nobody was displaced");
         let (answer, _) = self.scheduler.claim(ticket).expect("it was answered");
         assert_eq!(answer.err(), Some(Refusal::Displaced { limit }));
-        let tenant = self
-            .waiters
-            .remove(&request)
-            .expect("it was waiting")
-            .tenant;
-        self.ledger.edit(tenant, |entry| {
-            assert_eq!(entry.queue.len(), longest, "a shorter queue gave way");
+        let (who, mut length) = (self.leave(number).request.who, 0);
+        self.ledger.edit(who, |entry| {
+            length = entry.queue.len();
             assert_eq!(
                 entry.queue.pop_back(),
-                Some(request),
+                Some(number),
                 "an older waiter gave way"
             );
         });
-        self.touched.push(tenant);
         self.tally.displaced += 1;
+        (who.1, length)
     }
 
-    fn withdraw(&mut self, request: u64) {
+    /// A waiter goes without having started, which costs it nothing.
+    fn leave(&mut self, number: u64) -> Waiter {
+        let waiter = self.waiters.remove(&number).expect("it was waiting");
+        let Request {
+            who,
+            cost,
+            arrived,
+            has_paid,
+            ..
+        } = waiter.request;
+        if has_paid {
+            self.ledger
+                .charge(who.0, (cost, 0), arrived, self.clock.now());
+        }
+        self.touched.push(who.0);
+        waiter
+    }
+
+    fn withdraw(&mut self, number: u64) {
         let Waiter {
-            tenant,
+            request,
             ticket,
             assigned,
-        } = self.waiters.remove(&request).expect("it was waiting");
-        assert_eq!(self.scheduler.cancel(ticket, &self.clock), Some(request));
+        } = self.leave(number);
+        assert_eq!(self.scheduler.cancel(ticket, &self.clock), Some(number));
         assert_eq!(
             self.scheduler.cancel(ticket, &self.clock),
             None,
             "a ticket worked twice"
         );
-        self.ledger
-            .edit(tenant, |entry| match entry.queue.binary_search(&request) {
+        self.ledger.edit(request.who, |entry| {
+            match entry.queue.binary_search(&number) {
                 Ok(index) => drop(entry.queue.remove(index)),
                 Err(_) => entry.held -= 1,
-            });
-        self.touched.push(tenant);
+            }
+        });
         self.tally.passed_on += u64::from(assigned);
     }
 
@@ -261,15 +348,34 @@ impl World {
         };
         self.clock.advance_to(at);
         match event {
-            Event::Finish(tenant, grant) => {
+            Event::Finish(
+                Request {
+                    who,
+                    cost,
+                    since,
+                    has_paid,
+                    ..
+                },
+                mut grant,
+            ) => {
+                if has_paid && self.rng.bool() {
+                    let actual = one_of(&mut self.rng, &[0, 3, 1_000]);
+                    self.scheduler.set_cost(&mut grant, actual, &self.clock);
+                    self.ledger
+                        .charge(who.0, (cost, actual), since, self.clock.now());
+                    self.tally.corrected += 1;
+                }
                 self.scheduler.release(grant, &self.clock);
-                self.ledger.edit(tenant, |entry| entry.held -= 1);
-                self.touched.push(tenant);
+                self.ledger.edit(who, |entry| entry.held -= 1);
+                self.touched.push(who.0);
             }
             Event::Claim(request) => {
-                if let Some(Waiter { tenant, ticket, .. }) = self.waiters.remove(&request) {
+                if let Some(Waiter {
+                    request, ticket, ..
+                }) = self.waiters.remove(&request)
+                {
                     let (answer, _) = self.scheduler.claim(ticket).expect("it was answered");
-                    self.work(tenant, answer.expect("it was granted"));
+                    self.work(request, answer.expect("it was granted"));
                     self.tally.served += 1;
                 }
             }
@@ -282,13 +388,13 @@ impl World {
         true
     }
 
-    fn work(&mut self, tenant: usize, grant: Grant) {
+    fn work(&mut self, request: Request, grant: Grant) {
         let longest = match self.rng.u32(..500) {
             0 => 100_000_000_000,
-            _ => [20_000, 1_000_000, 0, 50][tenant % 4],
+            _ => [20_000, 1_000_000, 0, 50][request.who.0 % 4],
         };
         let job = Duration::from_micros(self.rng.u64(..=longest));
-        self.plan(job, Event::Finish(tenant, grant));
+        self.plan(job, Event::Finish(request, grant));
     }
 
     fn plan(&mut self, delay: Duration, event: Event) {
@@ -308,12 +414,14 @@ impl World {
                 !std::mem::replace(&mut waiter.assigned, true),
                 "answered twice"
             );
-            let tenant = waiter.tenant;
+            waiter.request.since = self.clock.now();
+            let who @ (tenant, priority) = waiter.request.who;
             assert!(
                 self.ledger.may_start(tenant),
                 "tenant {tenant} was served past a limit"
             );
-            self.ledger.edit(tenant, |entry| {
+            self.ledger.note_grant(priority);
+            self.ledger.edit(who, |entry| {
                 assert_eq!(
                     entry.queue.pop_front(),
                     Some(request),
@@ -336,7 +444,13 @@ impl World {
             (load.in_flight, load.queued),
             (ledger.in_flight, ledger.queued)
         );
-        let remembered = ledger.active..=ledger.active + MAX_DEBTORS;
+        // Each priority has its own debtors, and each tenant may owe something of a quota.
+        let idle = if self.is_rich {
+            3 * MAX_DEBTORS + ledger.entries.len()
+        } else {
+            MAX_DEBTORS
+        };
+        let remembered = ledger.active..=ledger.active + idle;
         assert!(
             remembered.contains(&self.scheduler.tenant_count()),
             "idle tenants pile up"
@@ -347,10 +461,13 @@ impl World {
             self.touched.extend(0..ledger.entries.len());
         }
         for tenant in self.touched.drain(..) {
-            let (load, entry) = (self.scheduler.load_of(&tenant), &ledger.entries[tenant]);
+            let load = self.scheduler.load_of(&tenant);
+            assert_eq!((load.in_flight, load.queued), ledger.load_of(tenant));
+            let left = self.scheduler.quota_of(&tenant, &self.clock);
+            let remaining = |rate| ledger.buckets[tenant].remaining(rate, self.clock.now());
             assert_eq!(
-                (load.in_flight, load.queued),
-                (entry.held, entry.queue.len())
+                left.map(|left| left.remaining),
+                ledger.terms.rate(tenant).map(remaining)
             );
             assert!(
                 self.scheduler.debt_of(&tenant) <= ledger.terms.max_debt,
@@ -389,12 +506,8 @@ impl World {
         while let Some((ticket, &mut request)) = self.scheduler.next_answered() {
             let (answer, _) = self.scheduler.claim(ticket).expect("it was answered");
             assert_eq!(answer.err(), Some(Refusal::Closed));
-            let tenant = self
-                .waiters
-                .remove(&request)
-                .expect("it was waiting")
-                .tenant;
-            self.ledger.edit(tenant, |entry| {
+            let who = self.leave(request).request.who;
+            self.ledger.edit(who, |entry| {
                 assert_eq!(entry.queue.pop_back(), Some(request));
             });
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use fastrand::Rng;
-use tidegate::admission::{Arrival, Grant, Policy, Scheduler};
+use tidegate::admission::{Arrival, Grant, Policy, Scheduler, Work};
 use tidegate::storage::Growable;
 use tidegate::time::Instant;
 
@@ -15,6 +15,10 @@ pub struct Clients {
     jobs: Vec<Duration>,
     pause: Duration,
     start: Duration,
+    work: Work,
+    actual_cost: Option<u32>,
+    /// Whose they are, if not a tenant of their own.
+    tenant: Option<usize>,
 }
 
 impl Clients {
@@ -30,6 +34,9 @@ impl Clients {
             jobs: jobs.to_vec(),
             pause: Duration::ZERO,
             start: Duration::ZERO,
+            work: Work::new(),
+            actual_cost: None,
+            tenant: None,
         }
     }
 
@@ -43,6 +50,29 @@ impl Clients {
     #[must_use]
     pub fn starting_at(self, start: Duration) -> Self {
         Self { start, ..self }
+    }
+
+    /// Gives each request a cost or a priority.
+    #[must_use]
+    pub fn asking(self, work: Work) -> Self {
+        Self { work, ..self }
+    }
+
+    /// Corrects each request's cost to this when it ends.
+    #[must_use]
+    pub fn really_costing(self, cost: u32) -> Self {
+        let actual_cost = Some(cost);
+        Self {
+            actual_cost,
+            ..self
+        }
+    }
+
+    /// Sends under the name of another tenant, and is still measured apart.
+    #[must_use]
+    pub fn as_tenant(self, tenant: usize) -> Self {
+        let tenant = Some(tenant);
+        Self { tenant, ..self }
     }
 
     /// Whether enough requests are queued to take `permits` back, even if all end at once.
@@ -191,14 +221,25 @@ impl Run<'_> {
         self.now = now;
         match event {
             Event::Send(tenant) => {
-                let key = if self.workload.one_queue { 0 } else { tenant };
-                match self.scheduler.arrive(&key, &now, || (tenant, now)) {
+                let clients = &self.workload.tenants[tenant];
+                let key = if self.workload.one_queue {
+                    0
+                } else {
+                    clients.tenant.unwrap_or(tenant)
+                };
+                match self
+                    .scheduler
+                    .arrive_with(&key, clients.work, &now, || (tenant, now))
+                {
                     Ok(Arrival::Admitted(grant)) => self.start(tenant, now, grant),
                     Ok(Arrival::Queued(_)) => {}
                     Err(_) => self.turn_away(tenant),
                 }
             }
-            Event::Finish(tenant, grant) => {
+            Event::Finish(tenant, mut grant) => {
+                if let Some(cost) = self.workload.tenants[tenant].actual_cost {
+                    self.scheduler.set_cost(&mut grant, cost, &now);
+                }
                 self.scheduler.release(grant, &now);
                 let pause = self.vary(self.workload.tenants[tenant].pause);
                 if pause.is_zero() {

@@ -1,6 +1,9 @@
 //! The scheduler under simulated load.
 
+mod costs;
 mod isolation;
+mod newcomers;
+mod priorities;
 mod seeds;
 mod shares;
 

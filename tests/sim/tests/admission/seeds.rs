@@ -2,12 +2,14 @@ use tidegate_sim::admission::{Tally, chart, run};
 
 #[test]
 fn every_bound_holds_after_every_step() {
-    let tallies: Vec<_> = (0..48).map(|seed| run(seed, 5_000).unwrap()).collect();
+    let tallies: Vec<_> = (0..96).map(|seed| run(seed, 5_000).unwrap()).collect();
     let reached = |count: fn(&Tally) -> u64| tallies.iter().map(count).sum::<u64>() > 20;
     assert!(reached(|tally| tally.admitted) && reached(|tally| tally.served));
     assert!(reached(|tally| tally.refused) && reached(|tally| tally.displaced));
     assert!(reached(|tally| tally.cancelled) && reached(|tally| tally.passed_on));
     assert!(reached(|tally| tally.timed_out) && reached(|tally| tally.policy_changes));
+    assert!(reached(|tally| tally.outranked) && reached(|tally| tally.over_quota));
+    assert!(reached(|tally| tally.corrected));
     assert!(tallies.iter().any(|tally| tally.most_tenants > 500));
 }
 

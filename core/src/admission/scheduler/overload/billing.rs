@@ -26,9 +26,6 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
         cost: u32,
         now: Instant,
     ) -> Result<(), Unnamed> {
-        if !self.policy.has_quotas() {
-            return Ok(());
-        }
         (self.overload.ledger).spend(tenant, cost, now, || self.policy.quota(tenant))
     }
 

@@ -91,14 +91,19 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
             let limit = limit.as_nanos() as u64;
             return Some(State::TooLate { limit });
         }
+        if !self.is_shedding() {
+            return None;
+        }
         // The last waiter is better than an idle permit.
         let is_wanted = self.free() > 0 && self.queue.len == 1 || self.is_due(lane);
         let is_overdue = now >= self.end_of_patience(lane, tenant, request);
         (is_overdue && !is_wanted).then(|| self.shed())
     }
 
+    #[inline]
     pub(in crate::admission::scheduler) fn expiry_of(&mut self, ticket: Ticket) -> Option<Instant> {
-        let (lane, tenant, request) = self.waiting(ticket)?;
+        // Whatever gives a deadline or sheds has made the pool remember.
+        let (lane, tenant, request) = self.overload.remembers.then(|| self.waiting(ticket))??;
         let lengths = &self.lanes[lane].habits[tenant].lengths;
         // Arrivals and grants shed on time. This is for a waiter that neither comes to.
         let grace =

@@ -17,7 +17,7 @@
 
 use crate::admission::Charge;
 use crate::admission::scheduler::discipline::amount_of;
-use crate::admission::scheduler::{LaneOf, Rules, Scheduler, Terms};
+use crate::admission::scheduler::{General, LaneOf, Rules, Scheduler, Terms};
 use crate::storage::{Slot, Storage};
 
 /// The most express grants before the round has one.
@@ -106,12 +106,12 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
             if (account.held_in_all() as usize) < limits.per_tenant_limit
                 && (self.free() > limits.reserve || own.round.is_below_share(account, limits))
             {
-                self.settle(lane, tenant);
+                self.settle::<General>(lane, tenant);
                 return Some(tenant);
             }
             self.leave_express(lane, tenant);
         }
-        self.pick_in_round(lane)
+        self.pick_in_round::<General>(lane)
     }
 
     /// The tenant that was picked is being served.

@@ -4,7 +4,7 @@ use super::state::Pressure;
 use crate::admission::controller::{Controller, Sample};
 use crate::admission::refusal::Unnamed;
 use crate::admission::scheduler::arrival::Arriving;
-use crate::admission::scheduler::{Grant, LaneOf, Mode, Request, Rules, Scheduler, Terms};
+use crate::admission::scheduler::{General, Grant, LaneOf, Mode, Request, Rules, Scheduler, Terms};
 use crate::admission::work::Kind;
 use crate::admission::{Charge, Ending, Work};
 use crate::storage::{Slot, Storage};
@@ -116,9 +116,8 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
             self.look_elsewhere(&mut arriving);
         }
         let answer = match self.may_start(&arriving) {
-            true => {
-                (self.check_start(&arriving)).and_then(|()| self.start(&arriving).map(admitted))
-            }
+            true => (self.check_start(&arriving))
+                .and_then(|()| self.start::<General>(&arriving).map(admitted)),
             false => otherwise(self, &arriving),
         };
         if answer.is_err() {
@@ -161,7 +160,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
             Some(refusal) => self.refuse(lane, tenant, waiter, refusal),
             None => {
                 self.note_turn(lane, tenant);
-                self.serve(
+                self.serve::<General>(
                     lane,
                     tenant,
                     waiter,
@@ -173,6 +172,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
     }
 
     /// The permit is counted as held already. Gives the time at which its job begins.
+    #[inline]
     pub(in crate::admission::scheduler) fn note_grant(
         &mut self,
         tenant: Slot,
@@ -269,6 +269,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
         self.note_pressure(0.0, 1.0);
     }
 
+    #[inline]
     pub(in crate::admission::scheduler) fn has_useful_history(
         &self,
         lane: LaneOf<P>,

@@ -50,6 +50,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
         }
     }
 
+    #[inline]
     pub(super) fn pick_across_lanes(&mut self) -> Option<(LaneOf<P>, Slot)> {
         if self.is_mixed() {
             self.share_weights();

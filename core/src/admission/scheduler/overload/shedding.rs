@@ -42,6 +42,7 @@ const PATIENCE_IN_DOUBT: f32 = 10.0;
 
 impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
     /// Whether the pool is in a lasting overload, and refuses tenants that are over their share.
+    #[inline]
     pub fn is_shedding(&self) -> bool {
         P::Mode::FULL && self.overload.pressure == Pressure::Shedding
     }
@@ -175,6 +176,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
     }
 
     /// Refuses at once the arrivals that their tenant's share could not reach.
+    #[inline]
     pub(super) fn check_shedding(&self, arriving: &Arriving<'_, P>) -> Result<(), Unnamed> {
         let is_new = arriving.request.terms.kind == Kind::New;
         let lane = &self.lanes[arriving.lane];

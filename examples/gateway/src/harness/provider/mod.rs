@@ -109,7 +109,7 @@ impl Provider {
         self.shared.lock().script = Arc::new(script);
     }
 
-    /// Treats every later look-up like this.
+    /// Treats every later look-up, and `GET /work`, like this.
     pub fn set_look_ups(&self, conduct: Conduct) {
         self.shared.lock().look_ups = conduct;
     }
@@ -195,6 +195,7 @@ impl Shared {
         let (conduct, found) = match (method.as_str(), path.strip_prefix("/charges/")) {
             ("POST", Some(key)) => self.charge(key, body),
             ("GET", Some(key)) => self.look_up(key),
+            ("GET", None) if path == "/work" => (self.lock().look_ups, Some((200, b"done".into()))),
             _ => (Conduct::Fail(400), None),
         };
         let (status, receipt) = found.unwrap_or((404, b"no such charge".into()));
