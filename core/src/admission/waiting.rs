@@ -141,7 +141,7 @@ pub(super) trait Pool: Sized {
     #[inline]
     fn release(&self, grant: Grant, ending: Ending) {
         self.update(|scheduler| {
-            scheduler.release_as(grant, ending, &self.clock(scheduler.policy()))
+            scheduler.release_as(grant, ending, &self.clock(scheduler.policy()));
         });
     }
 }

@@ -115,7 +115,26 @@ proptest! {
     fn both_storages_make_the_same_decisions(first in terms(), steps in steps()) {
         prop_assert_eq!(
             decide::<_, Growable, Growable>(Terms::policy, first, &steps),
+            decide::<_, Fixed<5>, Fixed<112>>(Terms::policy, first, &steps)
+        );
+        prop_assert_eq!(
+            decide::<_, Growable, Growable>(Terms::static_policy, first, &steps),
             decide::<_, Fixed<5>, Fixed<112>>(Terms::static_policy, first, &steps)
+        );
+    }
+
+    /// By time they differ, since only one has an express line.
+    #[test]
+    fn by_count_both_policies_make_the_same_decisions(first in terms(), mut steps in steps()) {
+        let by_count = |terms| Terms { charge: Charge::Count, ..terms };
+        for step in &mut steps {
+            if let Step::SetPolicy(terms) = step {
+                *terms = by_count(*terms);
+            }
+        }
+        prop_assert_eq!(
+            decide::<_, Growable, Growable>(Terms::policy, by_count(first), &steps),
+            decide::<_, Fixed<5>, Fixed<112>>(Terms::static_policy, by_count(first), &steps)
         );
     }
 }

@@ -202,13 +202,13 @@ fn tenant_labels_are_bounded_and_weighted_tenants_keep_theirs() {
     };
 
     let _one_off = arrive("one-off", 10_000);
-    assert_eq!(page.len(), 3 * (64 + 1));
+    assert_eq!(page.len(), 3 * (64 + 1) + 2);
     assert_eq!(
         page.read("admission_in_flight pool=api tenant=(other)"),
         10_000.0 - 64.0
     );
     let _paying = arrive("paying", 100);
-    assert_eq!(page.len(), 3 * (128 + 1));
+    assert_eq!(page.len(), 3 * (128 + 1) + 2);
     assert_eq!(
         page.read("admission_in_flight pool=api tenant=paying-0"),
         1.0

@@ -216,6 +216,7 @@ fn a_policy_needs_only_its_permits() {
         "permits": 4, "per_tenant_limit": null, "reserve": 0, "charge": "count",
         "queue_per_tenant": 1024, "queue_total": 4096, "overflow": "displace",
         "max_wait_ms": null, "max_debt_ms": 60_000, "weights": {},
+        "initial_permits": null, "quota": null, "quotas": null,
     });
     assert_eq!(to_value(policy).unwrap(), spelled);
 }
@@ -246,7 +247,7 @@ fn a_bad_policy_names_its_key() {
         (r#"{"permits":1,"reserv":1}"#, "unknown field `reserv`"),
         (
             r#"{"permits":1,"charge":"bytes"}"#,
-            "expected `count` or `time`",
+            "expected one of `count`, `time`, `cost`",
         ),
         (
             r#"{"permits":1,"max_debt_ms":0}"#,

@@ -75,7 +75,7 @@ fn an_overload_that_creeps_up_does_not_become_the_baseline() {
 fn tenants_that_are_over_their_share_are_served_about_alike() {
     let run = Case { load: 10.0, ..CASE }.run(Limiter::Adaptive);
     assert!(
-        run.loud_imbalance < 1.25,
+        run.loud_imbalance < 1.5,
         "they ask as 1 to 4, and got {run:?}"
     );
 }

@@ -10,8 +10,9 @@ const RETEST: f64 = 2_000.0;
 pub(super) struct Failures {
     /// The rate that does not fall with the limit.
     usual: f64,
-    /// The rate that caused the last cut, until a window has shown whether that helped.
-    on_trial: Option<f64>,
+    /// The rate that caused the last cut, and how many permits were in good use then, until a
+    /// window has shown whether the cut helped.
+    on_trial: Option<(f64, f64)>,
     /// The limit stays under this after a cut, and it rises ever faster while no more are needed.
     pub(super) cap: f64,
     /// How many times over the jobs in flight have been replaced since the last cut.
@@ -39,16 +40,24 @@ impl Failures {
             && window.failure_rate() > self.usual + 0.05 + 4.5 * error()
     }
 
-    pub(super) fn cut_to(&mut self, cap: f64, window: &Window) {
+    pub(super) fn cut_to(&mut self, cap: f64, window: &Window, is_first: bool) {
         (self.cap, self.turnovers) = (cap.max(1.0), 0.0);
-        self.on_trial = Some(window.failure_rate());
+        // The window that first shows failures is too short to say how much was in good use.
+        let used = if is_first { 0.0 } else { in_good_use(window) };
+        self.on_trial = Some((window.failure_rate(), used));
     }
 
     /// Ends the trial of a cut, if there is one. If it has not helped, the rate becomes the usual.
-    pub(super) fn was_cut_in_vain(&mut self, window: &Window) -> bool {
-        let rate = window.failure_rate();
-        let has_not_fallen = |before: f64| rate > (before / 2.0).min(self.usual + 0.1);
-        let in_vain = self.on_trial.take().is_some_and(has_not_fallen);
+    ///
+    /// A cut may only have been too small: then the jobs that complete are still slower than the
+    /// `baseline`, or there are as many of them as before.
+    pub(super) fn was_cut_in_vain(&mut self, window: &Window, baseline: f64) -> bool {
+        let (rate, is_excessive) = (window.failure_rate(), self.are_excessive(window));
+        let in_vain = self.on_trial.take().is_some_and(|(before, used)| {
+            rate > (before / 2.0).min(self.usual + 0.1)
+                && (baseline == 0.0 || window.latency(0.0) < 2.0 * baseline)
+                && (in_good_use(window) < 0.95 * used || window.peak == 1 || !is_excessive)
+        });
         if in_vain {
             (self.usual, self.cap) = (rate.max(self.usual), f64::INFINITY);
         }
@@ -73,4 +82,8 @@ impl Failures {
             (self.usual, self.turnovers) = (0.0, 0.0);
         }
     }
+}
+
+fn in_good_use(window: &Window) -> f64 {
+    window.mean_in_flight() * window.useful_time()
 }

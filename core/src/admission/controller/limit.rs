@@ -93,6 +93,13 @@ impl Controller {
         }
     }
 
+    /// For what part of a mean job a request may queue in an overload. It is what the headroom
+    /// leaves of a third, and less where most jobs are far shorter than the mean.
+    pub(in crate::admission) fn patience(&self) -> f64 {
+        let headroom = (1.0 / self.now.capacity).max(HEADROOM - 1.0);
+        ((0.33 - headroom) / (1.0 + 4.0 * self.baseline.spread)).max(0.06)
+    }
+
     /// How many jobs make a steady average.
     pub(in crate::admission) fn jobs_to_average(&self) -> usize {
         16 + (112.0 * self.baseline.spread.min(1.0)) as usize
@@ -162,7 +169,10 @@ impl Controller {
     }
 
     fn decide(&mut self, reading: &Reading, queued: usize) {
-        if self.failures.was_cut_in_vain(&self.window) {
+        if self
+            .failures
+            .was_cut_in_vain(&self.window, self.baseline.latency)
+        {
             self.now = self.before_cut;
             return;
         }
@@ -215,7 +225,7 @@ impl Controller {
         if ratio > 1.15 * (1.0 + doubt) {
             return self.stop_growing(reading);
         }
-        if is_first && ratio < 1.0 + 2.0 * error {
+        if is_first && ratio < 1.02 + 2.0 * error {
             self.baseline.learn(reading);
         }
         self.now.capacity = self
@@ -347,14 +357,19 @@ impl Controller {
             self.now.phase = Phase::Failing;
             self.set_limit(running / 2.0);
             self.now.capacity = self.now.limit;
-        } else if rate < 0.9 && self.failures.was_cut_in_vain(&self.window) {
+        } else if rate < 0.9
+            && self
+                .failures
+                .was_cut_in_vain(&self.window, self.baseline.latency)
+        {
             self.now = self.before_cut;
         } else {
             if !is_on_trial {
                 self.before_cut = self.now;
             }
             self.now.capacity = running * (0.9 * useful).max(0.5);
-            self.failures.cut_to(self.now.capacity, &self.window);
+            self.failures
+                .cut_to(self.now.capacity, &self.window, !is_on_trial);
             self.now.phase = Phase::Probing;
             self.set_limit(self.now.capacity);
         }
@@ -367,7 +382,7 @@ impl Controller {
         } else {
             PROBE
         };
-        self.set_limit(depth * self.now.capacity);
+        self.set_limit(depth * self.now.capacity + 0.5);
     }
 
     /// There is always one permit more than the capacity, or a rise in it could never show.

@@ -187,8 +187,14 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
     /// Whether nobody in the lane waits for the capacity that is in use, or would if it were let.
     #[inline]
     pub(super) fn is_uncontended(&self, lane: LaneOf<P>) -> bool {
+        self.was_uncontended(lane, 0)
+    }
+
+    /// The same, before so many permits were `freed`.
+    #[inline(always)]
+    pub(super) fn was_uncontended(&self, lane: LaneOf<P>, freed: usize) -> bool {
         let nobody_waits = self.queue.len == 0
-            || self.free() > self.policy.limits().reserve
+            || self.free() > self.policy.limits().reserve + freed
             || P::Mode::FULL && self.lanes[lane].longest.tenant().is_none();
         nobody_waits && !self.is_shedding()
     }

@@ -3,7 +3,7 @@
 use core::time::Duration;
 
 use super::Scheduler;
-use crate::admission::{Charge, Policy, PolicyBuilder};
+use crate::admission::{Charge, Policy, PolicyBuilder, Priority};
 use crate::storage::Growable;
 use crate::time::Instant;
 
@@ -31,7 +31,7 @@ fn visits_per_grant(policy: PolicyBuilder<usize>, stuck: usize, job: fn(usize) -
         let _queued = scheduler.arrive(&tenant, &now, || tenant).unwrap();
         running = (tenant, grant.unwrap());
     }
-    scheduler.round.visits / GRANTS
+    scheduler.lanes[Priority::Normal].round.visits / GRANTS
 }
 
 #[test]

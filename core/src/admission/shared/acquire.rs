@@ -124,10 +124,13 @@ impl Wait {
                             self.sleep_until(pool, expiry);
                         }
                     }
-                    if self.sleep.is_none() {
+                    let Some(sleep) = &mut self.sleep else {
                         return Poll::Pending;
+                    };
+                    ready!(Pin::new(sleep).poll(cx));
+                    if pool.timer.now() < self.ends {
+                        return self.poll_after_expiry(pool, tenant, cx);
                     }
-                    ready!(self.poll_limit(pool, cx));
                     pool.withdraw(&mut self.ticket);
                     Err(Refusal::TimedOut {
                         limit: self.limit.duration(),
@@ -142,16 +145,16 @@ impl Wait {
         ))
     }
 
-    /// Ready once the limit is reached. If the scheduler refuses it meanwhile, that wakes the task.
-    fn poll_limit<K: Key>(&mut self, pool: &PoolState<K>, cx: &mut Context<'_>) -> Poll<()> {
-        while let Some(sleep) = &mut self.sleep {
-            ready!(Pin::new(sleep).poll(cx));
-            if pool.timer.now() >= self.ends {
-                return Poll::Ready(());
-            }
-            self.look_again(pool, |_, _| ());
-        }
-        Poll::Pending
+    /// The scheduler either refuses it now, or gives a later time.
+    #[cold]
+    fn poll_after_expiry<K: Key>(
+        &mut self,
+        pool: &PoolState<K>,
+        tenant: &K,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Held, Unnamed>> {
+        self.look_again(pool, |_, _| ());
+        self.poll(pool, tenant, cx)
     }
 
     fn look_again<K: Key>(
@@ -238,7 +241,7 @@ impl<K: Key> AcquireOwned<K> {
             let deadline = pool.timer.now() + after;
             self.wait.work = self.wait.work.shutdown(after);
             (self.wait).look_again(pool, |scheduler, ticket| {
-                scheduler.set_shutdown(ticket, deadline)
+                scheduler.set_shutdown(ticket, deadline);
             });
         }
     }

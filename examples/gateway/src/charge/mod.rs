@@ -9,6 +9,7 @@ use axum::extract::{Query, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
+use futures_lite::future;
 use serde::Deserialize;
 use serde_json::json;
 use tidegate::BoxError;
@@ -17,8 +18,9 @@ use tidegate::http::error_response;
 use tidegate::journal::{
     Action, DispatchError, Dispatched, Journal, Outcome, Owner, ReconcileError,
 };
-use tidegate::scope::Scope;
+use tidegate::scope::{Cause, Scope};
 use tidegate::service::Service;
+use tidegate::time::Timer;
 
 use self::ledger::Ledger;
 use crate::args::Args;
@@ -61,22 +63,27 @@ impl Charges {
     async fn dispatch(&self, scope: &Scope, charge: Charge) -> Result<Dispatched, DispatchError> {
         let action = Action::new(&charge.id, "").shared();
         let dispatched = self.owner.dispatch(scope, action, async |handoff| {
-            if scope
-                .sleep(Duration::from_millis(charge.before_ms))
-                .await
-                .is_err()
-            {
+            if pause(scope, charge.before_ms).await.is_err() {
                 return Ok(Outcome::not_applied("abandoned"));
             }
             let outcome = self
                 .ledger
                 .append(charge.id.clone(), handoff.token())
                 .await?;
-            let _settled_either_way = scope.sleep(Duration::from_millis(charge.ms)).await;
+            let _settled_either_way = pause(scope, charge.ms).await;
             Ok(outcome)
         });
         dispatched.await
     }
+}
+
+/// A charge that has begun outlasts its request's deadline, but not the shutdown's.
+async fn pause(scope: &Scope, ms: u64) -> Result<(), Cause> {
+    let paused = async {
+        scope.timer().sleep(Duration::from_millis(ms)).await;
+        Ok(())
+    };
+    future::or(async { Err(scope.cancelled().await) }, paused).await
 }
 
 async fn settle_earlier_charges(

@@ -133,7 +133,7 @@ impl Ledger {
     /// Checks that a permit may go to this priority now, and counts it.
     pub(super) fn note_grant(&mut self, priority: Priority) {
         let floor = (self.terms.permits / FLOOR).max(1);
-        for other in PRIORITIES {
+        for other in PRIORITIES.into_iter().rev() {
             let could_start = other != priority && self.waiting_in_vain(other).is_some();
             if other > priority && could_start {
                 let lane = &self.lanes[priority as usize];

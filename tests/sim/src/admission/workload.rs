@@ -97,6 +97,7 @@ pub struct Measured {
     held: Vec<Duration>,
     waits: Vec<Vec<Duration>>,
     refused: Vec<usize>,
+    overtaken: Vec<usize>,
 }
 
 impl Workload {
@@ -137,6 +138,7 @@ impl Workload {
             rng: Rng::with_seed(self.seed.unwrap_or(0)),
             agenda: BTreeMap::new(),
             planned: 0,
+            grants: Vec::new(),
             now: Instant::ZERO,
             from: Instant::ZERO + from,
             to: Instant::ZERO + to,
@@ -145,6 +147,7 @@ impl Workload {
                 held: vec![Duration::ZERO; tenants],
                 waits: vec![Vec::new(); tenants],
                 refused: vec![0; tenants],
+                overtaken: vec![0; tenants],
             },
         };
         for (tenant, clients) in self.tenants.iter().enumerate() {
@@ -185,6 +188,11 @@ impl Measured {
         self.refused[tenant]
     }
 
+    /// The most permits that went to others while one of the tenant's requests waited.
+    pub fn overtaken(&self, tenant: usize) -> usize {
+        self.overtaken[tenant]
+    }
+
     /// The wait that `percent` of the tenant's grants did not exceed, or `Duration::MAX` if it had
     /// none.
     pub fn wait(&self, tenant: usize, percent: usize) -> Duration {
@@ -206,6 +214,8 @@ struct Run<'a> {
     rng: Rng,
     agenda: BTreeMap<(Instant, u64), Event>,
     planned: u64,
+    /// When each permit was granted.
+    grants: Vec<Instant>,
     now: Instant,
     from: Instant,
     to: Instant,
@@ -266,7 +276,10 @@ impl Run<'_> {
         self.measured.held[tenant] += self.to.min(self.now + job) - self.from.max(self.now);
         if self.now >= self.from {
             self.measured.waits[tenant].push(self.now - since);
+            let meanwhile = self.grants.len() - self.grants.partition_point(|&at| at <= since);
+            self.measured.overtaken[tenant] = self.measured.overtaken[tenant].max(meanwhile);
         }
+        self.grants.push(self.now);
         self.plan(job, Event::Finish(tenant, grant));
     }
 

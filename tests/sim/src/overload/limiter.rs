@@ -92,7 +92,7 @@ impl Gate {
     pub(super) fn release(&mut self, permit: Permit, ending: Ending, now: Instant) {
         match (self, permit) {
             (Self::Ours(scheduler), Permit::Ours(grant)) => {
-                scheduler.release_as(grant, ending, &now)
+                scheduler.release_as(grant, ending, &now);
             }
             (Self::Peer(peer), Permit::Peer(permit)) => peer.release(permit, ending, now),
             _ => {}

@@ -275,7 +275,7 @@ pub(super) fn in_parallel<T: Sync, R: Send>(inputs: &[T], work: impl Fn(&T) -> R
 fn cases(jobs: Jobs, effort: Effort, seed: u64) -> Vec<(Group, Case)> {
     let (capacities, answers): (&[usize], f64) = match (jobs, effort) {
         (Jobs::Even, Effort::Sample) => (&[4, 16], 6_000.0),
-        (Jobs::Mixed, Effort::Sample) => (&[16], 6_000.0),
+        (Jobs::Mixed, Effort::Sample) => (&[16], 24_000.0),
         (Jobs::Even, Effort::Whole) => (&[4, 7, 16, 100, 1_000], 40_000.0),
         (Jobs::Mixed, Effort::Whole) => (&[16, 100, 1_000], 40_000.0),
     };

@@ -220,10 +220,10 @@ impl Run {
         };
         match (alarm, self.requests.get(&id).map(|request| &request.stage)) {
             (Alarm::Deadline | Alarm::Failure, Some(Stage::Running(_))) => {
-                self.end(id, Ending::Overloaded)
+                self.end(id, Ending::Overloaded);
             }
             (Alarm::Expiry, Some(&Stage::Queued(ticket))) => {
-                self.watch(id, ticket, Some(self.instant()))
+                self.watch(id, ticket, Some(self.instant()));
             }
             (Alarm::Retry, _) => self.attempt(id),
             _ => {}

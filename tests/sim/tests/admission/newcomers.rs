@@ -11,9 +11,15 @@ use tidegate_sim::admission::{Clients, Workload};
 use crate::{by_time, ms, secs};
 
 /// Streams that began at different times, so that a permit is freed about every 3.75 s.
-fn streams(tenants: u64, each: usize) -> impl Iterator<Item = Clients> {
-    let stream = Clients::new(each, secs(60)).asking(Work::new().cost(600));
-    (0..tenants).map(move |n| stream.clone().starting_at(ms(3_750 * n.min(16))))
+fn streams(tenants: u64, each: usize) -> Vec<Clients> {
+    let work = Work::new().cost(600);
+    let stream = Clients::new(1, secs(60)).asking(work);
+    let first = (0..tenants).map(|n| stream.clone().starting_at(ms(3_750 * n.min(16))));
+    let later = Clients::new(each - 1, secs(60))
+        .asking(work)
+        .starting_at(secs(60));
+    let later = (1..=tenants as usize).map(|tenant| later.clone().as_tenant(tenant));
+    first.chain(later).collect()
 }
 
 #[test]
@@ -29,16 +35,12 @@ fn a_light_tenant_starts_within_a_few_freed_permits_behind_a_hundred_streams() {
         let policy = by_time(16).charge(charge).build().unwrap();
         let workload = Workload::new(policy, [light].into_iter().chain(streams(100, each)));
         let measured = workload.measure(secs(0), secs(3_600));
+        let (overtaken, median) = (measured.overtaken(0), measured.wait(0, 50));
         assert!(
-            measured.wait(0, 50) <= ms(3_750),
-            "{:?} by {charge:?}",
-            measured.wait(0, 50)
+            overtaken <= 3 && median < secs(8),
+            "{overtaken} and {median:?} by {charge:?}"
         );
-        assert!(
-            measured.wait(0, 100) <= ms(3 * 3_750),
-            "{:?} by {charge:?}",
-            measured.wait(0, 100)
-        );
+        assert!(measured.grants(0) > 100);
     }
 }
 

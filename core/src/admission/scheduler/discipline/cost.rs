@@ -9,8 +9,8 @@
 //! paid_out += cost                     at the same, if nobody is waiting
 //! ```
 //!
-//! Credit stops at `weight × (the last two quanta) + one typical job`, and debt at 65,536 typical
-//! jobs.
+//! Credit stops at `weight × (the last two quanta) + one typical job`, but a backlogged tenant keeps
+//! what corrections give back. That and debt both stop at 65,536 typical jobs.
 
 use super::accrual::{Accrual, FIRST_GUESS, average};
 use super::charging::Charging;
@@ -111,10 +111,13 @@ impl Accrual {
             .paid_out
             .wrapping_sub(meter.paid_out)
             .saturating_mul(weight);
-        let balance = meter
-            .balance
-            .saturating_add_unsigned(earned)
-            .saturating_sub(spent);
-        (meter.balance, meter.paid_out) = (balance.clamp(least, most), self.paid_out);
+        let after = (meter.balance.saturating_add_unsigned(earned)).saturating_sub(spent);
+        let kept = if account.queued > 0 {
+            meter.balance.saturating_sub(spent)
+        } else {
+            least
+        };
+        meter.balance = after.min(most).max(kept).clamp(least, -least);
+        meter.paid_out = self.paid_out;
     }
 }

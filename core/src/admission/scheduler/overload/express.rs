@@ -27,7 +27,7 @@ const SHORT: usize = 3;
 
 impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
     pub(super) fn note_use(&mut self, lane: LaneOf<P>, tenant: Slot, held: u64, terms: Terms) {
-        let (uncontended, limits) = (self.is_uncontended(lane), self.policy.limits());
+        let (uncontended, limits) = (self.was_uncontended(lane, 1), self.policy.limits());
         let ahead = self.use_beyond_share(lane, tenant);
         let lane = &mut self.lanes[lane];
         let account = &mut lane.accounts.table[tenant];
@@ -114,9 +114,9 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
         self.pick_in_round::<General>(lane)
     }
 
-    /// The tenant that was picked is being served.
+    /// The tenant that was picked is being served. Gives whether it came by the express line.
     #[inline]
-    pub(super) fn note_turn(&mut self, lane: LaneOf<P>, tenant: Slot) {
+    pub(super) fn note_turn(&mut self, lane: LaneOf<P>, tenant: Slot) -> bool {
         let history = &mut self.lanes[lane].history;
         let was_express = history.express_grants < IN_A_ROW && history.express.front().is_some();
         history.express_grants = if was_express {
@@ -125,6 +125,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
             0
         };
         self.leave_express(lane, tenant);
+        was_express
     }
 
     #[inline]

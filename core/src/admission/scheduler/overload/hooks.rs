@@ -159,13 +159,13 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
         match self.reason_to_refuse(lane, tenant, waiter) {
             Some(refusal) => self.refuse(lane, tenant, waiter, refusal),
             None => {
-                self.note_turn(lane, tenant);
-                self.serve::<General>(
-                    lane,
-                    tenant,
-                    waiter,
-                    self.queue.waiters[waiter].request.terms,
-                );
+                let was_express = self.note_turn(lane, tenant);
+                let terms = self.queue.waiters[waiter].request.terms;
+                self.serve::<General>(lane, tenant, waiter, terms);
+                if was_express {
+                    // It may have been served at the bound on its debt.
+                    self.settle::<General>(lane, tenant);
+                }
             }
         }
         Some(())
@@ -224,6 +224,10 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
                 self.note_length(lane, tenant, since, ending);
                 self.adapt(held, ending);
             }
+        } else if self.overload.charge == Charge::Time && ending != Ending::Cancelled {
+            // It began before the clock was read, so its debt is all that is known of it.
+            let balance = self.lanes[lane].accounts.table[tenant].meter.balance;
+            self.note_use(lane, tenant, balance.min(0).unsigned_abs(), terms);
         }
         self.consider_for_express(lane, tenant);
     }

@@ -15,14 +15,13 @@
 //! level *= 1 + GAIN × (capacity × Δtime − fit × size) / capacity
 //! ```
 //!
-//! In a lasting overload, a tenant whose demand is over the level may queue only for [`PATIENCE`].
-//! That still leaves the round enough waiters to share the permits by weight.
+//! In a lasting overload, a tenant whose demand is over the level may queue only for a
+//! fraction of a job. That still leaves the round enough waiters to share the permits by weight.
 
 use core::time::Duration;
 
 use super::state::Pressure;
 use crate::admission::Charge;
-use crate::admission::controller::Controller;
 use crate::admission::maths::square_root;
 use crate::admission::refusal::Unnamed;
 use crate::admission::scheduler::arrival::Arriving;
@@ -36,7 +35,6 @@ const MEMORY: f64 = 32.0;
 const GAIN: f64 = 0.25;
 /// How much more than its share a tenant may put into the queue.
 const SURPLUS: f64 = 1.2;
-const PATIENCE: f32 = 0.08;
 /// For a tenant that is over the level by no more than chance would explain.
 const PATIENCE_IN_DOUBT: f32 = 10.0;
 
@@ -66,11 +64,9 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
     /// Updates the demands and the level, and gives the size of the arrival.
     fn weigh_demand(&mut self, lane: LaneOf<P>, tenant: Slot, cost: u32) -> f64 {
         let (now, job) = (self.overload.now, self.overload.mean_job);
-        let permits = self
-            .overload
-            .controller
-            .as_ref()
-            .map_or(1.0, Controller::usual_limit);
+        let controller = self.overload.controller.as_ref();
+        let (permits, patience) =
+            controller.map_or((1.0, 0.0), |it| (it.usual_limit(), it.patience()));
         let is_higher = |&&other: &&_| P::Mode::priority(other) > P::Mode::priority(lane);
         let higher = self.offered_to(self.lanes_in_use().iter().filter(is_higher));
         let capacity = (permits - higher).max(permits / 16.0);
@@ -113,7 +109,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
             ..=0.0 => f32::INFINITY,
             over if over <= chance => PATIENCE_IN_DOUBT,
             // Long enough that it mostly has a waiter when its turn comes.
-            _ => ((1.2 * size * MEMORY / demand) as f32).clamp(PATIENCE, 2.5 * PATIENCE),
+            _ => (1.2 * size * MEMORY / demand).min(0.15).max(patience) as f32,
         };
         // One arrival in so many may join a queue that the tenant has already.
         let part = if habits.patience < PATIENCE_IN_DOUBT {
