@@ -150,6 +150,11 @@ mod with_std {
         work.time_limit()
     }
 
+    /// What `work` is estimated to cost.
+    pub fn cost_of(work: &Work) -> u32 {
+        work.cost
+    }
+
     /// The rest of `work`, which has lent its permit.
     pub fn resumed(work: Work) -> Work {
         let mut rest = Work::new().cost(work.cost).priority(work.priority);

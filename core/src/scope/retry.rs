@@ -179,7 +179,9 @@ impl Scope {
             let spent = attempt == retry.attempts
                 || least
                     .is_some_and(|least| now + least >= self.deadline().unwrap_or(Instant::NEVER))
-                || may_pass && budget.is_some_and(|budget| !budget.try_withdraw(now));
+                || may_pass
+                    && self.check().is_ok()
+                    && budget.is_some_and(|budget| !budget.try_withdraw(now));
             match error.kind() {
                 StepErrorKind::Failed => return Err(error),
                 StepErrorKind::Transient if spent => return Err(error),
@@ -194,8 +196,12 @@ impl Scope {
             }
             let pause = self.child(name.clone())?;
             // Up to a quarter more, so that callers who were told the same do not return together.
-            let least =
-                least.map(|least| least.saturating_add((least / 4).mul_f64(fastrand::f64())));
+            let least = least.map(|least| {
+                let spare = self
+                    .deadline()
+                    .map_or(Duration::MAX, |at| (at - (now + least)) / 2);
+                least.saturating_add((least / 4).min(spare).mul_f64(fastrand::f64()))
+            });
             let paused = pause
                 .sleep(retry.backoff.delay(attempt).max(least.unwrap_or_default()))
                 .await;

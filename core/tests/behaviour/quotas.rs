@@ -163,3 +163,65 @@ fn the_extremes_are_refused_or_work() {
         assert_eq!(remaining(&pool, 'a'), most);
     }
 }
+
+#[test]
+fn requests_that_are_held_open_cannot_bank_refunds() {
+    let (pool, clock) = pool(Policy::builder(64).quota(Quota::per_minute(600).burst(20)));
+    let mut open = vec![pool.try_acquire_with(&'a', costing(20)).unwrap()];
+    for _ in 0..30 {
+        clock.advance(ms(1_000));
+        open.push(pool.try_acquire_with(&'a', costing(10)).unwrap());
+    }
+    let mut at_once = 0;
+    for permit in &mut open {
+        permit.set_cost(0);
+        at_once += std::iter::from_fn(|| pool.spend(&'a', 1).ok()).count();
+    }
+    // One burst, and the last request's own cost, which time has not paid.
+    assert_eq!(at_once, 20 + 10);
+}
+
+#[test]
+fn a_cost_can_be_raised_and_lowered_again() {
+    let (pool, clock) = pool(Policy::builder(1).quota(Quota::per_minute(600)));
+    let mut permit = pool.try_acquire(&'a').unwrap();
+    clock.advance(ms(1_000));
+    permit.set_cost(600);
+    permit.set_cost(10);
+    assert_eq!(remaining(&pool, 'a'), 591);
+}
+
+#[test]
+fn a_low_estimate_lets_no_queued_request_start_once_the_quota_is_overdrawn() {
+    let (pool, _) = pool(Policy::builder(1).quota(Quota::per_minute(60)));
+    let mut running = pool.try_acquire(&'a').unwrap();
+    let mut next = queued(&pool, 'a', Work::new());
+    running.set_cost(89);
+    drop(running);
+    let retry_after = ms(30_000);
+    assert_eq!(
+        answer(&mut next).unwrap().unwrap_err(),
+        Refusal::OverQuota { retry_after }
+    );
+}
+
+#[test]
+fn an_inherited_debt_keeps_its_size_under_a_new_quota_and_spares_a_named_tenant() {
+    let policy = Policy::builder(1)
+        .quota(Quota::per_minute(100))
+        .quota_for(0, Quota::per_minute(500));
+    let mut scheduler = Scheduler::<_, Fixed<16>>::new(policy.clone().build().unwrap());
+    let now = Instant::ZERO;
+    for tenant in 1..1_000 {
+        if let Ok(grant) = scheduler.try_arrive_with(&tenant, costing(60), &now) {
+            scheduler.release(grant, &now);
+        }
+    }
+    assert_eq!(scheduler.quota_of(&0, &now).unwrap().remaining, 500);
+    scheduler.set_policy(
+        policy.quota(Quota::per_minute(100_000)).build().unwrap(),
+        &now,
+    );
+    let left = (1_000..1_100).map(|tenant| scheduler.quota_of(&tenant, &now).unwrap().remaining);
+    assert_eq!(left.min(), Some(100_000 - 60));
+}

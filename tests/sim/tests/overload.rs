@@ -137,3 +137,27 @@ fn a_backend_that_refuses_what_is_too_much_is_kept_just_short_of_that() {
         );
     }
 }
+
+#[test]
+fn one_tenants_slow_or_failing_calls_do_not_shrink_the_pool_for_the_rest() {
+    for story in [Story::SlowTenant, Story::OneTenantFails] {
+        for (backend, jobs) in [Backend::Queues, Backend::Shares]
+            .into_iter()
+            .flat_map(|it| [(it, Jobs::Even), (it, Jobs::Mixed)])
+        {
+            let case = Case {
+                story,
+                backend,
+                jobs,
+                capacity: 64,
+                load: 0.45,
+                ..CASE
+            };
+            let run = case.run(Limiter::Adaptive);
+            assert!(
+                run.quiet_success > 0.999 && run.refused < 0.01 && run.latency < 1.5,
+                "{run:?} in {case}"
+            );
+        }
+    }
+}

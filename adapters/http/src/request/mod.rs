@@ -27,7 +27,7 @@ pub use in_flight::{InFlight, RequestPermit};
 pub use limits::{FairLimits, FairLimitsBuilder};
 pub(crate) use origin::Origin;
 pub(crate) use owner::{Cut, Owner, Turn};
-pub(crate) use permits::Granted;
+pub(crate) use permits::{Granted, give_back};
 pub(crate) use pool::Pool;
 pub use request_body::{RequestBody, RequestBodyError};
 pub use response_body::{NoBody, ResponseAbandoned, ResponseBody};

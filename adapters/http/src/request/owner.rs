@@ -14,7 +14,7 @@ use tidegate_core::time::Clock;
 
 use super::in_flight::{InFlight, RequestPermit};
 use super::origin::Origin;
-use super::permits::{Granted, Permits};
+use super::permits::{Granted, Permits, give_back};
 use super::pool::Pool;
 use super::state::{RequestState, StreamKind};
 use super::upload::Upload;
@@ -136,6 +136,7 @@ impl Turn {
     ) -> Result<Self, Problem> {
         // Abandonment frees permits, and can come after the owner's own check.
         if state.is_abandoned() {
+            give_back(granted.permit);
             return Err(Problem::abandoned());
         }
         let parent = head.extensions.get().unwrap_or(&state.scope);
@@ -196,7 +197,9 @@ impl Turn {
         if let Some((pool, tenant)) = owner.flatten()
             && let Some(left) = pool.admission.quota_of(&tenant)
         {
-            headers.extend(rate_limit::fields(left, left.full_in));
+            for (name, value) in rate_limit::fields(left, left.full_in) {
+                headers.insert(name, value);
+            }
         }
     }
 }

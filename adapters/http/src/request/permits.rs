@@ -10,7 +10,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use http::StatusCode;
-use tidegate_core::__private::{correct_cost, resumed, timer_of};
+use tidegate_core::__private::{correct_cost, cost_of, resumed, timer_of};
 use tidegate_core::admission::{Ending, OwnedPermit, Work};
 use tidegate_core::scope::Tenant;
 use tidegate_core::time::{Clock, Instant, TimerHandle};
@@ -29,6 +29,12 @@ pub(crate) struct Granted {
     pub(crate) queued: Duration,
     pub(crate) work: Work,
     pub(crate) deadline: Option<Instant>,
+}
+
+/// Frees the permit of a request that will not start after all, and charges nothing for it.
+pub(crate) fn give_back(mut permit: OwnedPermit) {
+    permit.set_cost(0);
+    permit.end(Ending::Unmeasured);
 }
 
 pub(super) struct Permits {
@@ -71,7 +77,7 @@ struct Slot {
     pool: Arc<Pool>,
     tenant: Tenant,
     permit: Option<OwnedPermit>,
-    /// With the cost that has been charged so far, and when a quota was first charged for it.
+    /// With the cost that has been charged so far, and when a quota was last charged for it.
     work: Work,
     charged_at: Instant,
     /// What the handler has said of its end.
@@ -209,7 +215,11 @@ impl Permits {
                 return;
             };
             let charged = slot.work;
+            let charged_at = slot.charged_at;
             slot.work = charged.cost(cost);
+            if cost > cost_of(&charged) {
+                slot.charged_at = timer_of(&slot.pool.admission).now();
+            }
             match &mut slot.permit {
                 Some(permit) if !slot.was_lent => permit.set_cost(cost),
                 _ => correct_cost(
@@ -217,7 +227,7 @@ impl Permits {
                     &slot.tenant,
                     charged,
                     cost,
-                    slot.charged_at,
+                    charged_at,
                 ),
             }
         });

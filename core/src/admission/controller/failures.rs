@@ -33,7 +33,12 @@ impl Failures {
 
     /// Whether the window has enough more of them than usual to end it.
     pub(super) fn are_excessive(&self, window: &Window) -> bool {
-        let fewest = if self.is_cut_on_trial() { 24.0 } else { 8.0 };
+        // A trial compares the jobs that complete, and failures that take no time can crowd them out.
+        let fewest = match self.is_cut_on_trial() {
+            true if window.completed < 8.0 && window.useful_time() > 0.5 => 4_096.0,
+            true => 24.0,
+            false => 8.0,
+        };
         let error =
             || square_root(self.usual * (1.0 - self.usual) / (window.failed + window.completed));
         window.failed >= (window.mean_in_flight() / 4.0).max(fewest)
@@ -54,7 +59,8 @@ impl Failures {
     pub(super) fn was_cut_in_vain(&mut self, window: &Window, baseline: f64) -> bool {
         let (rate, is_excessive) = (window.failure_rate(), self.are_excessive(window));
         let in_vain = self.on_trial.take().is_some_and(|(before, used)| {
-            rate > (before / 2.0).min(self.usual + 0.1)
+            window.completed >= 8.0
+                && rate > (before / 2.0).min(self.usual + 0.1)
                 && (baseline == 0.0 || window.latency(0.0) < 2.0 * baseline)
                 && (in_good_use(window) < 0.95 * used || window.peak == 1 || !is_excessive)
         });

@@ -105,6 +105,10 @@ impl Controller {
         16 + (112.0 * self.baseline.spread.min(1.0)) as usize
     }
 
+    pub(in crate::admission) fn is_failing(&self) -> bool {
+        self.now.phase == Phase::Failing
+    }
+
     /// Whether a queue may only mean that the limit has yet to find the capacity.
     pub(in crate::admission) fn is_growing(&self) -> bool {
         match self.now.phase {
@@ -114,12 +118,26 @@ impl Controller {
         }
     }
 
-    /// Takes in the end of a job, at which `queued` requests were waiting.
-    pub(in crate::admission) fn observe(&mut self, mut sample: Sample, queued: usize) {
-        // A caller that gave up after far too long has timed out, whether or not it says so.
-        if sample.ending == Ending::Cancelled && sample.held > self.baseline.too_long() {
-            sample.ending = Ending::Overloaded;
+    /// The latency with no queueing, in nanoseconds, or 0 if it is not known yet.
+    pub(in crate::admission) fn baseline(&self) -> f64 {
+        self.baseline.latency
+    }
+
+    /// A caller that gave up after far too long has timed out, whether or not it says so.
+    pub(in crate::admission) fn interpret(&self, ending: Ending, held: f64) -> Ending {
+        match ending {
+            Ending::Cancelled if held > self.baseline.too_long() => Ending::Overloaded,
+            _ => ending,
         }
+    }
+
+    /// What has been measured so far is in other units than what will follow.
+    pub(in crate::admission) fn discard_window(&mut self) {
+        self.window = Window::EMPTY;
+    }
+
+    /// Takes in the end of a job, at which `queued` requests were waiting.
+    pub(in crate::admission) fn observe(&mut self, sample: Sample, queued: usize) {
         self.until_probe -= 1.0;
         if self.settling > 0 {
             self.settling -= 1;
@@ -138,7 +156,8 @@ impl Controller {
         }
         self.window = Window::EMPTY;
         if (self.now.limit - limit).abs() > 0.05 * limit {
-            self.settling = sample.in_flight;
+            // After a cut, it is also the excess that must end.
+            self.settling = sample.in_flight + sample.in_flight.saturating_sub(self.limit());
         }
     }
 
@@ -357,10 +376,9 @@ impl Controller {
             self.now.phase = Phase::Failing;
             self.set_limit(running / 2.0);
             self.now.capacity = self.now.limit;
-        } else if rate < 0.9
-            && self
-                .failures
-                .was_cut_in_vain(&self.window, self.baseline.latency)
+        } else if self
+            .failures
+            .was_cut_in_vain(&self.window, self.baseline.latency)
         {
             self.now = self.before_cut;
         } else {

@@ -21,10 +21,12 @@
 //! Every threshold is a ratio, widened by the standard error of what it compares, and windows are
 //! counted in jobs. So nothing depends on how long jobs take, or on how many run at once.
 
+mod contrast;
 mod failures;
 mod latency;
 mod limit;
 mod window;
 
+pub(super) use contrast::{Contrast, Peers};
 pub(super) use limit::Controller;
 pub(super) use window::Sample;

@@ -1,30 +1,22 @@
-//! What each tenant has spent of its quota: a leaky bucket, in exact integers.
-//!
-//! An amount is units × the period in nanoseconds, so that a bucket drains by `units` in each
-//! nanosecond and only a refusal divides:
-//!
-//! ```text
-//! owed  = max(0, owed − units × Δtime)
-//! admit   if owed + cost × period ≤ burst × period
-//! wait  = ⌈(owed + cost × period − burst × period) / units⌉
-//! ```
+//! What each tenant has spent of its quota.
 //!
 //! An empty bucket is the same as none, so each new entry sweeps a few old ones away. If the table
 //! fills all the same, the least indebted of a few is evicted, and the time at which it would have
 //! drained goes into one of a fixed number of cells, chosen by its key's hash. A tenant with no
 //! entry starts from its cell. So being forgotten earns a tenant nothing, at the price that another
-//! may inherit a small debt.
+//! may inherit a debt. A tenant with a quota of its own is never evicted, and inherits nothing.
 
 use core::hash::Hash;
 use core::time::Duration;
 
+use super::bucket::Bucket;
 use super::rate::{Quota, QuotaLeft};
 use crate::admission::refusal::Unnamed;
 use crate::storage::{Chain, Keyed, KeyedTable, Slot, Slots, Storage, Table, Vacant};
 use crate::time::Instant;
 
 /// The most tenants that have an entry, and the most cells.
-const MAX_ENTRIES: usize = 65_536;
+const MAX_ENTRIES: usize = 262_144;
 /// How many entries each new one looks at.
 const SWEEP: usize = 4;
 
@@ -34,23 +26,22 @@ pub(in crate::admission) struct Ledger<K, S: Storage> {
     hand: usize,
     /// Empty until the first eviction.
     cells: S::Slots<Instant>,
+    /// The quota under which they drain.
+    cells_quota: Option<Quota>,
+}
+
+/// The quota that a policy has for a tenant.
+#[derive(Clone, Copy)]
+pub(in crate::admission) struct Assigned {
+    pub(in crate::admission) quota: Quota,
+    pub(in crate::admission) is_its_own: bool,
 }
 
 struct Entry<K> {
     key: K,
     chain: Chain,
     bucket: Bucket,
-}
-
-#[derive(Clone, Copy)]
-struct Bucket {
-    units: u64,
-    period: u64,
-    burst: u64,
-    owed: u128,
-    /// When `owed` was last brought up to date, and when it was last found empty.
-    at: Instant,
-    emptied: Instant,
+    is_pinned: bool,
 }
 
 impl<K, S: Storage> Ledger<K, S> {
@@ -59,6 +50,7 @@ impl<K, S: Storage> Ledger<K, S> {
             entries: KeyedTable::new(),
             hand: 0,
             cells: Slots::EMPTY,
+            cells_quota: None,
         }
     }
 
@@ -80,7 +72,7 @@ impl<K: Clone + Eq + Hash, S: Storage> Ledger<K, S> {
         tenant: &K,
         cost: u32,
         now: Instant,
-        quota: impl FnOnce() -> Option<Quota>,
+        quota: impl FnOnce() -> Option<Assigned>,
     ) -> Result<(), Unnamed> {
         self.change(tenant, now, quota, |bucket| bucket.spend(cost))
             .unwrap_or(Ok(()))
@@ -93,35 +85,37 @@ impl<K: Clone + Eq + Hash, S: Storage> Ledger<K, S> {
         tenant: &K,
         (from, to): (u32, u32),
         (spent_at, now): (Instant, Instant),
-        quota: impl FnOnce() -> Option<Quota>,
+        quota: impl FnOnce() -> Option<Assigned>,
     ) {
         // A debt with no entry has drained, or is in a cell that others share.
         let quota = || quota().filter(|_| to > from);
         self.change(tenant, now, quota, |bucket| {
-            let difference = bucket.amount(from.abs_diff(to).into());
-            if to > from {
-                bucket.owed = bucket.owed.saturating_add(difference);
-            } else if bucket.emptied <= spent_at {
-                // Otherwise time has given it back already.
-                bucket.owed = bucket.owed.saturating_sub(difference);
-            }
+            bucket.correct((from, to), spent_at);
         });
+    }
+
+    /// How long until the tenant owes no more than its burst, if it does now.
+    #[inline]
+    pub(in crate::admission) fn overdraft(&self, tenant: &K, now: Instant) -> Option<Duration> {
+        self.entries.table[self.entries.get(tenant)?]
+            .bucket
+            .drained(now)
+            .overdraft()
     }
 
     pub(in crate::admission) fn left(
         &mut self,
         tenant: &K,
-        quota: Quota,
+        assigned: Assigned,
         now: Instant,
     ) -> QuotaLeft {
         let bucket = match self.entries.find(tenant) {
             Ok(slot) => self.entries.table[slot].bucket.drained(now),
-            Err(vacant) => self.inherited(vacant, quota, now),
+            Err(vacant) => self.inherited(vacant, assigned, now),
         };
-        let room = bucket.amount(bucket.burst).saturating_sub(bucket.owed);
         QuotaLeft {
-            quota,
-            remaining: (room / u128::from(bucket.period)) as u64,
+            quota: assigned.quota,
+            remaining: bucket.remaining(),
             full_in: bucket.time_to_drain(bucket.owed),
         }
     }
@@ -131,7 +125,8 @@ impl<K: Clone + Eq + Hash, S: Storage> Ledger<K, S> {
     pub(in crate::admission) fn revise(
         &mut self,
         now: Instant,
-        quota: impl Fn(&K) -> Option<Quota>,
+        common: Option<Quota>,
+        assigned: impl Fn(&K) -> Option<Assigned>,
     ) {
         for index in 0..self.entries.table.span() {
             let Some(slot) = self.entries.table.occupied(index) else {
@@ -139,10 +134,22 @@ impl<K: Clone + Eq + Hash, S: Storage> Ledger<K, S> {
             };
             let entry = &mut self.entries.table[slot];
             let old = entry.bucket.drained(now);
-            match quota(&entry.key).filter(|_| old.owed > 0) {
-                Some(quota) => entry.bucket = old.under(quota),
+            match assigned(&entry.key).filter(|_| old.owed > 0) {
+                Some(new) => {
+                    (entry.bucket, entry.is_pinned) = (old.under(new.quota), new.is_its_own);
+                }
                 None => self.entries.remove(slot),
             }
+        }
+        match (core::mem::replace(&mut self.cells_quota, common), common) {
+            (Some(old), Some(new)) if old == new => {}
+            (Some(old), Some(new)) => {
+                for cell in self.cells.iter_mut() {
+                    let bucket = draining_at(*cell, old, now).under(new);
+                    *cell = now + bucket.time_to_drain(bucket.owed);
+                }
+            }
+            _ => self.cells.shrink(0),
         }
     }
 
@@ -151,7 +158,7 @@ impl<K: Clone + Eq + Hash, S: Storage> Ledger<K, S> {
         &mut self,
         tenant: &K,
         now: Instant,
-        quota: impl FnOnce() -> Option<Quota>,
+        assigned: impl FnOnce() -> Option<Assigned>,
         change: impl FnOnce(&mut Bucket) -> R,
     ) -> Option<R> {
         match self.entries.find(tenant) {
@@ -161,127 +168,84 @@ impl<K: Clone + Eq + Hash, S: Storage> Ledger<K, S> {
                 Some(change(bucket))
             }
             Err(vacant) => {
-                let mut bucket = self.inherited(vacant, quota()?, now);
+                let assigned = assigned()?;
+                let mut bucket = self.inherited(vacant, assigned, now);
                 let before = bucket.owed;
                 let result = change(&mut bucket);
                 if bucket.owed != before {
-                    self.insert(tenant, vacant, bucket);
+                    self.insert(tenant, vacant, assigned, bucket);
                 }
                 Some(result)
             }
         }
     }
 
-    fn inherited(&self, vacant: Vacant, quota: Quota, now: Instant) -> Bucket {
-        let mut bucket = Bucket::empty(quota, now);
-        if let Some(index) = (vacant.hash() as usize).checked_rem(self.cells.len()) {
-            bucket.owed = (self.cells[index] - now).as_nanos() * u128::from(quota.units);
-        }
-        bucket
+    fn inherited(&self, vacant: Vacant, assigned: Assigned, now: Instant) -> Bucket {
+        let cell = (vacant.hash() as usize)
+            .checked_rem(self.cells.len())
+            .filter(|_| !assigned.is_its_own);
+        draining_at(
+            cell.map_or(now, |cell| self.cells[cell]),
+            assigned.quota,
+            now,
+        )
     }
 
-    fn insert(&mut self, tenant: &K, vacant: Vacant, bucket: Bucket) {
+    fn insert(&mut self, tenant: &K, vacant: Vacant, assigned: Assigned, bucket: Bucket) {
+        if !assigned.is_its_own {
+            self.cells_quota = Some(assigned.quota);
+        }
         let mut least: Option<(Instant, Slot)> = None;
-        for _ in 0..SWEEP.min(self.entries.table.span()) {
+        for looked in 0..self.entries.table.span() {
+            if looked >= SWEEP && (least.is_some() || self.len() < Self::ROOM) {
+                break;
+            }
             self.hand = (self.hand + 1) % self.entries.table.span().max(1);
             let Some(slot) = self.entries.table.occupied(self.hand) else {
                 continue;
             };
-            let swept = self.entries.table[slot].bucket.drained(bucket.at);
+            let entry = &self.entries.table[slot];
+            let swept = entry.bucket.drained(bucket.at);
             if swept.owed == 0 {
                 self.entries.remove(slot);
-            } else if self.len() == Self::ROOM {
+            } else if self.len() >= Self::ROOM && !entry.is_pinned {
                 let drains_at = swept.at + swept.time_to_drain(swept.owed);
                 least = least
                     .filter(|it| it.0 <= drains_at)
                     .or(Some((drains_at, slot)));
             }
         }
-        if let Some((drains_at, slot)) = least.filter(|_| self.len() == Self::ROOM) {
+        if let Some((drains_at, slot)) = least.filter(|_| self.len() >= Self::ROOM) {
             self.remember(self.entries.table[slot].chain.hash(), drains_at);
             self.entries.remove(slot);
         }
-        let key = tenant.clone();
-        let _there_is_room = self
-            .entries
-            .insert(vacant, |chain| Entry { key, chain, bucket });
+        let (key, is_pinned) = (tenant.clone(), assigned.is_its_own);
+        let entry = |chain| Entry {
+            key,
+            chain,
+            bucket,
+            is_pinned,
+        };
+        if self.entries.insert(vacant, entry).is_err() {
+            // A fixed table, with every entry pinned.
+            self.remember(vacant.hash(), bucket.at + bucket.time_to_drain(bucket.owed));
+        }
     }
 
     #[cold]
     fn remember(&mut self, hash: u32, drains_at: Instant) {
         while self.cells.len() < Self::ROOM && self.cells.try_push(Instant::ZERO).is_ok() {}
-        let cell = &mut self.cells[hash as usize % Self::ROOM];
-        *cell = drains_at.max(*cell);
+        if let Some(cell) = (hash as usize).checked_rem(self.cells.len()) {
+            self.cells[cell] = drains_at.max(self.cells[cell]);
+        }
     }
 }
 
-impl Bucket {
-    fn empty(quota: Quota, now: Instant) -> Self {
-        Self {
-            units: quota.units,
-            period: quota.period.as_nanos() as u64,
-            burst: quota.burst,
-            owed: 0,
-            at: now,
-            emptied: now,
-        }
-    }
-
-    #[inline]
-    fn amount(&self, units: u64) -> u128 {
-        u128::from(units) * u128::from(self.period)
-    }
-
-    #[inline]
-    fn drain(&mut self, now: Instant) {
-        let passed = now.as_nanos().saturating_sub(self.at.as_nanos());
-        self.at = self.at.max(now);
-        self.owed = (self.owed).saturating_sub(u128::from(passed) * u128::from(self.units));
-        if self.owed == 0 {
-            self.emptied = self.at;
-        }
-    }
-
-    fn drained(mut self, now: Instant) -> Self {
-        self.drain(now);
-        self
-    }
-
-    #[inline]
-    fn spend(&mut self, cost: u32) -> Result<(), Unnamed> {
-        let owed = self.owed.saturating_add(self.amount(cost.into()));
-        let (most, limit) = (self.amount(self.burst), self.burst);
-        if owed <= most {
-            self.owed = owed;
-            Ok(())
-        } else if u64::from(cost) > limit {
-            Err(Unnamed::CostTooHigh { cost, limit })
-        } else {
-            let retry_after = self.time_to_drain(owed - most);
-            Err(Unnamed::OverQuota { retry_after })
-        }
-    }
-
-    fn time_to_drain(&self, amount: u128) -> Duration {
-        let nanos = amount.div_ceil(self.units.into());
-        nanos.try_into().map_or(Duration::MAX, Duration::from_nanos)
-    }
-
-    fn under(self, quota: Quota) -> Self {
-        let new = Self::empty(quota, self.at);
-        let (from, to) = (u128::from(self.period), u128::from(new.period));
-        let convert = |owed: u128| {
-            let part = (owed % from * to).div_ceil(from);
-            (owed / from).saturating_mul(to).saturating_add(part)
-        };
-        let over = self.owed.saturating_sub(self.amount(self.burst));
-        let most = new.amount(new.burst).saturating_add(convert(over));
-        Self {
-            owed: convert(self.owed).min(most),
-            emptied: self.emptied,
-            ..new
-        }
-    }
+/// A bucket that will be empty at `empty_at`.
+fn draining_at(empty_at: Instant, quota: Quota, now: Instant) -> Bucket {
+    let mut bucket = Bucket::empty(quota, now);
+    bucket.owed = (empty_at - now).as_nanos() * u128::from(quota.units);
+    bucket
 }
 
 impl<K: Eq + Hash> Keyed for Entry<K> {

@@ -4,6 +4,7 @@ use core::ops::{Index, IndexMut};
 use core::time::Duration;
 
 use super::mode::Empty;
+use crate::admission::controller::Contrast;
 use crate::admission::maths::decay;
 use crate::storage::{Slot, Slots, Storage};
 use crate::time::Instant;
@@ -12,7 +13,10 @@ use crate::time::Instant;
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Habits {
     pub(super) lengths: Lengths,
+    pub(super) contrast: Contrast,
     pub(super) demand: Rate,
+    /// When its demand began to be measured.
+    pub(super) first_arrival: Instant,
     /// Its jobs' size, where the pool's mean is 1.
     pub(super) job_size: f32,
     /// How many mean jobs its requests may wait in an overload.
@@ -24,7 +28,9 @@ pub(super) struct Habits {
 impl Habits {
     pub(super) const NONE: Self = Self {
         lengths: Lengths::NONE,
+        contrast: Contrast::NONE,
         demand: Rate::ZERO,
+        first_arrival: Instant::NEVER,
         job_size: 1.0,
         patience: f32::INFINITY,
         entitlement: 1.0,
@@ -100,14 +106,14 @@ impl Rate {
     }
 }
 
-/// The shortest of recent jobs, in nanoseconds.
+/// The lengths of recent jobs, in nanoseconds.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Lengths {
-    /// Of this block of samples, and of the one before.
+    /// The shortest of this block of samples, and of the one before.
     blocks: [u64; 2],
     samples: u32,
-    /// The shortest that ended while the last to end was running, and when.
-    latest: u64,
+    /// The last three, the latest first, and when that ended.
+    latest: [u64; 3],
     latest_at: Instant,
 }
 
@@ -116,7 +122,7 @@ impl Lengths {
     pub(super) const NONE: Self = Self {
         blocks: [u64::MAX; 2],
         samples: 0,
-        latest: 0,
+        latest: [0; 3],
         latest_at: Instant::ZERO,
     };
 
@@ -126,9 +132,12 @@ impl Lengths {
             self.blocks = [u64::MAX, self.blocks[0]];
         }
         self.blocks[0] = self.blocks[0].min(length);
-        if self.samples == 0 || length <= self.latest || self.latest_at <= began {
-            (self.latest, self.latest_at) = (length, now);
-        }
+        let [last, earlier, _] = if self.samples < 2 {
+            [length, self.latest[0], 0]
+        } else {
+            self.latest
+        };
+        (self.latest, self.latest_at) = ([length, last, earlier], now);
         self.samples = self.samples.checked_add(1).unwrap_or(Self::BLOCK);
     }
 
@@ -142,6 +151,8 @@ impl Lengths {
 
     /// A length that a job is likely to reach, if any has ended.
     pub(super) fn likely(&self) -> Option<Duration> {
-        (self.samples > 0).then_some(Duration::from_nanos(self.latest))
+        let [a, b, c] = self.latest;
+        let median = a.min(b).max(a.max(b).min(c));
+        (self.samples > 0).then_some(Duration::from_nanos(median))
     }
 }

@@ -95,8 +95,18 @@ pub(super) struct PackedTerms(Instant, u64);
 impl PackedTerms {
     #[inline(always)]
     pub(super) fn new(terms: Terms) -> Self {
-        let kinds = terms.priority as u64 | (terms.kind as u64) << 8;
+        let kinds = terms.priority as u64 | (terms.kind as u64) << 2;
         Self(terms.deadline, kinds << 32 | u64::from(terms.cost))
+    }
+
+    /// Notes how long after the grant its cost was last raised, in the top 28 bits as milliseconds.
+    pub(super) fn raised(self, after: core::time::Duration) -> Self {
+        let millis = after.as_nanos().div_ceil(1_000_000).min((1 << 28) - 1) as u64;
+        Self(self.0, self.1 | millis << 36)
+    }
+
+    pub(super) fn raised_after(self) -> core::time::Duration {
+        core::time::Duration::from_millis(self.1 >> 36)
     }
 
     /// Once a request has its permit, `paid` is of no more use.
@@ -105,12 +115,12 @@ impl PackedTerms {
         Terms {
             deadline: self.0,
             cost: self.1 as u32,
-            priority: match (self.1 >> 32) as u8 {
+            priority: match self.1 >> 32 & 3 {
                 0 => Priority::Low,
                 1 => Priority::Normal,
                 _ => Priority::High,
             },
-            kind: match self.1 >> 40 {
+            kind: match self.1 >> 34 & 3 {
                 0 => Kind::New,
                 1 => Kind::Invited,
                 _ => Kind::Resumed,

@@ -223,9 +223,16 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
             .holder_of(grant.tenant, grant.terms().priority)
             .cloned()
         {
-            let (terms, times) = (grant.terms(), (grant.since, clock.now()));
-            self.correct_cost((&tenant, terms.priority), (terms.cost, cost), times);
-            grant.terms = history::PackedTerms::new(Terms { cost, ..terms });
+            let (terms, now) = (grant.terms(), clock.now());
+            let charged_at = grant.since + grant.terms.raised_after();
+            self.correct_cost(
+                (&tenant, terms.priority),
+                (terms.cost, cost),
+                (charged_at, now),
+            );
+            let last_charged = if cost > terms.cost { now } else { charged_at };
+            grant.terms = history::PackedTerms::new(Terms { cost, ..terms })
+                .raised(last_charged - grant.since);
         }
     }
 
@@ -282,6 +289,9 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
             }),
             State::TooLate { limit } if P::Mode::FULL => Err(Refusal::TooLate {
                 limit: Duration::from_nanos(limit),
+            }),
+            State::OverQuota { retry_after } if P::Mode::FULL => Err(Refusal::OverQuota {
+                retry_after: Duration::from_nanos(retry_after),
             }),
             _ => Err(Refusal::Closed),
         };
@@ -385,7 +395,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
     }
 
     /// How many entries tenants take up. At each priority, those are the ones that hold or wait,
-    /// and up to 4,096 idle ones. Up to 65,536 more owe something of a quota.
+    /// and up to 4,096 idle ones. Up to 262,144 more owe something of a quota.
     pub fn tenant_count(&self) -> usize {
         let accounts = |&lane| self.lanes[lane].accounts.table.len();
         P::Mode::LANES.iter().map(accounts).sum::<usize>() + self.quota_entries()

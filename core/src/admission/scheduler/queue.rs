@@ -29,6 +29,7 @@ pub(super) enum State {
     Displaced { limit: u32 },
     Shed { limit: u32 },
     TooLate { limit: u64 },
+    OverQuota { retry_after: u64 },
     Closed,
 }
 

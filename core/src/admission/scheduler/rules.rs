@@ -56,6 +56,15 @@ pub trait Sealed<K> {
         None
     }
 
+    fn has_own_quota(&self, _tenant: &K) -> bool {
+        false
+    }
+
+    /// That of a tenant that has none of its own.
+    fn common_quota(&self) -> Option<Quota> {
+        None
+    }
+
     fn is_adaptive(&self) -> bool {
         false
     }

@@ -8,6 +8,7 @@ use super::state::PoolState;
 use crate::admission::refusal::Unnamed;
 use crate::admission::waiting::{Answer, Pool};
 use crate::admission::{Ending, Grant, Key, Refusal, Tenant, Work};
+use crate::sync::Lock;
 
 /// One permit, which is released when dropped.
 #[must_use = "the permit is released when dropped"]
@@ -68,7 +69,8 @@ impl Held {
     fn set_cost<K: Key>(&mut self, pool: &PoolState<K>, cost: u32) {
         if let Some(grant) = &mut self.grant {
             self.trace.set_cost(cost);
-            pool.update(|scheduler| scheduler.set_cost(grant, cost, &pool.timer));
+            pool.scheduler
+                .with(|scheduler| scheduler.set_cost(grant, cost, &pool.timer));
         }
     }
 

@@ -82,7 +82,7 @@ impl<K: Key> Snapshot<K> {
             Self {
                 permits: scheduler.policy().permits(),
                 adaptive: scheduler.policy().is_adaptive(),
-                shedding: scheduler.is_shedding(),
+                shedding: scheduler.is_shedding() && scheduler.load().in_flight > 0,
                 load: scheduler.load(),
                 tenants,
             }

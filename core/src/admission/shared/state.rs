@@ -80,8 +80,12 @@ impl<K: Key> PoolState<K> {
     #[inline]
     pub(super) fn report_size(&self) {
         self.observer.report_size(|| {
-            (self.scheduler)
-                .with(|scheduler| (scheduler.policy().permits(), scheduler.is_shedding()))
+            (self.scheduler).with(|scheduler| {
+                (
+                    scheduler.policy().permits(),
+                    scheduler.is_shedding() && scheduler.load().in_flight > 0,
+                )
+            })
         });
     }
 

@@ -17,6 +17,7 @@ pub(super) struct Rate {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Bucket {
     owed: u128,
+    regained: u128,
     at: Instant,
     emptied: Instant,
 }
@@ -52,8 +53,17 @@ impl Bucket {
         now: Instant,
     ) {
         self.drain(rate, now);
-        if to > from || self.emptied <= since {
-            self.owed = (self.owed + u128::from(to) * UNIT).saturating_sub(u128::from(from) * UNIT);
+        let (from, to) = (u128::from(from) * UNIT, u128::from(to) * UNIT);
+        if to > from {
+            self.owed += to - from;
+        } else if self.emptied <= since {
+            // What time cannot have paid, and then up to a burst more.
+            let unpaid =
+                from.saturating_sub((now - since).as_nanos() * u128::from(rate.per_second));
+            let allowance = (u128::from(rate.burst) * UNIT).saturating_sub(self.regained);
+            let refund = (from - to).min(unpaid + allowance).min(self.owed);
+            self.regained += refund.saturating_sub(unpaid);
+            self.owed -= refund;
         }
     }
 
@@ -75,6 +85,7 @@ impl Bucket {
     fn drain(&mut self, rate: Rate, now: Instant) {
         let drained = (now - self.at).as_nanos() * u128::from(rate.per_second);
         (self.owed, self.at) = (self.owed.saturating_sub(drained), now);
+        self.regained = self.regained.saturating_sub(drained);
         if self.owed == 0 {
             self.emptied = now;
         }

@@ -403,9 +403,30 @@ impl World {
             .insert((self.clock.now() + delay, self.issued), event);
     }
 
+    /// A waiter whose turn comes while its tenant is over its burst must be refused.
+    fn refuses_for_overdraft(&mut self, ticket: Ticket, number: u64) -> bool {
+        let Request { who, has_paid, .. } = self.waiters[&number].request;
+        let rate = self.ledger.terms.rate(who.0).filter(|_| has_paid);
+        let bucket = self.ledger.buckets[who.0];
+        let Some(refusal) = rate.and_then(|rate| bucket.refusal(rate, 0, self.clock.now())) else {
+            return false;
+        };
+        let (answer, _) = self.scheduler.claim(ticket).expect("it was answered");
+        assert_eq!(answer.err(), Some(refusal));
+        self.leave(number);
+        self.ledger.edit(who, |entry| {
+            assert_eq!(entry.queue.pop_front(), Some(number));
+        });
+        self.tally.over_quota += 1;
+        true
+    }
+
     /// Books the step's grants in the order they were made, and checks every bound.
     fn check(&mut self) {
-        while let Some((_, &mut request)) = self.scheduler.next_answered() {
+        while let Some((ticket, &mut request)) = self.scheduler.next_answered() {
+            if self.refuses_for_overdraft(ticket, request) {
+                continue;
+            }
             let waiter = self
                 .waiters
                 .get_mut(&request)

@@ -8,6 +8,7 @@ use super::backend::Backend;
 /// In mean jobs: how long a caller waits, and how long goes by before anything is measured.
 pub(super) const DEADLINE: f64 = 25.0;
 pub(super) const WARM_UP: f64 = 100.0;
+const SLOW: f64 = 50.0;
 
 /// How long jobs take on an idle backend.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +36,10 @@ pub enum Story {
     Hangs,
     /// This part of the calls fails from then on, whatever the load.
     Fails(f64),
+    /// From then on, the loudest tenant sends 20 times as many calls, and they all fail at once.
+    OneTenantFails,
+    /// The loudest tenant begins only then, and asks for a third of the capacity in far longer jobs.
+    SlowTenant,
 }
 
 /// One run. A quarter of the capacity is asked for at the top priority. Four tenants share the rest:
@@ -97,7 +102,22 @@ impl Case {
         let least = self.capacity.min(self.last_capacity()) as f64;
         let (top, quiet) = (least / 4.0, least / 8.0);
         let loud = (load * self.capacity as f64 - top - quiet) / 7.0;
-        [top, quiet, loud, 2.0 * loud, 4.0 * loud].map(|rate| rate / self.scale(now))
+        let loudest = match (self.story, now >= WARM_UP) {
+            (Story::OneTenantFails, true) => 80.0 * loud,
+            (Story::SlowTenant, true) => least / 3.0 / SLOW,
+            (Story::SlowTenant, false) => 0.0,
+            _ => 4.0 * loud,
+        };
+        [top, quiet, loud, 2.0 * loud, loudest].map(|rate| rate / self.scale(now))
+    }
+
+    /// The tenant's mean job, against what the others' was at first.
+    pub(super) fn scale_for(&self, tenant: usize, now: f64) -> f64 {
+        if self.story == Story::SlowTenant && tenant == 4 {
+            SLOW
+        } else {
+            self.scale(now)
+        }
     }
 
     /// The mean job, against what it was at first.

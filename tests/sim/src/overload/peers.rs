@@ -1,9 +1,11 @@
 //! Other crates' limiters, with their own defaults, but free to go as high as any case needs.
+//!
+//! congestion-limiter 0.1.0's Gradient is left out: it panics when the latency falls.
 
 use std::fmt;
 use std::time::Duration;
 
-use congestion_limiter::aggregation::{Average, Percentile};
+use congestion_limiter::aggregation::Percentile;
 use congestion_limiter::limiter::{DefaultLimiter, Limiter, Outcome, Token};
 use congestion_limiter::limits::{self, LimitAlgorithm, Windowed};
 use tidegate::admission::Ending;
@@ -23,18 +25,16 @@ pub enum Peer {
     TowerGradient,
     CongestionAimd,
     CongestionVegas,
-    CongestionGradient,
 }
 
 impl Peer {
     /// Every one.
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 5] = [
         Self::TowerAimd,
         Self::TowerVegas,
         Self::TowerGradient,
         Self::CongestionAimd,
         Self::CongestionVegas,
-        Self::CongestionGradient,
     ];
 }
 
@@ -46,7 +46,6 @@ impl fmt::Display for Peer {
             Self::TowerGradient => "tower-resilience Gradient2",
             Self::CongestionAimd => "congestion-limiter AIMD",
             Self::CongestionVegas => "congestion-limiter Vegas",
-            Self::CongestionGradient => "congestion-limiter Gradient",
         })
     }
 }
@@ -88,9 +87,6 @@ impl PeerGate {
             Peer::CongestionAimd => congestion(|| limits::Aimd::new(FIRST, 1..=MOST)),
             Peer::CongestionVegas => congestion(|| {
                 Windowed::new(limits::Vegas::new(FIRST, 1..=MOST), Percentile::default())
-            }),
-            Peer::CongestionGradient => congestion(|| {
-                Windowed::new(limits::Gradient::new(FIRST, 1..=MOST), Average::default())
             }),
         };
         let limit = match &inside {

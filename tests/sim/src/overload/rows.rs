@@ -289,8 +289,8 @@ fn cases(jobs: Jobs, effort: Effort, seed: u64) -> Vec<(Group, Case)> {
             let mut mean_job = MEAN_JOBS[(seed % 7 % 3) as usize];
             let window = match group {
                 Group::Hour => {
-                    // As short as keeps the hour to about a hundred times the usual work.
-                    let mean = (36.0 * capacity as f64 / answers).clamp(0.005, 5.0);
+                    // As short as keeps the hour to about twenty times the usual work.
+                    let mean = (180.0 * capacity as f64 / answers).clamp(0.005, 5.0);
                     mean_job =
                         Duration::from_secs_f64(if effort == Effort::Sample { 1.0 } else { mean });
                     3_600.0 / mean_job.as_secs_f64()

@@ -163,7 +163,8 @@ impl Run {
         let (now, clock) = (self.now, self.instant());
         let request = self.requests.get_mut(&id).expect("it has not ended");
         (request.attempts, request.arrived) = (request.attempts + 1, now);
-        let left = request.sent + DEADLINE * self.case.scale(request.sent) - now;
+        let left =
+            request.sent + DEADLINE * self.case.scale_for(request.tenant, request.sent) - now;
         let left = self.case.mean_job.mul_f64(left.max(0.0));
         let answer = self.gate.arrive(id, request.tenant, left, clock);
         self.follow(id, answer);
@@ -174,7 +175,8 @@ impl Run {
         match answer {
             Answer::Admitted(permit) => {
                 request.stage = Stage::Running(permit);
-                let deadline = request.sent + DEADLINE * self.case.scale(request.sent);
+                let deadline =
+                    request.sent + DEADLINE * self.case.scale_for(request.tenant, request.sent);
                 self.set_alarm(deadline, Alarm::Deadline, id);
                 self.call(id);
             }
@@ -201,16 +203,17 @@ impl Run {
     }
 
     fn call(&mut self, id: u64) {
-        let has_changed = self.now >= WARM_UP;
+        let (has_changed, tenant) = (self.now >= WARM_UP, self.requests[&id].tenant);
         let fails = match self.case.story {
             Story::Hangs if has_changed => return,
             Story::Fails(part) => has_changed && self.rng.f64() < part,
+            Story::OneTenantFails => has_changed && tenant == 4,
             _ => false,
         };
         if fails || self.server.would_refuse() {
             return self.set_alarm(self.now + 0.01, Alarm::Failure, id);
         }
-        let length = self.case.jobs.draw(&mut self.rng) * self.case.scale(self.now);
+        let length = self.case.jobs.draw(&mut self.rng) * self.case.scale_for(tenant, self.now);
         self.server.submit(id, length);
     }
 

@@ -15,7 +15,7 @@ use tidegate_core::time::{Clock, Instant, Timer};
 
 use super::settings::Settings;
 use crate::problem::Problem;
-use crate::request::{Granted, Pool, RequestState, Upload};
+use crate::request::{Granted, Pool, RequestState, Upload, give_back};
 
 /// What a request asks for, with its deadline on the clock of its scope.
 #[derive(Clone, Copy)]
@@ -143,8 +143,12 @@ impl Queue {
                 }
             };
             let waited = self.scope.run(granted.or(no_room)).await;
-            let permit = waited.and_then(|permit| self.scope.check().map(|()| permit));
-            let permit = permit.map_err(|stopped| Problem::of_error(&stopped))??;
+            let answer = waited.map_err(|stopped| Problem::of_error(&stopped))?;
+            if let Err(stopped) = self.scope.check() {
+                answer.into_iter().for_each(give_back);
+                return Err(Problem::of_error(&stopped));
+            }
+            let permit = answer?;
             Ok(self.ask.granted(tenant, permit, timer.now() - since))
         }
     }

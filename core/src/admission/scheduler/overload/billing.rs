@@ -1,5 +1,6 @@
 //! A request's cost: what it takes from its tenant's quota and balance, and what it gives back.
 
+use crate::admission::quota::Assigned;
 use crate::admission::refusal::Unnamed;
 use crate::admission::scheduler::discipline::amount_of;
 use crate::admission::scheduler::{LaneOf, Mode, Request, Rules, Scheduler, Terms};
@@ -26,7 +27,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
         cost: u32,
         now: Instant,
     ) -> Result<(), Unnamed> {
-        (self.overload.ledger).spend(tenant, cost, now, || self.policy.quota(tenant))
+        (self.overload.ledger).spend(tenant, cost, now, || assigned(&self.policy, tenant))
     }
 
     pub(super) fn refund(&mut self, tenant: &P::Key, request: Request) {
@@ -76,7 +77,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
             self.charge(lane, slot, (Some(from), Some(to)));
         }
         if self.policy.has_quotas() {
-            let quota = || self.policy.quota(tenant);
+            let quota = || assigned(&self.policy, tenant);
             self.overload
                 .ledger
                 .correct(tenant, (from, to), (since, now), quota);
@@ -84,7 +85,9 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
     }
 
     pub(super) fn revise_quotas(&mut self, now: Instant) {
-        (self.overload.ledger).revise(now, |tenant| self.policy.quota(tenant));
+        (self.overload.ledger).revise(now, self.policy.common_quota(), |tenant| {
+            assigned(&self.policy, tenant)
+        });
     }
 
     pub(in crate::admission) fn quota_at(
@@ -92,7 +95,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
         tenant: &P::Key,
         now: Instant,
     ) -> Option<QuotaLeft> {
-        let quota = self.policy.quota(tenant)?;
+        let quota = assigned(&self.policy, tenant)?;
         Some(self.overload.ledger.left(tenant, quota, now))
     }
 
@@ -103,4 +106,11 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
             0
         }
     }
+}
+
+fn assigned<P: Rules>(policy: &P, tenant: &P::Key) -> Option<Assigned> {
+    Some(Assigned {
+        quota: policy.quota(tenant)?,
+        is_its_own: policy.has_own_quota(tenant),
+    })
 }

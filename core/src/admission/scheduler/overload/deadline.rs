@@ -91,6 +91,14 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
             let limit = limit.as_nanos() as u64;
             return Some(State::TooLate { limit });
         }
+        // Corrections to its tenant's other requests can have spent what it paid with.
+        let key = &self.lanes[lane].accounts.table[tenant].key;
+        if request.terms.paid
+            && let Some(wait) = self.overload.ledger.overdraft(key, now)
+        {
+            let retry_after = wait.as_nanos().try_into().unwrap_or(u64::MAX);
+            return Some(State::OverQuota { retry_after });
+        }
         if !self.is_shedding() {
             return None;
         }

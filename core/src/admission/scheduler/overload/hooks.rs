@@ -1,7 +1,7 @@
 //! The points in a request's life at which the scheduler calls overload control.
 
 use super::state::Pressure;
-use crate::admission::controller::{Controller, Sample};
+use crate::admission::controller::Controller;
 use crate::admission::refusal::Unnamed;
 use crate::admission::scheduler::arrival::Arriving;
 use crate::admission::scheduler::{General, Grant, LaneOf, Mode, Request, Rules, Scheduler, Terms};
@@ -71,7 +71,11 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
         let passed = now.as_nanos().saturating_sub(overload.now.as_nanos());
         overload.now = overload.now.max(now);
         if overload.controller.is_some() {
-            overload.permit_time += passed as f64 * self.in_flight as f64;
+            overload.permit_time +=
+                passed as f64 * (self.in_flight - overload.scaled_in_flight) as f64;
+            if self.in_flight == 0 && passed as f64 > 8.0 * overload.mean_job {
+                overload.pressure = Pressure::None;
+            }
         }
         if self.overload.charge == Charge::Time {
             for &lane in self.lanes_in_use() {
@@ -182,6 +186,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
         if self.is_mixed() {
             self.note_grant_across_lanes(lane, tenant);
         }
+        self.overload.scaled_in_flight += usize::from(self.is_scaled(lane, tenant));
         if terms.kind != Kind::Resumed {
             self.charge(lane, tenant, (None, Some(terms.cost)));
         }
@@ -210,6 +215,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
         if self.is_mixed() {
             self.note_release_across_lanes(lane, tenant);
         }
+        self.overload.scaled_in_flight -= usize::from(self.is_scaled(lane, tenant));
         if let Some(held) = now.as_nanos().checked_sub(since.as_nanos()) {
             self.note_use(lane, tenant, held, terms);
             let ending = match ending {
@@ -222,7 +228,7 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
             };
             if self.overload.remembers {
                 self.note_length(lane, tenant, since, ending);
-                self.adapt(held, ending);
+                self.adapt(lane, tenant, held, ending);
             }
         } else if self.overload.charge == Charge::Time && ending != Ending::Cancelled {
             // It began before the clock was read, so its debt is all that is known of it.
@@ -230,47 +236,6 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
             self.note_use(lane, tenant, balance.min(0).unsigned_abs(), terms);
         }
         self.consider_for_express(lane, tenant);
-    }
-
-    fn note_length(&mut self, lane: LaneOf<P>, tenant: Slot, since: Instant, ending: Ending) {
-        let (overload, permits) = (&mut *self.overload, self.policy.limits().permits);
-        let habits = &mut self.lanes[lane].habits[tenant];
-        if ending == Ending::Completed {
-            overload.lengths.add(since, overload.now);
-            habits.lengths.add(since, overload.now);
-        }
-        let held = ((overload.now - since).as_nanos() as f64).max(1.0);
-        overload.jobs = overload.jobs.saturating_add(1);
-        let fewest = overload
-            .controller
-            .as_ref()
-            .map_or(32, Controller::jobs_to_average);
-        let span = (overload.jobs as usize).min(permits.saturating_mul(4).max(fewest));
-        overload.mean_job += (held - overload.mean_job) / span as f64;
-        habits.job_size += ((held / overload.mean_job) as f32 - habits.job_size) / 32.0;
-    }
-
-    fn adapt(&mut self, held: u64, ending: Ending) {
-        let (in_flight, limits) = (self.in_flight + 1, self.policy.limits());
-        let overload = &mut *self.overload;
-        let Some(controller) = &mut overload.controller else {
-            return;
-        };
-        let sample = Sample {
-            ending,
-            held: held as f64,
-            in_flight,
-            permit_time: core::mem::take(&mut overload.permit_time),
-            full: in_flight + limits.reserve >= limits.permits,
-        };
-        controller.observe(sample, self.queue.len);
-        if controller.limit() != limits.permits {
-            self.policy.resize(controller.limit());
-            for &lane in P::Mode::LANES {
-                self.lanes[lane].round.resized();
-            }
-        }
-        self.note_pressure(0.0, 1.0);
     }
 
     #[inline]

@@ -9,6 +9,7 @@ mod express;
 mod hooks;
 mod priority;
 mod shedding;
+mod sizing;
 mod state;
 
 pub(super) use state::Overload;

@@ -22,7 +22,7 @@ use core::time::Duration;
 
 use super::state::Pressure;
 use crate::admission::Charge;
-use crate::admission::maths::square_root;
+use crate::admission::maths::{decay, square_root};
 use crate::admission::refusal::Unnamed;
 use crate::admission::scheduler::arrival::Arriving;
 use crate::admission::scheduler::{LaneOf, Mode, Request, Rules, Scheduler, State, Terms};
@@ -87,7 +87,13 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
             .history
             .recent_weight
             .add(weight * faded, now, MEMORY * job);
-        let demand = habits.demand.add(size, now, MEMORY * job);
+        let mut demand = habits.demand.add(size, now, MEMORY * job);
+        habits.first_arrival = habits.first_arrival.min(now);
+        if demand >= 16.0 * size {
+            // A tenant that began lately has sent only a part of what its rate will come to.
+            let age = (now - habits.first_arrival).as_nanos() as f64 / job;
+            demand /= 1.0 - decay(age.max(2.0 * SPELL) / MEMORY);
+        }
         let most = capacity * MEMORY;
         let level = lane
             .history

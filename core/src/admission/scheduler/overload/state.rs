@@ -1,7 +1,7 @@
 //! What overload control keeps for the whole pool.
 
 use crate::admission::Charge;
-use crate::admission::controller::Controller;
+use crate::admission::controller::{Controller, Peers};
 use crate::admission::quota::Ledger;
 use crate::admission::scheduler::habits::Lengths;
 use crate::admission::scheduler::mode::Empty;
@@ -24,6 +24,9 @@ pub(in crate::admission::scheduler) struct Overload<K, S: Storage> {
     /// The time that all permits have been held since the controller's last sample.
     pub(super) permit_time: f64,
     pub(super) controller: Option<Controller>,
+    pub(super) peers: Peers,
+    /// The permits held by tenants whose jobs are scaled, which `permit_time` leaves out.
+    pub(super) scaled_in_flight: usize,
     pub(super) pressure: Pressure,
     pub(super) ledger: Ledger<K, S>,
 }
@@ -55,6 +58,8 @@ impl<K, S: Storage> Empty for Overload<K, S> {
         lengths: Lengths::NONE,
         permit_time: 0.0,
         controller: None,
+        peers: Peers::NONE,
+        scaled_in_flight: 0,
         pressure: Pressure::None,
         ledger: Ledger::new(),
     };
