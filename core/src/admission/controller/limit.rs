@@ -136,6 +136,15 @@ impl Controller {
         self.window = Window::EMPTY;
     }
 
+    /// Some of the jobs `in_flight` have turned out to be long by nature. They may have been taken
+    /// for slow ones, so the search for the capacity begins again from there.
+    pub(in crate::admission) fn search_again(&mut self, in_flight: usize) {
+        if self.now.phase != Phase::Failing && !self.failures.is_cut_on_trial() {
+            (self.now.phase, self.probed_capacity, self.settling) = (Phase::Growing, None, 0);
+            self.set_limit(self.now.limit.max(in_flight as f64));
+        }
+    }
+
     /// Takes in the end of a job, at which `queued` requests were waiting.
     pub(in crate::admission) fn observe(&mut self, sample: Sample, queued: usize) {
         self.until_probe -= 1.0;

@@ -95,11 +95,12 @@ impl Window {
     /// The jobs that have completed are the shorter ones, and the more so the more lengths vary. So
     /// a part β of the time held by those that have not is added. Renewal theory gives
     /// β = 2 × spread / (1 + spread): none for even jobs, and all of it for exponential ones, which
-    /// is Little's law.
+    /// is Little's law. More time than such a spread can hide belongs to another kind of job.
     pub(super) fn latency(&self, spread: f64) -> f64 {
         let unfinished = self.permit_time - self.completed_time - self.failed_time;
         let beta = (2.0 * spread / (1.0 + spread)).min(1.0);
-        let time = (self.completed_time + beta * unfinished).max(self.completed_time / 2.0);
+        let hidden = (beta * unfinished).min(3.0 * spread * self.completed_time);
+        let time = (self.completed_time + hidden).max(self.completed_time / 2.0);
         (time / self.completed.max(1.0)).max(1.0)
     }
 }

@@ -73,13 +73,11 @@ impl<K: Key> Policy<K> {
     /// it keeps its queue short, and refuses the tenants that ask for more than their share.
     ///
     /// It starts at 8 permits, or at [`PolicyBuilder::permits`]. Both bounds on the queue are
-    /// 16,384, which leaves room for what arrives while it grows. The reserve is 1, so that one
-    /// tenant's long jobs cannot take every permit before it has.
+    /// 16,384, which leaves room for what arrives while it grows.
     pub fn adaptive() -> PolicyBuilder<K> {
         let mut builder = Self::builder(FIRST_SIZE).charge_by_time();
         builder.0.initial_permits = Some(FIRST_SIZE);
         builder
-            .reserve(1)
             .queue_per_tenant(16_384)
             .queue_total(16_384)
     }

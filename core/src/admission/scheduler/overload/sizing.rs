@@ -69,6 +69,9 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
             }
             None => {
                 controller.discard_window();
+                if contrast.scaled(held as f64) < scaled / 4.0 {
+                    controller.search_again(in_flight);
+                }
                 overload.scaled_in_flight +=
                     account.held as usize * usize::from(contrast.is_scaled());
                 overload.scaled_in_flight -= account.held as usize * usize::from(was_scaled);
