@@ -328,3 +328,47 @@ fn a_config_file_can_say_all_of_it() {
         assert!(got.ends_with(error), "{got}");
     }
 }
+
+#[test]
+fn the_reserve_does_not_put_a_lower_priority_first() {
+    let (pool, _) = pool(Policy::builder(8).reserve(1));
+    let take = |tenant, work| block_on(pool.acquire_owned(tenant).with(work)).unwrap();
+    let _urgent = [HIGH; 5].map(|work| take('a', work));
+    let [first, _second, _third] = [LOW; 3].map(|work| take('b', work));
+    let (mut low, mut high) = (queued(&pool, 'b', LOW), queued(&pool, 'a', HIGH));
+    drop(first);
+    let _sixth = answer(&mut high).unwrap().unwrap();
+    assert!(answer(&mut low).is_none());
+}
+
+#[test]
+fn a_tenant_alone_cannot_take_the_reserve_by_changing_its_priority() {
+    let (pool, _) = pool(Policy::builder(4).reserve(1));
+    let _held = ['a'; 3].map(|tenant| pool.try_acquire_owned(&tenant).unwrap());
+    let _waits = queued(&pool, 'a', HIGH);
+    assert!(pool.try_acquire(&'b').is_ok());
+}
+
+#[test]
+fn a_burst_of_one_tenants_long_jobs_is_not_taken_for_a_slow_backend() {
+    let (pool, clock) = pool(Policy::adaptive().reserve(1));
+    let mut long: Vec<(u64, OwnedPermit<char>)> = Vec::new();
+    for tick in 0..400 {
+        let short = pool.try_acquire(&'a').ok();
+        while let Some(permit) = (tick >= 40 && long.len() < 30)
+            .then(|| pool.try_acquire_owned(&'b').ok())
+            .flatten()
+        {
+            long.push((tick + 40 + long.len() as u64, permit));
+        }
+        clock.advance(ms(160 + tick * 37 % 80));
+        drop(short);
+        long.retain(|&(end, _)| end > tick);
+        assert!(
+            pool.policy().permits() >= 8,
+            "{} at {tick}",
+            pool.snapshot()
+        );
+    }
+    assert!(pool.policy().permits() >= 32, "{}", pool.snapshot());
+}

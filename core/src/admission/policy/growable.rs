@@ -77,9 +77,7 @@ impl<K: Key> Policy<K> {
     pub fn adaptive() -> PolicyBuilder<K> {
         let mut builder = Self::builder(FIRST_SIZE).charge_by_time();
         builder.0.initial_permits = Some(FIRST_SIZE);
-        builder
-            .queue_per_tenant(16_384)
-            .queue_total(16_384)
+        builder.queue_per_tenant(16_384).queue_total(16_384)
     }
 
     /// Whether the pool sizes itself.

@@ -20,8 +20,8 @@ pub(super) struct Round<M: Mode> {
     /// The sum of the weights of tenants that hold or wait. It fits: there are under 2³¹ tenants,
     /// and past 2²⁸ all but 5,000 weigh 1.
     pub(super) active_weight: u32,
-    /// The same for the other lanes, which share the reserve with this one.
-    pub(super) weight_elsewhere: M::Only<u32>,
+    /// The same for the higher lanes, which count towards the shares of the reserve in this one.
+    pub(super) weight_above: M::Only<u32>,
     /// No held-back tenant is below its share while the weight in all is above this.
     reconsider_at: u32,
     #[cfg(test)]
@@ -42,7 +42,7 @@ impl<M: Mode> Round<M> {
             held_back: [List::EMPTY; 2],
             debtors: List::EMPTY,
             active_weight: 0,
-            weight_elsewhere: Empty::EMPTY,
+            weight_above: Empty::EMPTY,
             reconsider_at: 0,
             #[cfg(test)]
             visits: 0,
@@ -58,7 +58,9 @@ impl<M: Mode> Round<M> {
     #[inline]
     pub(super) fn has_room_in_share(&self, held: u32, weight: u32, limits: &Limits) -> bool {
         let others = (limits.permits - limits.reserve) as u64;
-        let one_more = u64::from(held + 1) * u64::from(self.weight_in_all());
+        // A tenant that holds only in lower lanes is not in the sum yet.
+        let all = self.weight_in_all().max(if M::FULL { weight } else { 0 });
+        let one_more = u64::from(held + 1) * u64::from(all);
         held == 0 || one_more <= u64::from(weight) * others
     }
 
@@ -69,7 +71,7 @@ impl<M: Mode> Round<M> {
 
     #[inline]
     pub(super) fn weight_in_all(&self) -> u32 {
-        self.active_weight + if M::FULL { *self.weight_elsewhere } else { 0 }
+        self.active_weight + if M::FULL { *self.weight_above } else { 0 }
     }
 
     /// Sends the tenant to the back of the line, for the next round.

@@ -39,6 +39,7 @@ pub(super) enum Verdict {
 
 #[derive(Default)]
 struct Lane {
+    active_weight: usize,
     held: usize,
     backlogged: BTreeSet<usize>,
     /// How many tenants have a queue of each length but 0.
@@ -56,7 +57,6 @@ pub(super) struct Ledger {
     pub(super) queued: usize,
     pub(super) active: usize,
     pub(super) closed: bool,
-    active_weight: usize,
     lanes: [Lane; 3],
 }
 
@@ -70,16 +70,16 @@ impl Ledger {
             queued: 0,
             active: 0,
             closed: false,
-            active_weight: 0,
             lanes: Default::default(),
         }
     }
 
     pub(super) fn set_terms(&mut self, terms: Terms, now: Instant) {
-        self.active_weight = 0;
+        (self.lanes.iter_mut()).for_each(|lane| lane.active_weight = 0);
         for (tenant, entries) in self.entries.iter().enumerate() {
-            let active = entries.iter().filter(|entry| entry.is_active());
-            self.active_weight += active.count() * terms.weight(tenant);
+            for (lane, entry) in self.lanes.iter_mut().zip(entries) {
+                lane.active_weight += usize::from(entry.is_active()) * terms.weight(tenant);
+            }
             self.buckets[tenant].revise((self.terms.rate(tenant), terms.rate(tenant)), now);
         }
         self.terms = terms;
@@ -104,7 +104,7 @@ impl Ledger {
         self.in_flight = self.in_flight + entry.held - held;
         self.queued = self.queued + entry.queue.len() - queued;
         self.active = self.active + is - was;
-        self.active_weight = self.active_weight + is * weight - was * weight;
+        lane.active_weight = lane.active_weight + is * weight - was * weight;
         lane.held = lane.held + entry.held - held;
         if let Some(peers @ 2..) = lane.lengths.remove(&queued) {
             lane.lengths.insert(queued, peers - 1);
@@ -169,11 +169,12 @@ impl Ledger {
     }
 
     /// Whether the pool, the ceiling and the reserve let the tenant have one more permit.
-    pub(super) fn may_start(&self, tenant: usize) -> bool {
+    pub(super) fn may_start(&self, (tenant, priority): Who) -> bool {
         let (terms, held) = (&self.terms, self.load_of(tenant).0);
         let free = terms.permits.saturating_sub(self.in_flight);
-        let share =
-            terms.weight(tenant) * (terms.permits - terms.reserve) / self.active_weight.max(1);
+        let (weight, lanes) = (terms.weight(tenant), &self.lanes[priority as usize..]);
+        let all: usize = lanes.iter().map(|lane| lane.active_weight).sum();
+        let share = weight * (terms.permits - terms.reserve) / all.max(weight);
         free > 0 && held < terms.ceiling && (free > terms.reserve || held < share.max(1))
     }
 
@@ -210,7 +211,7 @@ impl Ledger {
             Verdict::Refuse(Refusal::Closed)
         } else if let Some(refusal) = over_quota() {
             Verdict::Refuse(refusal)
-        } else if self.may_start(tenant) {
+        } else if self.may_start((tenant, priority)) {
             Verdict::Admit
         } else if self.load_of(tenant).1 >= terms.queue_per_tenant {
             let limit = terms.queue_per_tenant;
@@ -239,7 +240,7 @@ impl Ledger {
             backlogged
                 .iter()
                 .copied()
-                .find(|&tenant| self.may_start(tenant))
+                .find(|&tenant| self.may_start((tenant, priority)))
         })?
     }
 }

@@ -438,7 +438,7 @@ impl World {
             waiter.request.since = self.clock.now();
             let who @ (tenant, priority) = waiter.request.who;
             assert!(
-                self.ledger.may_start(tenant),
+                self.ledger.may_start((tenant, priority)),
                 "tenant {tenant} was served past a limit"
             );
             self.ledger.note_grant(priority);

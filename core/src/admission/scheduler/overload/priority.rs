@@ -5,7 +5,8 @@
 //! its floor is a part of the grants, and its long jobs cannot turn that into the whole pool.
 //!
 //! The ceiling, the reserve and the bound on a tenant's queue span the lanes. For those, each of a
-//! tenant's accounts keeps a copy of what the others hold.
+//! tenant's accounts keeps a copy of what the others hold. A share of the reserve is not lessened
+//! by lower lanes, or the last free permit would go to them first.
 
 use crate::admission::Priority;
 use crate::admission::scheduler::arrival::Arriving;
@@ -141,11 +142,11 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
     }
 
     pub(in crate::admission::scheduler) fn share_weights(&mut self) {
-        let weight = |lane| self.lanes[lane].round.active_weight;
-        let all: u32 = P::Mode::LANES.iter().copied().map(weight).sum();
+        let mut above = 0;
         for &lane in P::Mode::LANES {
             let round = &mut self.lanes[lane].round;
-            *round.weight_elsewhere = all - round.active_weight;
+            *round.weight_above = above;
+            above += round.active_weight;
         }
     }
 
