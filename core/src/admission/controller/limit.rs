@@ -56,6 +56,8 @@ pub(in crate::admission) struct Controller {
     until_probe: f64,
     /// How many more jobs must end before the window begins. They started under another limit.
     settling: usize,
+    /// For how many more jobs that count begins again, while the pool is still above a cut.
+    cut_allowance: usize,
     window: Window,
 }
 
@@ -77,6 +79,7 @@ impl Controller {
             doubt: 0.0,
             until_probe: 0.0,
             settling: 0,
+            cut_allowance: 0,
             window: Window::EMPTY,
         }
     }
@@ -150,6 +153,10 @@ impl Controller {
         self.until_probe -= 1.0;
         if self.settling > 0 {
             self.settling -= 1;
+            if self.cut_allowance > 0 && sample.in_flight > self.limit() + self.limit() / 16 {
+                self.cut_allowance -= 1;
+                self.settling = sample.in_flight;
+            }
             return;
         }
         self.window.add(sample);
@@ -158,15 +165,21 @@ impl Controller {
             self.after_failures();
         } else if let Some(reading) = self.reading() {
             self.baseline.note_spread(&reading);
+            let is_growing = self.now.phase == Phase::Growing;
+            let lag = if is_growing {
+                self.window.lag(reading.latency)
+            } else {
+                1.0
+            };
             self.decide(&reading, queued);
-            self.previous = (limit, reading.latency);
+            self.previous = (limit, reading.latency * lag);
         } else {
             return;
         }
         self.window = Window::EMPTY;
         if (self.now.limit - limit).abs() > 0.05 * limit {
-            // After a cut, it is also the excess that must end.
-            self.settling = sample.in_flight + sample.in_flight.saturating_sub(self.limit());
+            self.settling = sample.in_flight;
+            self.cut_allowance = 8 * sample.in_flight.saturating_sub(self.limit());
         }
     }
 
@@ -272,7 +285,8 @@ impl Controller {
     }
 
     fn stop_growing(&mut self, reading: &Reading) {
-        let (seen, known) = (self.now.limit / reading.ratio.min(4.0), self.now.capacity);
+        let ratio = (reading.ratio * self.window.lag(reading.latency)).min(4.0);
+        let (seen, known) = (self.now.limit / ratio, self.now.capacity);
         if self.probed_capacity.is_some() && seen > known / 2.0 {
             // Where this coarse window agrees with what was known, that counts for more.
             let agrees = (seen / known - 1.0).abs() < 3.0 * reading.error;

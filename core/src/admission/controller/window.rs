@@ -90,6 +90,13 @@ impl Window {
         (self.completed * self.completed_squares / square.max(1.0) - 1.0).max(0.0)
     }
 
+    /// By what factor the `latency` is behind what the throughput shows, by Little's law. While
+    /// the backend's queue grows, the jobs that end have waited less than those that start will.
+    pub(super) fn lag(&self, latency: f64) -> f64 {
+        let each = (self.permit_time - self.failed_time) / self.completed.max(1.0);
+        (each / latency).clamp(1.0, 2.5)
+    }
+
     /// The mean latency, for jobs whose lengths have this `spread`.
     ///
     /// The jobs that have completed are the shorter ones, and the more so the more lengths vary. So
