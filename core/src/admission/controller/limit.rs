@@ -178,8 +178,10 @@ impl Controller {
         }
         self.window = Window::EMPTY;
         if (self.now.limit - limit).abs() > 0.05 * limit {
-            self.settling = sample.in_flight;
-            self.cut_allowance = 8 * sample.in_flight.saturating_sub(self.limit());
+            // After a cut, it is also the excess that must end.
+            let excess = sample.in_flight.saturating_sub(self.limit());
+            self.settling = sample.in_flight + excess;
+            self.cut_allowance = if self.is_failing() { 0 } else { 8 * excess };
         }
     }
 
