@@ -95,9 +95,9 @@ impl Baseline {
         self.learn(reading);
     }
 
-    /// Whether it rests on no more than two careful windows.
+    /// Whether it rests on little more than one careful window.
     pub(super) fn is_rough(&self) -> bool {
-        self.samples * PRECISION * PRECISION < 2.3 * self.spread
+        self.samples * PRECISION * PRECISION < 1.5 * self.spread
     }
 
     /// A length that few jobs reach unless something is wrong.

@@ -351,12 +351,7 @@ impl Controller {
             self.now.phase = Phase::Growing;
             return self.set_limit(self.previous.0);
         }
-        let lower_margin = if self.baseline.is_rough() {
-            1.05 + error
-        } else {
-            margin
-        };
-        if ratio * lower_margin < 1.0 && limit > 1.0 {
+        if ratio * margin < 1.0 && limit > 1.0 {
             // The old baseline had queueing in it, and so may this.
             self.baseline.replace(reading);
             self.now.capacity = (self.now.capacity * ratio).max(limit);
@@ -383,7 +378,7 @@ impl Controller {
 
         let lost = (self.now.capacity / limit - 1.0).clamp(0.1, 1.0);
         let spacing = if self.baseline.is_rough() {
-            1.0
+            3.0
         } else {
             lost / PROBE_COST
         };
