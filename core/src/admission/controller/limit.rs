@@ -180,8 +180,10 @@ impl Controller {
         if (self.now.limit - limit).abs() > 0.05 * limit {
             // After a cut, it is also the excess that must end.
             let excess = sample.in_flight.saturating_sub(self.limit());
-            self.settling = sample.in_flight + excess;
-            self.cut_allowance = if self.is_failing() { 0 } else { 8 * excess };
+            (self.settling, self.cut_allowance) = match self.is_failing() {
+                true => (sample.in_flight, 0),
+                false => (sample.in_flight + excess, 8 * excess),
+            };
         }
     }
 
