@@ -8,7 +8,7 @@ use crate::admission::maths::square_root;
 
 const MAX_LIMIT: f64 = 1_048_576.0;
 /// The limit against the capacity: while it holds, in a probe, and in a probe that follows a
-/// baseline which is rough or has had queueing in it.
+/// baseline which is rough.
 const HEADROOM: f64 = 1.1;
 const PROBE: f64 = 0.78;
 const DEEP_PROBE: f64 = 0.7;
@@ -91,7 +91,10 @@ impl Controller {
     /// The limit, or about what it will return to after a probe.
     pub(in crate::admission) fn usual_limit(&self) -> f64 {
         match self.now.phase {
-            Phase::Probing => self.now.limit.max(self.now.capacity),
+            Phase::Probing => {
+                let capacity = self.now.capacity.max(self.probed_capacity.unwrap_or(0.0));
+                self.now.limit.max(HEADROOM * capacity)
+            }
             _ => self.now.limit,
         }
     }
@@ -357,7 +360,7 @@ impl Controller {
             // The old baseline had queueing in it, and so may this.
             self.baseline.replace(reading);
             self.now.capacity = (self.now.capacity * ratio).max(limit);
-            return self.set_limit(DEEP_PROBE * self.now.capacity);
+            return self.set_limit(PROBE * self.now.capacity);
         }
         let has_followed = reading.latency < self.previous.1 * square_root(limit / self.previous.0);
         if ratio > margin && has_followed && limit > 1.0 && self.probed_capacity.is_some() {
