@@ -42,6 +42,8 @@ pub mod __private;
 mod digest;
 mod error;
 mod generation;
+#[cfg(feature = "std")]
+mod live;
 #[cfg(feature = "serde")]
 mod millis;
 mod setting;
@@ -54,6 +56,8 @@ mod tenant;
 
 pub use digest::{Digest, ParseDigestError};
 pub use generation::Generation;
+#[cfg(feature = "std")]
+pub use live::Live;
 pub use setting::{SettingError, SettingValue};
 
 /// Any error from the user's own code.

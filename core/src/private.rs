@@ -11,6 +11,7 @@ pub use with_std::*;
 mod with_std {
     use alloc::boxed::Box;
     use alloc::sync::Arc;
+    use alloc::vec::Vec;
     use core::time::Duration;
 
     pub use crate::__log as log;
@@ -23,21 +24,27 @@ mod with_std {
     use crate::journal::rows::LocalEffect;
     use crate::journal::{
         Action, DispatchError, Environment, EnvironmentStatus, Handoff, Journal, JournalError,
-        Location, Owner, ReconcileError, Reconciler,
+        Location, Owner, ReconcileError, Reconciler, Unknown,
     };
-    use crate::lifecycle::Lifecycle;
+    use crate::lifecycle::{Lifecycle, OwnedGuard};
     pub use crate::runtime::block::block_on_timeout;
     pub use crate::runtime::panic::{CatchPanic, catch_panic};
-    use crate::scope::Scope;
+    pub use crate::scope::lend::{Lender, lending};
     pub use crate::scope::shield::Shield;
-    use crate::supervisor::{Running, StopReport};
+    use crate::scope::{Scope, Tenant};
+    use crate::supervisor::{Running, ServiceStatus, StopReport, Supervisor};
     pub use crate::telemetry::metrics;
     use crate::time::{Instant, SharedTimer, Timer, TimerHandle};
-    use crate::{BoxError, SettingError};
+    use crate::{BoxError, Live, SettingError};
 
     /// The log's functions, beside the macro of the same name.
     pub mod log {
         pub use crate::telemetry::log::*;
+    }
+
+    /// Whether this process is replacing another.
+    pub mod predecessor {
+        pub use crate::journal::backend::predecessor::*;
     }
 
     /// The seam for a journal that is kept as rows.
@@ -114,6 +121,16 @@ mod with_std {
         lifecycle.shut_entrances();
     }
 
+    /// [`Lifecycle::in_flight`], without the guard that its entrances count as.
+    pub fn work_in_flight(lifecycle: &Lifecycle) -> usize {
+        lifecycle.work_in_flight()
+    }
+
+    /// A lifecycle beside the process's own, whose phases reach neither the log nor the metrics.
+    pub fn unreported_lifecycle() -> Lifecycle {
+        Lifecycle::unreported()
+    }
+
     /// Gives a wait the limit `fallback` if the policy has not chosen one.
     pub fn with_default_wait<K: Key>(wait: AcquireOwned<K>, fallback: Duration) -> AcquireOwned<K> {
         wait.with_default_limit(fallback)
@@ -185,6 +202,57 @@ mod with_std {
     /// How many of the journal's attempts in this process have no outcome on record yet.
     pub fn in_flight(journal: &Journal) -> usize {
         journal.in_flight()
+    }
+
+    /// The attempts whose effects are running in this process.
+    pub fn running_effects(journal: &Journal) -> Vec<Unknown> {
+        journal.running()
+    }
+
+    /// The time of day by the journal's clock.
+    pub fn unix_time(journal: &Journal) -> Duration {
+        journal.unix_time()
+    }
+
+    /// Whether the process's predecessor still has the journal's store.
+    pub fn awaits_store(journal: &Journal) -> bool {
+        journal.is_waiting()
+    }
+
+    /// Waits until the owner no longer [waits](Owner::is_waiting).
+    pub fn claimed(owner: &Owner) -> impl Future<Output = ()> + Send + use<> {
+        owner.claimed()
+    }
+
+    /// [`claimed`] for a request, which lends its permits meanwhile.
+    pub async fn wait_for_claim(owner: &Owner, scope: &Scope) -> Result<(), DispatchError> {
+        Ok(owner.wait_for_claim(scope).await??)
+    }
+
+    /// Tells whom a named guard's work is for.
+    #[inline]
+    pub fn set_tenant(guard: &OwnedGuard, tenant: &Tenant) {
+        guard.set_tenant(tenant);
+    }
+
+    /// What tells how the supervisor's services stand, before its start and after.
+    pub fn observe_services(
+        supervisor: &Supervisor,
+    ) -> impl Fn() -> Vec<ServiceStatus> + Send + Sync + use<> {
+        supervisor.observer()
+    }
+
+    /// Makes `live` keep `source` alive, and gives the source a way to set it.
+    pub fn feed<T: Send + Sync + 'static, S: Send + 'static>(
+        live: &Live<T>,
+        source: S,
+    ) -> impl Fn(T) -> bool + Send + use<T, S> {
+        live.fed_by(source)
+    }
+
+    /// Whether two handles are the same pool.
+    pub fn is_same_pool(one: &Admission, other: &Admission) -> bool {
+        one.is(other)
     }
 
     /// Whether a close that is held up has no outcome to write, and no lock to give up.

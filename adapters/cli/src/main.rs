@@ -1,5 +1,6 @@
 //! The `tidegate` command, for operators.
 
+mod admin;
 mod change;
 mod check;
 mod choice;
@@ -14,16 +15,18 @@ mod status;
 mod target;
 
 use std::io;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::error::{ContextKind, ContextValue};
 use clap::{Parser, Subcommand};
+use tidegate::admission::Tenant;
 
 use crate::failure::Failure;
 use crate::output::Output;
 use crate::target::{Target, may_hold_password};
 
-/// Inspects and repairs what a tidegate service keeps.
+/// Asks a running tidegate service how it is, and inspects and repairs what it keeps.
 #[derive(Parser)]
 #[command(name = "tidegate", version)]
 struct Args {
@@ -39,6 +42,19 @@ enum Subject {
     /// Work on an effect journal
     #[command(subcommand)]
     Journal(Command),
+    /// Show a running service's state
+    Status {
+        /// The path of its admin socket
+        socket: PathBuf,
+    },
+    /// Say why a running service is not ready, is slow for a tenant, or is not stopping
+    Why {
+        /// The path of its admin socket
+        socket: PathBuf,
+        /// Say why this tenant waits
+        #[arg(long, value_name = "NAME")]
+        tenant: Option<Tenant>,
+    },
 }
 
 #[derive(Subcommand)]
@@ -81,29 +97,16 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let Args {
-        json,
-        subject: Subject::Journal(command),
-    } = Args::try_parse().unwrap_or_else(|error| hide_secrets(error).exit());
+    let Args { json, subject } =
+        Args::try_parse().unwrap_or_else(|error| hide_secrets(error).exit());
     let mut out = Output::new(json);
-    let done = match command {
-        Command::Status { target } => status::status(&target, &mut out),
-        Command::Log {
-            target,
-            unknown: false,
-        } => log::events(&target, &mut out),
-        Command::Log {
-            target,
-            unknown: true,
-        } => log::unknowns(&target, &mut out),
-        Command::Verify { target } => status::verify(&target, &mut out),
-        Command::Resolve(resolve) => resolve.run(&mut out),
-        Command::Show(show) => show.run(&mut out),
-        Command::Check(check) => check.run(&mut out),
-        Command::Record(record) => record.run(&mut out),
-        Command::Copy(copy) => copy.run(&mut out),
-        Command::Salvage(salvage) => salvage.run(&mut out),
-        Command::Compact { target } => change::compact(&target, &mut out),
+    let done = match subject {
+        Subject::Journal(command) => journal(command, &mut out),
+        Subject::Status { socket } => admin::ask(&socket, "status", &mut out),
+        Subject::Why { socket, tenant } => {
+            let question = format!("why {}", tenant.as_ref().map_or("", Tenant::as_str));
+            admin::ask(&socket, &question, &mut out)
+        }
     };
     match done.and(out.flush().map_err(Failure::from)) {
         Ok(()) => ExitCode::SUCCESS,
@@ -115,6 +118,28 @@ fn main() -> ExitCode {
             output::warn(failure);
             ExitCode::FAILURE
         }
+    }
+}
+
+fn journal(command: Command, out: &mut Output) -> Result<(), Failure> {
+    match command {
+        Command::Status { target } => status::status(&target, out),
+        Command::Log {
+            target,
+            unknown: false,
+        } => log::events(&target, out),
+        Command::Log {
+            target,
+            unknown: true,
+        } => log::unknowns(&target, out),
+        Command::Verify { target } => status::verify(&target, out),
+        Command::Resolve(resolve) => resolve.run(out),
+        Command::Show(show) => show.run(out),
+        Command::Check(check) => check.run(out),
+        Command::Record(record) => record.run(out),
+        Command::Copy(copy) => copy.run(out),
+        Command::Salvage(salvage) => salvage.run(out),
+        Command::Compact { target } => change::compact(&target, out),
     }
 }
 

@@ -22,6 +22,7 @@
 //! | `tokio`, `smol`, `async-std`, `embassy` | that runtime |
 //! | `http` | tower layers, probes, and a server that owns its connections |
 //! | `axum` | `http`, with axum's `ConnectInfo` and extractors for our types |
+//! | `admin` | the socket for `tidegate status` and `tidegate why` |
 //! | `watch` | the file watcher |
 //! | `postgres` | the journal and the fence across machines |
 //! | `serde`, `tracing`, `metrics`, `defmt` | support for that crate |
@@ -47,7 +48,7 @@ pub use tidegate_http as http;
 pub use tidegate_postgres as postgres;
 #[cfg(feature = "std")]
 pub use {
-    tidegate_core::{scope, supervisor},
+    tidegate_core::{Live, scope, supervisor},
     tidegate_host::service,
 };
 

@@ -1,5 +1,25 @@
 //! What tidegate's own crates and tests need and programs do not. Nothing here is stable.
 
+pub use crate::handover::{Descriptor, Offer};
+#[cfg(unix)]
+pub use crate::{
+    handover::share,
+    socket_file::{SocketFile, bind_replacing_dead},
+};
+
+/// Shows a pool in the status of the service that `context` is from.
+pub fn show_pool(
+    context: &crate::service::ServerContext,
+    pool: &tidegate_core::admission::Admission,
+) {
+    context.pools.discover(pool);
+}
+
+/// The lifecycle whose phase `health` reports.
+pub fn lifecycle_of(health: &crate::service::Health) -> &tidegate_core::lifecycle::Lifecycle {
+    &health.lifecycle
+}
+
 /// Makes a watcher act as if every writer were another user, whose open files it cannot see.
 #[cfg(all(feature = "test-util", feature = "watch"))]
 pub fn without_writer_search(options: crate::stable::FileOptions) -> crate::stable::FileOptions {

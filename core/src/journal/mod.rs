@@ -50,7 +50,7 @@ pub use model::{
 };
 
 #[cfg(feature = "std")]
-mod backend;
+pub(crate) mod backend;
 #[cfg(feature = "std")]
 mod contents;
 #[cfg(feature = "std")]

@@ -19,6 +19,8 @@ pub(super) struct Gate {
     pub(super) progress: Mutex<Progress<Growable, Attached>>,
     /// When work will be abandoned, once that has been announced.
     pub(super) deadline: Watched<Option<Instant>>,
+    /// Whether its phases go to the log and the metrics.
+    pub(super) is_reported: bool,
 }
 
 /// What a change of stage acts on.
@@ -33,12 +35,13 @@ pub(super) struct Attached {
 }
 
 impl Gate {
-    pub(super) fn new() -> Arc<Self> {
+    pub(super) fn new(is_reported: bool) -> Arc<Self> {
         Arc::new_cyclic(|gate: &Weak<Self>| Self {
             stage: AtomicU8::new(Stage::Serving as u8),
             shards: array::from_fn(|_| Arc::new(Shard::new(gate.clone()))),
             progress: Mutex::new(Progress::new(Attached::default())),
             deadline: Watched::new(None),
+            is_reported,
         })
     }
 

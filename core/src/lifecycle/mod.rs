@@ -12,6 +12,8 @@ mod entrance;
 pub(crate) mod fixed;
 #[cfg(feature = "std")]
 mod gate;
+#[cfg(feature = "std")]
+mod named;
 #[cfg(any(feature = "std", feature = "critical-section"))]
 mod progress;
 #[cfg(feature = "std")]
@@ -26,6 +28,7 @@ pub use plan::{Plan, PlanBuilder};
 #[cfg(feature = "std")]
 pub use {
     entrance::Entrance,
+    named::NamedWork,
     shard::{Guard, OwnedGuard},
     shared::Lifecycle,
     waits::{Phases, Reached},

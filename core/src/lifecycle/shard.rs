@@ -34,7 +34,11 @@ use core::cell::Cell;
 use core::fmt;
 
 use super::Closed;
+use super::named::Name;
+use crate::scope::{Scope, Tenant};
+use crate::storage::{Growable, Slot, Table};
 use crate::sync::atomic::{AtomicUsize, Ordering};
+use crate::sync::{Lock, Mutex};
 
 pub(super) const SHARDS: usize = if cfg!(loom) { 2 } else { 16 };
 
@@ -54,6 +58,8 @@ pub(super) trait OnEmpty: Send + Sync + core::panic::RefUnwindSafe {
 pub(super) struct Shard {
     word: AtomicUsize,
     gate: Weak<dyn OnEmpty>,
+    /// The names of the guards that have one. No other guard takes this lock.
+    pub(super) names: Mutex<Table<Name, Growable>>,
 }
 
 impl Shard {
@@ -61,6 +67,7 @@ impl Shard {
         Self {
             word: AtomicUsize::new(0),
             gate,
+            names: Mutex::default(),
         }
     }
 
@@ -90,7 +97,7 @@ impl Shard {
 
     fn follow_up(self: &Arc<Self>) -> OwnedGuard {
         self.word.fetch_add(ONE, Ordering::Relaxed);
-        OwnedGuard(self.clone())
+        OwnedGuard(self.clone(), None)
     }
 
     pub(super) fn close(&self) {
@@ -144,7 +151,7 @@ pub struct Guard<'a>(pub(super) &'a Arc<Shard>);
 
 /// A [`Guard`] that borrows nothing, to move into a task.
 #[must_use = "the work counts as finished when the guard is dropped"]
-pub struct OwnedGuard(pub(super) Arc<Shard>);
+pub struct OwnedGuard(pub(super) Arc<Shard>, pub(super) Option<Slot>);
 
 impl Guard<'_> {
     /// Admits work that follows from this work, even after the close.
@@ -156,7 +163,44 @@ impl Guard<'_> {
 impl OwnedGuard {
     /// Admits work that follows from this work, even after the close.
     pub fn follow_up(&self) -> OwnedGuard {
-        self.0.follow_up()
+        let mut next = self.0.follow_up();
+        if let Some(slot) = self.1 {
+            next.rename(self.0.names.with(|names| names[slot].clone()));
+        }
+        next
+    }
+
+    /// Says what the work is, for a service's status and for the report of a shutdown that it holds
+    /// up. The first 100 bytes of `label` are kept. The tenant and the clock are those of `scope`.
+    /// Follow-ups get the same name.
+    #[inline]
+    pub fn named(mut self, scope: &Scope, label: impl fmt::Display) -> Self {
+        self.rename(Name::new(scope, label));
+        self
+    }
+
+    #[inline]
+    pub(crate) fn set_tenant(&self, tenant: &Tenant) {
+        if let Some(slot) = self.1 {
+            (self.0.names).with(|names| names[slot].tenant = Some(tenant.clone()));
+        }
+    }
+
+    pub(crate) fn is_named(&self) -> bool {
+        self.1.is_some()
+    }
+
+    #[inline]
+    fn rename(&mut self, name: Name) {
+        self.0.names.with(|names| match self.1 {
+            Some(slot) => names[slot] = name,
+            None => self.1 = names.insert_with(|| name).ok().map(|it| it.slot()),
+        });
+    }
+
+    #[inline(never)]
+    fn forget_name(&self, slot: Slot) {
+        self.0.names.with(|names| names.discard(slot));
     }
 }
 
@@ -170,6 +214,9 @@ impl Drop for Guard<'_> {
 impl Drop for OwnedGuard {
     #[inline]
     fn drop(&mut self) {
+        if let Some(slot) = self.1 {
+            self.forget_name(slot);
+        }
         self.0.leave();
     }
 }

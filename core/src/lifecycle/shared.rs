@@ -7,13 +7,13 @@ use core::{fmt, mem};
 use super::gate::Gate;
 use super::progress::{IDLE, Stage};
 use super::shard::{SHARDS, Shard, home};
-use super::{Closed, Guard, OwnedGuard, Phase, Phases, Reached};
+use super::{Closed, Guard, NamedWork, OwnedGuard, Phase, Phases, Reached};
 use crate::runtime::block_on_timeout;
 use crate::scope::{Cause, Scope, StepError};
 use crate::sync::atomic::Ordering;
 use crate::sync::{Lock, first, until};
 use crate::telemetry::{log, metrics};
-use crate::time::{Elapsed, Instant, SharedTimer, Timer};
+use crate::time::{Clock, Elapsed, Instant, SharedTimer, Timer};
 
 /// The gate that work passes through, and the phase that the process is in.
 ///
@@ -37,7 +37,11 @@ pub struct Lifecycle(pub(super) Arc<Gate>);
 impl Lifecycle {
     /// A gate that is serving.
     pub fn new() -> Self {
-        Self(Gate::new())
+        Self(Gate::new(true))
+    }
+
+    pub(crate) fn unreported() -> Self {
+        Self(Gate::new(false))
     }
 
     /// Admits one piece of work, unless the gate has closed.
@@ -51,7 +55,7 @@ impl Lifecycle {
     /// [`Lifecycle::admit`], with a guard that borrows nothing.
     #[inline]
     pub fn admit_owned(&self) -> Result<OwnedGuard, Closed> {
-        self.enter().map(|shard| OwnedGuard(shard.clone()))
+        self.enter().map(|shard| OwnedGuard(shard.clone(), None))
     }
 
     /// Admits one piece of work, and then waits for `next` to supply it, until the gate closes or
@@ -83,7 +87,11 @@ impl Lifecycle {
         };
         let next = pin!(next.into_future());
         let job = first(async { Ok(next.await) }, closed);
-        Ok((guard, scope.run(job).await??))
+        let job = scope.run(job).await??;
+        Ok((
+            guard.named(scope, format_args!("a job of {}", scope.path())),
+            job,
+        ))
     }
 
     /// A root scope on `timer` that is cancelled with [`Cause::Abandoned`] when work is abandoned.
@@ -160,6 +168,16 @@ impl Lifecycle {
     pub fn in_flight(&self) -> usize {
         // The lock waits out a close that has not yet reached every shard.
         self.0.progress.with(|_| self.0.count())
+    }
+
+    /// The work whose guards have been [named](OwnedGuard::named), oldest first by `clock`.
+    pub fn named_work(&self, clock: &impl Clock) -> Vec<NamedWork> {
+        let (now, mut work) = (clock.now(), Vec::new());
+        for shard in &self.0.shards {
+            (shard.names).with(|names| work.extend(names.iter().map(|(_, name)| name.at(now))));
+        }
+        work.sort_by_key(|work| core::cmp::Reverse(work.age));
+        work
     }
 
     /// Waits until the phase is draining or later.
@@ -258,17 +276,19 @@ impl Lifecycle {
             root.cancel_with(&Cause::Abandoned);
         }
         to.announce(&self.0.progress);
-        self.report(to);
+        if self.0.is_reported {
+            self.report(to);
+        }
+    }
+
+    pub(crate) fn work_in_flight(&self) -> usize {
+        let progress = &self.0.progress;
+        progress.with(|it| self.0.count() - usize::from(it.extra.entrance_guard.is_some()))
     }
 
     fn report(&self, stage: Stage) {
         metrics::PHASE.update(&[], (stage.phase() as u8).into());
-        let work = || {
-            let progress = &self.0.progress;
-            progress.with(|progress| {
-                self.0.count() - usize::from(progress.extra.entrance_guard.is_some())
-            })
-        };
+        let work = || self.work_in_flight();
         match stage {
             Stage::Abandoned => match work() {
                 0 => log!(DEBUG, "abandoning work"),

@@ -83,7 +83,7 @@ impl<T> ReadinessBuilder<T> {
         Ok(self.build_unchecked())
     }
 
-    pub(crate) fn build_unchecked(self) -> Readiness<T> {
+    fn build_unchecked(self) -> Readiness<T> {
         let Self {
             name,
             generation,
@@ -199,6 +199,17 @@ impl<T> Readiness<T> {
     /// How many scopes wait, and how many were released.
     pub fn dependants(&self) -> Dependants {
         self.0.state.with(|state| state.dependants.counts())
+    }
+
+    /// One whose name is not checked.
+    pub(crate) fn named(name: Arc<str>, generation: Generation) -> Self {
+        let builder = ReadinessBuilder {
+            name,
+            generation,
+            max_dependants: MAX_DEPENDANTS,
+            value: PhantomData,
+        };
+        builder.build_unchecked()
     }
 
     /// The value that was offered, even if the instance has since been lost.

@@ -16,6 +16,7 @@ mod budget;
 mod cause;
 mod dependencies;
 mod error;
+pub(crate) mod lend;
 mod node;
 mod retry;
 pub(crate) mod shield;

@@ -24,7 +24,8 @@ pub enum EventKind {
     Starting,
     /// It is up.
     Ready,
-    /// It returned an error, panicked, was failed, or missed its start deadline.
+    /// It returned an error, panicked, was failed, or missed its start deadline. For a periodic
+    /// service, one run has failed.
     #[non_exhaustive]
     Failed {
         /// Which, and with what message.
@@ -64,16 +65,19 @@ impl Event {
         &self.kind
     }
 
-    pub(super) fn report(&self) {
-        if let EventKind::Starting | EventKind::Restarting { .. } = self.kind {
+    /// Children are counted under their `group`, and only their troubles are logged above `DEBUG`.
+    pub(super) fn report(&self, group: Option<&str>, is_repeat: bool) {
+        let restarts = matches!(self.kind, EventKind::Restarting { .. });
+        if restarts || self.kind == EventKind::Starting && group.is_none() {
             // Adding nothing at the start puts the series on the page.
-            let restarts = f64::from(self.kind != EventKind::Starting);
             metrics::describe();
-            metrics::RESTARTS.update(&[("service", &self.service)], restarts);
+            let service = group.unwrap_or(&self.service);
+            metrics::RESTARTS.update(&[("service", service)], f64::from(restarts));
         }
         match self.kind {
             EventKind::GaveUp => log!(ERROR, "{self}"),
-            EventKind::Failed { .. } | EventKind::Abandoned => log!(WARN, "{self}"),
+            EventKind::Failed { .. } | EventKind::Abandoned if !is_repeat => log!(WARN, "{self}"),
+            _ if group.is_some() || is_repeat => log!(DEBUG, "{self}"),
             _ => log!(INFO, "{self}"),
         }
     }

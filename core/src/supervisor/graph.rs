@@ -28,6 +28,17 @@ pub enum StartError {
         /// The name that it gave.
         need: String,
     },
+    /// A service that the process needs has an optional one among its needs.
+    #[error(
+        "service {service:?} needs {need:?}, which is optional: make both optional, or neither"
+    )]
+    #[non_exhaustive]
+    NeedsOptional {
+        /// The service in need.
+        service: String,
+        /// The optional one.
+        need: String,
+    },
     /// Services need each other in a circle.
     #[error("services need each other in a cycle: {services:?}")]
     #[non_exhaustive]
@@ -63,6 +74,9 @@ impl Graph {
                     "start_deadline",
                     options.start_deadline,
                 ))
+                .and(options.period.map_or(Ok(()), |period| {
+                    SettingError::check_nonzero("period", period)
+                }))
                 .map_err(|error| StartError::Setting {
                     service: name.into(),
                     error,
@@ -78,7 +92,12 @@ impl Graph {
                     service: name.into(),
                     need: need.clone(),
                 };
-                by_name.get(need.as_str()).copied().ok_or_else(unknown)
+                let index = *by_name.get(need.as_str()).ok_or_else(unknown)?;
+                if services[index].1.is_optional && !options.is_optional {
+                    let (service, need) = (name.into(), need.clone());
+                    return Err(StartError::NeedsOptional { service, need });
+                }
+                Ok(index)
             };
             needs.push(
                 options

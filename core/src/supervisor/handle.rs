@@ -2,22 +2,23 @@ use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::any::Any;
-use core::cell::Cell;
 use core::fmt;
 use core::pin::Pin;
+use core::sync::atomic::{AtomicBool, Ordering};
 use core::time::Duration;
 
 use super::Restart;
-use crate::Generation;
+use super::record::{Record, ServiceStatus};
 use crate::readiness::{Cap, Readiness, Ready, waiting_for};
 use crate::runtime::{block_on, block_on_timeout};
 use crate::scope::{Cause, Lost, Scope, StepError, StepErrorKind};
 use crate::sync::Watched;
-use crate::time::{Clock, Elapsed, TimerHandle};
+use crate::time::{Clock, Elapsed, Instant, TimerHandle};
+use crate::{Generation, Live};
 
 /// A service, whichever instance of it is current. Cheap to clone.
 pub struct Supervised<T = ()> {
-    name: Arc<str>,
+    pub(super) name: Arc<str>,
     pub(super) state: Arc<Watched<State<T>>>,
 }
 
@@ -25,9 +26,10 @@ pub(super) struct State<T> {
     pub(super) current: Readiness<T>,
     /// Set once there will be no more instances.
     pub(super) halt: Option<Halt>,
-    pub(super) restart: Restart,
-    /// Whether [`Supervised::wait`] has been called. Setting it need wake nobody.
-    waited_for: Cell<bool>,
+    pub(super) restart: Live<Restart>,
+    pub(super) record: Record,
+    /// Whether [`Supervised::wait`] has been called. A group shares it with its children.
+    waited_for: Arc<AtomicBool>,
 }
 
 /// Why a service will not start again.
@@ -58,17 +60,32 @@ impl Halt {
 }
 
 impl<T> Supervised<T> {
-    pub(super) fn new(name: &str, restart: Restart) -> Self {
-        let current = Readiness::builder(name, Generation::FIRST).build_unchecked();
-        Self {
-            name: name.into(),
-            state: Arc::new(Watched::new(State {
-                current,
-                halt: None,
-                restart,
-                waited_for: Cell::new(false),
-            })),
-        }
+    pub(super) fn new(name: &str, restart: Live<Restart>) -> Self {
+        Self::at(name, Generation::FIRST, restart, Arc::default())
+    }
+
+    /// A child of this group.
+    pub(super) fn child<U>(&self, name: &str, generation: Generation) -> Supervised<U> {
+        let (restart, waited_for) =
+            (self.state).read(|it| (it.restart.clone(), it.waited_for.clone()));
+        Supervised::at(name, generation, restart, waited_for)
+    }
+
+    fn at(
+        name: &str,
+        generation: Generation,
+        restart: Live<Restart>,
+        waited_for: Arc<AtomicBool>,
+    ) -> Self {
+        let name = Arc::<str>::from(name);
+        let state = Arc::new(Watched::new(State {
+            current: Readiness::named(name.clone(), generation),
+            halt: None,
+            restart,
+            record: Record::default(),
+            waited_for,
+        }));
+        Self { name, state }
     }
 
     /// [`Readiness::wait`], following restarts: a failed instance is waited out, and `scope`
@@ -87,7 +104,7 @@ impl<T> Supervised<T> {
     /// Dropping the future loses nothing.
     pub async fn wait(&self, scope: &Scope, limit: Duration) -> Result<Ready<T>, StepError> {
         let instance = self.state.read(|state| {
-            state.waited_for.set(true);
+            state.waited_for.store(true, Ordering::Relaxed);
             state.current.clone()
         });
         self.follow(instance, scope, limit, Cap::Applies).await
@@ -136,7 +153,58 @@ impl<T> Supervised<T> {
 
     /// Replaces the restart budget and backoff, from the next failure on.
     pub fn set_restart(&self, restart: Restart) {
-        self.state.update(|state| state.restart = restart);
+        let _old =
+            (self.state).update(|state| core::mem::replace(&mut state.restart, restart.into()));
+    }
+
+    pub(super) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.state, &other.state)
+    }
+
+    pub(super) fn halt(&self) -> Option<Halt> {
+        self.state.read(|state| state.halt.clone())
+    }
+
+    pub(super) fn status(&self, now: Instant) -> ServiceStatus {
+        (self.state).read(|state| state.record.at(&self.name, state.current.generation(), now))
+    }
+
+    pub(super) fn note_success(&self) {
+        (self.state).update_if(|_| false, |state| state.record.is_failing = false);
+    }
+
+    /// Gives `false` if the service has ended meanwhile.
+    pub(super) fn begin_next_generation(&self) -> bool {
+        let last = self.state.update(|state| {
+            let next = state
+                .current
+                .generation()
+                .next()
+                .filter(|_| state.halt.is_none())?;
+            let successor = Readiness::named(self.name.clone(), next);
+            Some(core::mem::replace(&mut state.current, successor))
+        });
+        last.is_some()
+    }
+
+    /// Ends the service for good, for `halt` or else because it was stopped.
+    pub(super) fn end(&self, halt: Option<Halt>) -> Halt {
+        let halt = self.mark_ended(halt);
+        self.state.update(|state| state.current.clone()).end(None);
+        halt
+    }
+
+    /// The part of [`Supervised::end`] that wakes nobody.
+    pub(super) fn mark_ended(&self, halt: Option<Halt>) -> Halt {
+        let mark = |state: &mut State<T>| {
+            let generation = state.current.generation();
+            let stopped = || Halt::Ended(Lost::new(self.name.clone(), generation, None));
+            (state
+                .halt
+                .get_or_insert_with(|| halt.unwrap_or_else(stopped)))
+            .clone()
+        };
+        self.state.update_if(|_| false, mark)
     }
 
     async fn follow(
@@ -213,7 +281,7 @@ pub(super) trait AnyService: Send + Sync {
     fn join<'a>(&'a self, scope: &'a Scope) -> Joining<'a>;
     fn was_waited_for(&self) -> bool;
     fn halt(&self) -> Option<Halt>;
-    /// Ends the service for good, for `halt` or else because it was stopped.
+    fn status(&self, now: Instant) -> ServiceStatus;
     fn end(&self, halt: Option<Halt>) -> Halt;
 }
 
@@ -230,24 +298,20 @@ impl<T: Send + Sync + 'static> AnyService for Supervised<T> {
     }
 
     fn was_waited_for(&self) -> bool {
-        self.state.read(|state| state.waited_for.get())
+        self.state
+            .read(|state| state.waited_for.load(Ordering::Relaxed))
     }
 
     fn halt(&self) -> Option<Halt> {
-        self.state.read(|state| state.halt.clone())
+        self.halt()
+    }
+
+    fn status(&self, now: Instant) -> ServiceStatus {
+        self.status(now)
     }
 
     fn end(&self, halt: Option<Halt>) -> Halt {
-        let last = self.current();
-        let stopped = || Halt::Ended(Lost::new(self.name.clone(), last.generation(), None));
-        let halt = self.state.update(|state| {
-            state
-                .halt
-                .get_or_insert(halt.unwrap_or_else(stopped))
-                .clone()
-        });
-        last.end(None);
-        halt
+        self.end(halt)
     }
 }
 

@@ -18,23 +18,30 @@
 //! ```
 
 mod builder;
+mod child;
+mod children;
+mod ending;
 mod event;
 mod graph;
 mod handle;
 mod instance;
 mod monitor;
 mod options;
+mod periodic;
+mod record;
 mod restart;
 mod running;
 mod status;
 mod stream;
 
 pub use builder::Supervisor;
+pub use children::Children;
 pub use event::{Event, EventKind};
 pub use graph::StartError;
 pub use handle::{Halt, Supervised};
 pub use instance::{Instance, on_thread};
 pub use options::SuperviseOptions;
+pub use record::{ServiceState, ServiceStatus};
 pub use restart::Restart;
 pub use running::{Running, StopReport};
 pub use stream::Events;

@@ -1,22 +1,22 @@
 //! The task that runs one service's instances, one after another.
 
-use alloc::format;
-use alloc::string::{String, ToString};
+use alloc::string::ToString;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::future::pending;
 use core::time::Duration;
 
+use super::ending::{End, Next, failure_on_the_way_out};
 use super::handle::{AnyService, join_all};
 use super::restart::Budget;
-use super::status::{StopStage, SupervisorStatus};
+use super::status::{Reporter, StopStage};
 use super::{EventKind, Halt, Instance, SuperviseOptions, Supervised};
 use crate::BoxError;
-use crate::error::{Chain, Class};
 use crate::readiness::Readiness;
-use crate::runtime::{Panic, Runtime, RuntimeHandle, Task, TaskError};
-use crate::scope::{Cause, Lost, Scope};
-use crate::sync::{Watched, first};
-use crate::time::{Clock, Timer};
+use crate::runtime::{Panic, Runtime, RuntimeHandle, Task};
+use crate::scope::Scope;
+use crate::sync::first;
+use crate::time::Timer;
 
 /// A service's place in a running supervisor. Dropping it ends the service, so that nobody waits
 /// on one whose runtime has gone.
@@ -25,15 +25,14 @@ pub(super) struct Registration {
     pub(super) service: Arc<dyn AnyService>,
     pub(super) needs: Vec<Arc<dyn AnyService>>,
     pub(super) options: SuperviseOptions,
-    pub(super) status: Arc<Watched<SupervisorStatus>>,
+    pub(super) reporter: Reporter,
     pub(super) runtime: RuntimeHandle,
 }
 
 impl Drop for Registration {
     fn drop(&mut self) {
         self.service.end(None);
-        self.status
-            .update(|status| status.advance(self.index, StopStage::Done));
+        (self.reporter.status).update(|status| status.advance(self.index, StopStage::Done));
     }
 }
 
@@ -45,38 +44,13 @@ pub(super) struct Monitor<T> {
 
 type Run = Task<Result<(), BoxError>>;
 
-/// Why an instance is no longer current.
-enum End {
-    Stop,
-    Finished,
-    NeedLost(Lost),
-    Failed(String),
-}
-
-impl From<Cause> for End {
-    fn from(cause: Cause) -> Self {
-        match cause {
-            Cause::Dependency(lost) => Self::NeedLost(lost),
-            cause => Self::Failed(cause.to_string()),
-        }
-    }
-}
-
-/// The loss of the instance's own readiness.
-impl From<Lost> for End {
-    fn from(lost: Lost) -> Self {
-        lost.failure()
-            .map_or(Self::Finished, |reason| Self::Failed(reason.into()))
-    }
-}
-
 impl<T: Send + Sync + 'static> Monitor<T> {
     pub(super) async fn run<F>(self, run: impl FnOnce(Instance<T>) -> F + Clone)
     where
         F: Future<Output = Result<(), BoxError>> + Send + 'static,
     {
         let Registration {
-            status, runtime, ..
+            reporter, runtime, ..
         } = &self.registration;
         let mut budget = Budget::default();
         let mut pause = Duration::ZERO;
@@ -92,7 +66,7 @@ impl<T: Send + Sync + 'static> Monitor<T> {
                 None => break,
             };
 
-            status.publish(&readiness, EventKind::Starting);
+            self.publish(&readiness, EventKind::Starting);
             let scope = watch
                 .child(self.service.name().to_string())
                 .unwrap_or_else(|_| watch.clone());
@@ -110,7 +84,14 @@ impl<T: Send + Sync + 'static> Monitor<T> {
                 Err(panic) => End::Failed(panic.to_string()),
             };
 
-            let next = self.retire(&readiness, end, &mut budget);
+            let next = match self.service.retire(&readiness, end, &mut budget, reporter) {
+                Next::Restart(after) => Some(after),
+                Next::Stop => None,
+                Next::Halt(halt) => {
+                    self.halt(halt);
+                    None
+                }
+            };
             watch.cancel();
             if let Some(task) = task {
                 self.wind_down(&readiness, task, next.is_some()).await;
@@ -119,8 +100,9 @@ impl<T: Send + Sync + 'static> Monitor<T> {
             pause = after;
         }
         self.service.end(None);
-        if status.read(|status| status.stage(self.registration.index)) < StopStage::Abandon {
-            status.publish(&self.service.current(), EventKind::Stopped);
+        let stage = (reporter.status).read(|status| status.stage(self.registration.index));
+        if stage < StopStage::Abandon {
+            self.publish(&self.service.current(), EventKind::Stopped);
         }
     }
 
@@ -132,20 +114,22 @@ impl<T: Send + Sync + 'static> Monitor<T> {
         task: &mut Option<Run>,
     ) -> End {
         let Registration {
-            status,
-            runtime,
-            options,
-            ..
+            runtime, options, ..
         } = &self.registration;
-        let cancelled = async { End::from(scope.cancelled().await) };
+        // What has run once stands, whatever becomes of its task and its needs.
+        let unless_done = async |end| match options.runs_once && readiness.offered().is_some() {
+            true => pending().await,
+            false => end,
+        };
+        let cancelled = async { unless_done(End::from(scope.cancelled().await)).await };
         let signalled = async {
             match runtime
                 .timeout(options.start_deadline, readiness.until_ready())
                 .await
             {
-                Ok(Ok(_)) => status.publish(readiness, EventKind::Ready),
+                Ok(Ok(_)) => self.publish(readiness, EventKind::Ready),
                 Ok(Err(_)) => {}
-                Err(late) => return End::Failed(format!("not ready within {:?}", late.limit)),
+                Err(late) => return End::late(late.limit),
             }
             End::from(readiness.until_lost().await)
         };
@@ -153,24 +137,9 @@ impl<T: Send + Sync + 'static> Monitor<T> {
             let Some(running) = task else {
                 return End::Finished;
             };
-            let outcome = running.await;
+            let returned = running.await;
             *task = None;
-            // It may have ended in answer to something that happened after that was polled above.
-            if let Some(end) = scope
-                .cause()
-                .map(End::from)
-                .or(readiness.lost().map(End::from))
-            {
-                return end;
-            }
-            match outcome {
-                Ok(Ok(())) if readiness.value().is_some() => End::Finished,
-                Ok(Ok(())) => End::Failed("ended before it was ready".into()),
-                // A closed gate never opens again, so a restart could only fail in the same way.
-                Ok(Err(error)) if Class::of(&*error) == Some(Class::Closed) => End::Finished,
-                Ok(Err(error)) => End::Failed(Chain(&*error).to_string()),
-                Err(error) => End::Failed(error.to_string()),
-            }
+            unless_done(End::of_return(returned, readiness, scope)).await
         };
         first(
             self.ordered(StopStage::Stop, End::Stop),
@@ -179,68 +148,11 @@ impl<T: Send + Sync + 'static> Monitor<T> {
         .await
     }
 
-    /// Ends the instance's readiness. If it is to have a successor, makes that current and gives
-    /// the pause before it starts.
-    fn retire(&self, readiness: &Readiness<T>, end: End, budget: &mut Budget) -> Option<Duration> {
-        let Registration {
-            status, runtime, ..
-        } = &self.registration;
-        let generation = readiness.generation();
-        let restart = self.service.state.read(|state| state.restart);
-        if readiness.offered().is_some() {
-            budget.was_ready();
-        }
-        let pause = match end {
-            End::Stop => {
-                status.publish(readiness, EventKind::Stopping);
-                self.service.end(None);
-                return None;
-            }
-            End::Finished => {
-                self.halt(self.service.end(None));
-                return None;
-            }
-            End::NeedLost(lost) => {
-                readiness.end(Some(format!("it needs {lost}").into()));
-                status.publish(readiness, EventKind::NeedLost(lost));
-                budget.pause_after_lost_need(&restart, runtime.now())
-            }
-            End::Failed(reason) => {
-                let reason = Arc::<str>::from(reason);
-                readiness.end(Some(reason.clone()));
-                status.publish(
-                    readiness,
-                    EventKind::Failed {
-                        reason: reason.clone(),
-                    },
-                );
-                let Some(pause) = budget.spend(&restart, runtime.now()) else {
-                    status.publish(readiness, EventKind::GaveUp);
-                    let last = Lost::new(readiness.name().into(), generation, Some(reason));
-                    self.halt(Halt::GaveUp {
-                        last,
-                        limit: restart.max_restarts,
-                    });
-                    return None;
-                };
-                pause
-            }
-        };
-        let successor = Readiness::builder(readiness.name(), generation.next()?).build_unchecked();
-        drop(
-            self.service
-                .state
-                .update(|state| core::mem::replace(&mut state.current, successor)),
-        );
-        status.publish(readiness, EventKind::Restarting { after: pause });
-        Some(pause)
-    }
-
     /// Waits for a cancelled instance to end, and drops it if it will not. Before a restart the
     /// stop timeout decides that; otherwise whoever is stopping the supervisor does.
     async fn wind_down(&self, readiness: &Readiness<T>, mut task: Run, restarting: bool) {
         let Registration {
-            status,
+            reporter,
             runtime,
             options,
             ..
@@ -252,29 +164,18 @@ impl<T: Send + Sync + 'static> Monitor<T> {
         };
         let ended = async { runtime.timeout(patience, &mut task).await.ok() };
         match first(ended, self.ordered(StopStage::Abandon, None)).await {
-            Some(outcome) => {
-                let Some(reason) = failure_on_the_way_out(outcome) else {
+            Some(returned) => {
+                let Some(reason) = failure_on_the_way_out(returned) else {
                     return;
                 };
-                let reason = Arc::<str>::from(reason);
-                status.publish(
-                    readiness,
-                    EventKind::Failed {
-                        reason: reason.clone(),
-                    },
-                );
                 if !restarting {
-                    let lost = Lost::new(
-                        readiness.name().into(),
-                        readiness.generation(),
-                        Some(reason),
-                    );
-                    status.update(|status| status.failed_to_stop.push(lost));
+                    reporter.failed_to_stop(readiness, reason.clone());
                 }
+                self.publish(readiness, EventKind::Failed { reason });
             }
             None => {
                 task.abort();
-                status.publish(readiness, EventKind::Abandoned);
+                self.publish(readiness, EventKind::Abandoned);
                 // What it holds, a port perhaps, should be free before its successor starts.
                 let dropped = async { drop(runtime.timeout(options.stop_timeout, task).await) };
                 first(self.ordered(StopStage::Stop, ()), dropped).await;
@@ -282,32 +183,22 @@ impl<T: Send + Sync + 'static> Monitor<T> {
         }
     }
 
+    fn publish(&self, instance: &Readiness<T>, kind: EventKind) {
+        (self.registration.reporter).publish(&self.service, instance.generation(), kind);
+    }
+
     fn halt(&self, halt: Halt) {
-        let halt = self.service.end(Some(halt));
-        self.registration
-            .status
-            .update(|status| status.halt = status.halt.take().or(Some(halt)));
+        let (halt, reporter) = (self.service.end(Some(halt)), &self.registration.reporter);
+        if !reporter.is_optional {
+            (reporter.status).update(|status| status.halt = status.halt.take().or(Some(halt)));
+        }
     }
 
     /// Gives `value` once the supervisor has got as far as `stage` with this service.
     async fn ordered<V>(&self, stage: StopStage, value: V) -> V {
-        self.registration
-            .status
+        (self.registration.reporter.status)
             .until(|status| (status.stage(self.registration.index) >= stage).then_some(()))
             .await;
         value
     }
-}
-
-/// An error that only says the instance was told to end is no failure.
-fn failure_on_the_way_out(outcome: Result<Result<(), BoxError>, TaskError>) -> Option<String> {
-    let error = match outcome {
-        Ok(result) => result.err()?,
-        Err(error) => return Some(error.to_string()),
-    };
-    let expected = matches!(
-        Class::of(&*error),
-        Some(Class::Cancelled | Class::Closed | Class::PoolClosed | Class::SignalRefused)
-    );
-    (!expected).then(|| Chain(&*error).to_string())
 }

@@ -3,13 +3,17 @@ use alloc::vec::Vec;
 use core::time::Duration;
 
 use super::{Restart, Supervised};
+use crate::Live;
 
 /// What a service needs, and how patient its supervisor is.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct SuperviseOptions {
     pub(super) needs: Vec<String>,
-    pub(super) restart: Restart,
+    pub(super) restart: Live<Restart>,
+    pub(super) is_optional: bool,
+    pub(super) runs_once: bool,
+    pub(super) period: Option<Duration>,
     pub(super) start_deadline: Duration,
     pub(super) stop_timeout: Duration,
 }
@@ -19,7 +23,10 @@ impl SuperviseOptions {
     pub fn new() -> Self {
         Self {
             needs: Vec::new(),
-            restart: Restart::default(),
+            restart: Restart::default().into(),
+            is_optional: false,
+            runs_once: false,
+            period: None,
             start_deadline: Duration::from_secs(30),
             stop_timeout: Duration::from_secs(5),
         }
@@ -36,9 +43,19 @@ impl SuperviseOptions {
         self
     }
 
-    /// Sets the restart budget and backoff.
-    pub fn restart(self, restart: Restart) -> Self {
+    /// Sets the restart budget and backoff. One that is [`Live`] applies from the next failure on.
+    pub fn restart(self, restart: impl Into<Live<Restart>>) -> Self {
+        let restart = restart.into();
         Self { restart, ..self }
+    }
+
+    /// Says that the process can do without the service. It restarts for ever, with the backoff,
+    /// and neither its start nor its end matters to the process. Only optional services can need it.
+    pub fn optional(self) -> Self {
+        Self {
+            is_optional: true,
+            ..self
+        }
     }
 
     /// How long an instance has to become ready before it counts as failed. Zero is refused.

@@ -6,6 +6,9 @@ use crate::time::Instant;
 use alloc::collections::VecDeque;
 use core::time::Duration;
 
+/// By this many doublings any backoff has reached its cap.
+const KEPT: usize = 96;
+
 /// How often a service may fail. By default 10 restarts a minute, with the default [`Backoff`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Restart {
@@ -69,17 +72,17 @@ impl Budget {
     pub(super) fn spend(&mut self, restart: &Restart, now: Instant) -> Option<Duration> {
         let spent = self.failures.add(now, restart.window).max(self.in_a_row);
         self.in_a_row = self.in_a_row.saturating_add(1);
+        if restart.max_restarts == u32::MAX {
+            self.failures.0.truncate(KEPT);
+            return Some(restart.backoff.delay(spent.saturating_add(1)));
+        }
         (spent < restart.max_restarts).then(|| restart.backoff.delay(spent + 1))
     }
 
     /// The loss of a need spends nothing, and is waited after only once it repeats.
     pub(super) fn pause_after_lost_need(&mut self, restart: &Restart, now: Instant) -> Duration {
-        /// By this many doublings any backoff has reached its cap.
-        const KEPT: usize = 96;
         let repeats = self.lost_needs.add(now, restart.window);
-        if self.lost_needs.0.len() > KEPT {
-            self.lost_needs.0.pop_front();
-        }
+        self.lost_needs.0.truncate(KEPT);
         match repeats {
             0 => Duration::ZERO,
             _ => restart.backoff.delay(repeats),
@@ -87,18 +90,18 @@ impl Budget {
     }
 }
 
-/// The times of like events, oldest first.
+/// The times of like events, newest first.
 #[derive(Default)]
 struct Recent(VecDeque<Instant>);
 
 impl Recent {
     /// Adds one, and gives how many came before it within `window`.
     fn add(&mut self, now: Instant, window: Duration) -> u32 {
-        while self.0.front().is_some_and(|&then| then + window <= now) {
-            self.0.pop_front();
+        while self.0.back().is_some_and(|&then| then + window <= now) {
+            self.0.pop_back();
         }
         let before = u32::try_from(self.0.len()).unwrap_or(u32::MAX);
-        self.0.push_back(now);
+        self.0.push_front(now);
         before
     }
 }

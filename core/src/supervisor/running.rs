@@ -8,11 +8,11 @@ use core::{fmt, mem};
 use super::graph::Graph;
 use super::handle::{AnyService, join_all};
 use super::status::{StopStage, SupervisorStatus};
-use super::{Events, Halt};
+use super::{Events, Halt, ServiceStatus};
 use crate::runtime::{RuntimeHandle, block_on, block_on_timeout};
 use crate::scope::Lost;
 use crate::sync::Watched;
-use crate::time::{Elapsed, Timer};
+use crate::time::{Clock, Elapsed, Timer};
 
 /// A supervisor that has started. Dropping it tells every service to stop at once, in no order.
 #[must_use = "dropping it stops the services"]
@@ -40,15 +40,24 @@ impl Running {
         Events::new(self.status.clone())
     }
 
-    /// Waits until all services are ready at once, or one never will be.
+    /// How each service stands, in the order in which they were declared.
+    pub fn services(&self) -> Vec<ServiceStatus> {
+        self.status.describe(self.runtime.now())
+    }
+
+    /// Waits until all services but the optional ones are ready at once, or one never will be.
     ///
     /// # Cancel safety
     ///
     /// Dropping the future loses nothing.
     pub async fn until_ready(&self) -> Result<(), Halt> {
-        join_all(&self.services, self.runtime.timer())
-            .await
-            .map(drop)
+        let required: Vec<_> = self.status.read(|status| {
+            let all = self.services.iter().zip(&status.listed);
+            all.filter(|it| !it.1.is_optional)
+                .map(|it| it.0.clone())
+                .collect()
+        });
+        join_all(&required, self.runtime.timer()).await.map(drop)
     }
 
     /// [`Running::until_ready`] for a plain thread, for at most `limit`.
@@ -56,8 +65,8 @@ impl Running {
         block_on_timeout(limit, self.until_ready())
     }
 
-    /// Waits for a service to end for good without being told to. Its dependants then stop, and the
-    /// rest go on.
+    /// Waits for a service that is not optional to end for good without being told to. Its
+    /// dependants then stop, and the rest go on.
     ///
     /// # Cancel safety
     ///

@@ -5,17 +5,16 @@ use std::fs;
 use std::time::Duration;
 
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
-use tidegate::BoxError;
-use tidegate::admission::Admission;
 use tidegate::http::{FairLayer, Http, Listener, Network};
 use tidegate::runtime::Runtime;
 use tidegate::service::Service;
-use tidegate::stable::{FileOptions, Watcher};
+use tidegate::stable::FileOptions;
 use tidegate::supervisor::{Instance, SuperviseOptions};
+use tidegate::{BoxError, Live};
 
 use crate::args::Args;
 use crate::charge::Charges;
-use crate::config::{Config, InForce};
+use crate::config::Config;
 use crate::output::say;
 use crate::pay;
 use crate::provider::Provider;
@@ -31,6 +30,8 @@ pub(crate) async fn run(
         .set_buckets(&[0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0])?
         .install_recorder()?;
     let mut service = Service::new(runtime.clone());
+    #[cfg(unix)]
+    service.allow_upgrades(Duration::from_secs(5))?;
 
     let whole = args
         .end_marker
@@ -40,32 +41,28 @@ pub(crate) async fn run(
         Some(path) => Some(whole.watch(&runtime, path, Config::parse).await?),
         None => None,
     };
-    let listener = Listener::bind(&runtime, &args.listen)?;
-    let address = listener.local_addr().ok_or("the listener has no address")?;
+    let config = match &watcher {
+        Some(watcher) => watcher.map(|loaded| Config {
+            version: loaded.number(),
+            ..Config::clone(loaded)
+        }),
+        None => Live::new(Config::parse("")?),
+    };
+    let listener = match Listener::inherit(&runtime)? {
+        Some(listener) => listener,
+        None => Listener::bind(&runtime, &args.listen)?,
+    };
+    let address = listener.to_string();
     fs::create_dir_all(&args.state)
         .map_err(|error| format!("cannot create {:?}: {error}", args.state))?;
+    #[cfg(unix)]
+    args.admin.iter().try_for_each(|path| service.admin(path))?;
+    args.pid_file.iter().for_each(|path| service.pid_file(path));
 
-    let config = match watcher.as_ref().map(Watcher::current) {
-        Some(loaded) => InForce::new(loaded.number(), Config::clone(&loaded)),
-        None => InForce::new(1, Config::parse("")?),
-    };
-    let fair = Admission::with_timer(config.get().policy.clone(), runtime.clone());
-    fair.report_metrics("requests");
-    let backend = service.supervise_with(
-        "backend",
-        SuperviseOptions::new().restart(config.get().restart),
-        backend,
-    );
-    if let Some(watcher) = &watcher {
-        let (config, fair, backend) = (config.clone(), fair.clone(), backend.clone());
-        watcher.on_version(move |version| {
-            fair.set_policy(version.policy.clone());
-            backend.set_restart(version.restart);
-            config.set(version.number(), Config::clone(version));
-        });
-    }
-    let plan = config.clone();
-    service.set_plan_with(move || plan.get().plan);
+    let mut service = service.with_plan(config.map(|config| config.plan));
+    let fair = service.pool("requests", config.map(|config| config.policy.clone()));
+    let options = SuperviseOptions::new().restart(config.map(|config| config.restart));
+    let backend = service.supervise_with("backend", options, backend);
 
     let charges = Charges::open(&mut service, &args).await?;
     let provider = Provider::new(&args, service.runtime());
@@ -96,7 +93,9 @@ pub(crate) async fn run(
         pay,
         fair,
     );
-    service.serve(Http::new(listener, app)).needs(&backend);
+    service
+        .serve(Http::new(listener, app).grpc_probes())
+        .needs(&backend);
     service.on_ready(move || say(format_args!("listening on {address}")));
     service.on_exit(|report| say(serde_json::json!(report)));
     service.run_and_exit().await
@@ -114,16 +113,12 @@ async fn backend(instance: Instance) -> Result<(), BoxError> {
 /// Once a second, writes out buffered usage records and folds metric samples into their buckets.
 fn keep_house(service: &mut Service, usage: UsageLog, metrics: PrometheusHandle) {
     let runtime = service.runtime().clone();
-    service.supervise("housekeeping", async move |instance| {
-        instance.ready(())?;
-        loop {
-            instance.scope().sleep(Duration::from_secs(1)).await?;
-            let (usage, metrics) = (usage.clone(), metrics.clone());
-            let chores = runtime.unblock(move || {
-                metrics.run_upkeep();
-                usage.hand_to_system();
-            });
-            chores.await?;
-        }
+    let chores = move || {
+        metrics.run_upkeep();
+        usage.hand_to_system();
+    };
+    let (period, options) = (Duration::from_secs(1), SuperviseOptions::new().optional());
+    service.every("housekeeping", period, options, async move |_| {
+        Ok(runtime.unblock(chores).await?)
     });
 }

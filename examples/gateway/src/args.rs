@@ -9,14 +9,16 @@ use crate::url::Url;
 /// A multi-tenant HTTP service built on tidegate.
 #[derive(Debug, clap::Args)]
 #[command(version, args_conflicts_with_subcommands = true)]
-#[command(after_help = "Exit codes: 0 completed, 1 failed, 2 bad arguments, 3 abandoned.")]
+#[command(
+    after_help = "Signals: SIGTERM stops, SIGHUP reloads, SIGUSR2 upgrades.\nExit codes: 0 completed, 1 failed, 2 bad arguments, 3 abandoned."
+)]
 pub(crate) struct Args {
     #[command(subcommand)]
     pub(crate) command: Option<Command>,
     /// The executor that does the work
     #[arg(long, value_enum, default_value_t)]
     pub(crate) runtime: Executor,
-    /// The address to listen on; port 0 takes a free one
+    /// The address to listen on; port 0 takes a free one. A socket from systemd is used instead
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080", value_parser = host_and_port)]
     pub(crate) listen: String,
     /// A TOML file, reloaded whenever it changes
@@ -50,6 +52,13 @@ pub(crate) struct Args {
     pub(crate) lease_ms: u32,
     #[command(flatten)]
     pub(crate) pay: PayArgs,
+    /// Answer `tidegate status` and `tidegate why` on this Unix socket
+    #[cfg(unix)]
+    #[arg(long, value_name = "SOCKET")]
+    pub(crate) admin: Option<PathBuf>,
+    /// Keep the id of the serving process in this file
+    #[arg(long, value_name = "FILE")]
+    pub(crate) pid_file: Option<PathBuf>,
     /// Also log each refusal
     #[arg(long)]
     pub(crate) verbose: bool,

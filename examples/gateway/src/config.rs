@@ -1,8 +1,7 @@
 //! The config file: its keys, and the settings they become.
 
 use std::collections::BTreeMap;
-use std::ops::{Deref, Range};
-use std::sync::{Arc, PoisonError, RwLock};
+use std::ops::Range;
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -16,6 +15,8 @@ use toml::de::DeTable;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Config {
+    /// How many configs have been loaded, with this one.
+    pub(crate) version: u64,
     pub(crate) greeting: String,
     pub(crate) policy: Policy,
     pub(crate) restart: Restart,
@@ -143,6 +144,7 @@ impl Config {
         let restart =
             Restart::new(keys.backend.max_restarts, Duration::from_secs(60))?.backoff(backoff);
         Ok(Self {
+            version: 1,
             greeting: keys.greeting,
             policy,
             restart,
@@ -197,44 +199,6 @@ fn located(text: &str, place: Option<Range<usize>>, cause: impl std::fmt::Displa
         .take(80)
         .collect();
     format!("line {} ({line:?}): {cause}", index + 1)
-}
-
-/// The config that has been applied. Cheap to clone.
-#[derive(Clone)]
-pub(crate) struct InForce(Arc<RwLock<Arc<Numbered>>>);
-
-pub(crate) struct Numbered {
-    pub(crate) version: u64,
-    config: Config,
-}
-
-impl InForce {
-    pub(crate) fn new(version: u64, config: Config) -> Self {
-        Self(Arc::new(RwLock::new(Arc::new(Numbered {
-            version,
-            config,
-        }))))
-    }
-
-    pub(crate) fn get(&self) -> Arc<Numbered> {
-        self.0
-            .read()
-            .unwrap_or_else(PoisonError::into_inner)
-            .clone()
-    }
-
-    pub(crate) fn set(&self, version: u64, config: Config) {
-        *self.0.write().unwrap_or_else(PoisonError::into_inner) =
-            Arc::new(Numbered { version, config });
-    }
-}
-
-impl Deref for Numbered {
-    type Target = Config;
-
-    fn deref(&self) -> &Config {
-        &self.config
-    }
 }
 
 #[cfg(test)]

@@ -8,6 +8,7 @@ mod charge;
 mod config;
 #[cfg(unix)]
 mod demo;
+mod lines;
 mod output;
 mod pay;
 mod problem;

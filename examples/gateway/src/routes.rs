@@ -15,6 +15,7 @@ use futures_lite::{future, stream};
 use metrics_exporter_prometheus::PrometheusHandle;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tidegate::Live;
 use tidegate::http::events::{Event, EventStream};
 use tidegate::http::websocket::Upgrade;
 use tidegate::http::{FairLayer, InFlight};
@@ -24,12 +25,12 @@ use tidegate::supervisor::Supervised;
 use tidegate::time::Timer;
 
 use crate::charge::{self, Charges};
-use crate::config::{Config, InForce};
+use crate::config::Config;
 use crate::problem::problem;
 use crate::provider::Provider;
 
 pub(crate) struct App {
-    pub(crate) config: InForce,
+    pub(crate) config: Live<Config>,
     pub(crate) watcher: Option<Watcher<Config>>,
     pub(crate) backend: Supervised,
     pub(crate) charges: Charges,

@@ -2,13 +2,15 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{self, Write};
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use axum::http::request::Parts;
 use serde::Serialize;
 use tidegate::http::RequestOutcome;
+
+use crate::lines::{drop_half_line, exclusively, whole_lines};
 
 /// Records are buffered up to this size, and then handed to the system in one write.
 const BUFFER: usize = 64 * 1024;
@@ -46,7 +48,7 @@ impl UsageLog {
             .read(true)
             .append(true)
             .open(path);
-        let file = file.and_then(|mut file| drop_half_line(&mut file).map(|()| file));
+        let file = file.and_then(|file| exclusively(&file, || drop_half_line(&file)).map(|_| file));
         let file = file.map_err(|error| format!("cannot open {path:?}: {error}"))?;
         Ok(Self(Arc::new(Mutex::new(Buffered {
             file,
@@ -132,48 +134,28 @@ impl Buffered {
 
     /// If the disk takes only part, the file still ends with a whole line, and the rest is kept.
     fn flush(&mut self) -> io::Result<()> {
-        let mut taken = 0;
-        while taken < self.lines.len() {
-            match self.file.write(&self.lines[taken..]) {
-                Ok(count @ 1..) => taken += count,
-                failed => {
-                    self.lines.drain(..whole_lines(&self.lines[..taken]));
-                    drop_half_line(&mut self.file)?;
-                    return Err(failed.err().unwrap_or(io::ErrorKind::WriteZero.into()));
+        let (mut file, lines) = (&self.file, &mut self.lines);
+        if lines.is_empty() {
+            return Ok(());
+        }
+        exclusively(&self.file, || {
+            let mut taken = 0;
+            while taken < lines.len() {
+                match file.write(&lines[taken..]) {
+                    Ok(count @ 1..) => taken += count,
+                    failed => {
+                        lines.drain(..whole_lines(&lines[..taken]));
+                        drop_half_line(file)?;
+                        return Err(failed.err().unwrap_or(io::ErrorKind::WriteZero.into()));
+                    }
                 }
             }
-        }
-        self.lines.clear();
-        Ok(())
+            lines.clear();
+            Ok(())
+        })
     }
 
     fn unwritten(&self) -> u64 {
         self.lost + self.lines.iter().filter(|&&byte| byte == b'\n').count() as u64
     }
-}
-
-/// Cuts off what a full disk or a kill has left of a line, to which the next would be joined.
-fn drop_half_line(file: &mut File) -> io::Result<()> {
-    let (length, mut tail) = (file.metadata()?.len(), Vec::new());
-    let mut end = length;
-    while end > 0 && whole_lines(&tail) == 0 {
-        let start = end.saturating_sub(BUFFER as u64);
-        tail.resize((end - start) as usize, 0);
-        file.seek(SeekFrom::Start(start))?;
-        file.read_exact(&mut tail)?;
-        end = start + whole_lines(&tail) as u64;
-    }
-    if end < length {
-        file.set_len(end)
-    } else {
-        Ok(())
-    }
-}
-
-/// The length of `bytes` up to the end of its last whole line.
-fn whole_lines(bytes: &[u8]) -> usize {
-    bytes
-        .iter()
-        .rposition(|&byte| byte == b'\n')
-        .map_or(0, |last| last + 1)
 }

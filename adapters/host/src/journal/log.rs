@@ -32,6 +32,7 @@ pub(super) struct Log {
 type Landmark = (u64, [u8; 32]);
 
 /// Which frames a file holds.
+#[derive(Clone)]
 pub(super) struct Extent {
     /// Where the next frame goes.
     pub(super) end: u64,
@@ -86,6 +87,12 @@ impl Log {
             extent,
             frame: Vec::new(),
         }
+    }
+
+    /// Whether it is still the journal's file, and still has the frames that were read from it.
+    pub(super) fn is_unchanged(&self, place: &Place) -> bool {
+        let size = self.file.size_at(&place.path).ok().flatten();
+        size.is_some_and(|size| self.is_intact(size).unwrap_or(false))
     }
 
     /// Shows `visit` each batch past `after`, with the offset at which its frame ends.

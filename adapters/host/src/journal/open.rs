@@ -1,12 +1,12 @@
 //! Opening: take the lock, tell a torn tail from damage, and only then repair.
 
 use std::io;
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 use std::path::PathBuf;
 
 use tidegate_core::__private::log;
 use tidegate_core::journal::{
-    Access, Damage, Recovery, StoreError, StoreErrorKind, TornTail, Visitor,
+    Access, Batch, Damage, Recovery, StoreError, StoreErrorKind, TornTail, Visitor,
 };
 
 use super::disk::{DiskFile, OpenMode};
@@ -25,6 +25,30 @@ pub(super) fn open(
     access: Access,
     visit: &mut Visitor<'_>,
 ) -> Result<(Log, FileIndex, Recovery), StoreError> {
+    open_after(place, access, None, visit)
+}
+
+/// Opens for writing a journal that has been `read` beside its last owner. Only what that one has
+/// added since is scanned, so that effects do not wait for the rest.
+pub(super) fn reopen(place: &Place, read: &Log) -> Result<(Log, FileIndex), StoreError> {
+    let mut skip = |_: Batch<'_>| Ok(ControlFlow::Continue(()));
+    let (log, index, recovery) = open_after(place, Access::Write, Some(read), &mut skip)?;
+    if recovery.is_unclean() {
+        log!(
+            WARN,
+            torn_tail = recovery.torn_tail(),
+            "the journal was not closed cleanly"
+        );
+    }
+    Ok((log, index))
+}
+
+fn open_after(
+    place: &Place,
+    access: Access,
+    read: Option<&Log>,
+    visit: &mut Visitor<'_>,
+) -> Result<(Log, FileIndex, Recovery), StoreError> {
     // Read first, since a running owner only ever moves it on.
     let acknowledged = FileIndex::acknowledged(place);
     let file = match access {
@@ -39,7 +63,13 @@ pub(super) fn open(
     })?;
     // Beside an owner, a first look may catch the header being rewritten.
     let header = Header::read(&*file, place).or_else(|_| Header::read(&*file, place))?;
-    let scan = Scan::run(place, &*file, header, access, visit)?;
+    if read.is_some_and(|read| read.marker != header.marker) {
+        return Err(place.lost("has been replaced"));
+    }
+    // A compaction makes a new file. After a crash, the last frame must be found to be repaired.
+    let known = read.filter(|read| header.closed && read.is_unchanged(place));
+    let known = known.map_or_else(Extent::new, |read| read.extent.clone());
+    let scan = Scan::run(place, &*file, (header, known), access, visit)?;
     let mut index = FileIndex::open(place, access, header)?;
     if let (Some(acknowledged), false) = (acknowledged, scan.was_cut_short)
         && scan.extent.tail.sequence() < acknowledged
@@ -155,7 +185,7 @@ impl Scan {
     fn run(
         place: &Place,
         file: &File,
-        header: Header,
+        (header, known): (Header, Extent),
         access: Access,
         visit: &mut Visitor<'_>,
     ) -> Result<Self, StoreError> {
@@ -171,7 +201,7 @@ impl Scan {
             },
         );
         let mut scan = Self {
-            extent: Extent::new(),
+            extent: known,
             last_frame: 0..0,
             torn: 0..0,
             was_cut_short: false,

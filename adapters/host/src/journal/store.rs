@@ -11,14 +11,15 @@ use tidegate_core::journal::{
     StoreError, StoreErrorKind, TakeOver, Visitor, WriteError,
 };
 
-use super::disk::Disk;
-use super::format::Marker;
+use super::disk::{Disk, OpenMode};
+use super::format::{Marker, VERSION};
 use super::index::FileIndex;
 use super::log::{Extent, Log, is_acted_on};
-use super::open::{deleted, open};
+use super::open::{deleted, open, reopen};
 use super::os::Os;
 use super::place::Place;
 use super::salvage::salvage;
+use crate::handover::{Offer, predecessor_has};
 
 /// A snapshot is synced each time it has grown this much, so that no one sync holds commits up for
 /// long.
@@ -61,6 +62,8 @@ pub struct FileStore {
     /// A snapshot whose rename reported failure. It may still have happened, so both files stay
     /// locked.
     maybe_renamed: Option<Log>,
+    /// Tells a successor that this process has it.
+    offer: Option<Offer>,
 }
 
 impl FileStore {
@@ -99,6 +102,7 @@ impl FileStore {
             last_is_acted_on: true,
             snapshot: None,
             maybe_renamed: None,
+            offer: None,
         }
     }
 
@@ -186,6 +190,14 @@ impl Store for FileStore {
                     false => Err(place.cannot("open")(error)),
                 }
             })?;
+        let key = format!("journal {}", place.path.display());
+        let is_shared = access != Access::Read && !self.is_salvaging && predecessor_has(&key);
+        if is_shared {
+            let writable = place.disk.open(&place.path, OpenMode::Write);
+            writable.map_err(place.cannot("open"))?;
+        }
+        self.offer = (access != Access::Read).then(|| Offer::new(key, None));
+        let access = if is_shared { Access::Read } else { access };
         let (log, index, recovery) = match (self.is_salvaging, access) {
             (false, _) => open(place, access, visit)
                 .map(|(log, index, recovery)| (Some(log), Some(index), recovery))?,
@@ -199,7 +211,21 @@ impl Store for FileStore {
         (self.log, self.index) = (log, index);
         self.refusal = (access == Access::Read)
             .then(|| place.error(StoreErrorKind::Denied, "is open only for reading"));
-        Ok(recovery)
+        Ok(match is_shared {
+            true => Recovery::new(VERSION)
+                .with_exclusive_lock()
+                .with_predecessor(),
+            false => recovery,
+        })
+    }
+
+    fn take_over(&mut self) -> Result<(), StoreError> {
+        if self.refusal.is_some() {
+            let read = self.log.as_ref().ok_or_else(|| not_open(&self.place))?;
+            let (log, index) = reopen(&self.place, read)?;
+            (self.index, self.log, self.refusal) = (Some(index), Some(log), None);
+        }
+        Ok(())
     }
 
     fn read(&mut self, after: u64, visit: &mut Visitor<'_>) -> Result<(), StoreError> {

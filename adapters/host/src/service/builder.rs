@@ -1,17 +1,22 @@
 use std::fmt;
+use std::hash::Hash;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use futures_lite::future::Boxed;
-use tidegate_core::__private::log;
-use tidegate_core::BoxError;
-use tidegate_core::journal::Journal;
+use tidegate_core::__private::{log, observe_services};
 use tidegate_core::lifecycle::{Lifecycle, Plan};
 use tidegate_core::runtime::{Runtime, RuntimeHandle};
 use tidegate_core::scope::Scope;
-use tidegate_core::supervisor::{Events, Instance, SuperviseOptions, Supervised, Supervisor};
+use tidegate_core::supervisor::{
+    Children, Events, Instance, SuperviseOptions, Supervised, Supervisor,
+};
+use tidegate_core::{BoxError, Live};
 
+use super::outside::{self, Outside};
 use super::reload::ReloadHook;
 use super::signals::{self, Listener};
+use super::status::Board;
 use super::{Flush, FlushStage, Health, Hook, Probe, Report, Server, ServerContext, Serving, lock};
 
 /// A long-running process: what it runs, and how it stops.
@@ -46,7 +51,8 @@ pub struct Service {
     pub(super) hooks: Vec<Hook>,
     /// What every server's readiness covers.
     pub(super) probes: Vec<Arc<dyn Probe>>,
-    pub(super) journals: Vec<Journal>,
+    pub(super) board: Arc<Board>,
+    pub(super) outside: Outside,
     /// Tasks that start with the servers, and end by themselves at the close.
     pub(super) background: Vec<Boxed<()>>,
     pub(super) plan: Box<dyn Fn() -> Plan + Send>,
@@ -64,14 +70,18 @@ impl Service {
     /// A process with nothing to run yet, and the default [`Plan`].
     pub fn new(runtime: impl Runtime) -> Self {
         let context = ServerContext::new(runtime, Lifecycle::new());
+        let supervisor = Supervisor::new(context.runtime().clone());
+        // The journals must know of a predecessor before they are opened.
+        outside::is_candidate();
         Self {
-            supervisor: Supervisor::new(context.runtime().clone()),
+            board: Board::new(context.clone(), observe_services(&supervisor)),
+            supervisor,
             signals: Listener::new(context.lifecycle().clone()),
             context,
             servers: Vec::new(),
             hooks: Vec::new(),
             probes: Vec::new(),
-            journals: Vec::new(),
+            outside: Outside::default(),
             background: Vec::new(),
             plan: Box::new(Plan::default),
             chosen_plan: Arc::default(),
@@ -81,9 +91,10 @@ impl Service {
         }
     }
 
-    /// Sets the shutdown plan.
-    pub fn with_plan(mut self, plan: Plan) -> Self {
-        self.set_plan_with(move || plan);
+    /// Sets the shutdown plan. One that is [`Live`] is read as by [`Service::set_plan_with`].
+    pub fn with_plan(mut self, plan: impl Into<Live<Plan>>) -> Self {
+        let plan = plan.into();
+        self.set_plan_with(move || *plan.get());
         self
     }
 
@@ -147,12 +158,55 @@ impl Service {
         self.supervisor.supervise_with(name, options, run)
     }
 
+    /// Declares a service that runs once, as [`Supervisor::once`] does.
+    pub fn once<T, F>(
+        &mut self,
+        name: &str,
+        options: SuperviseOptions,
+        run: impl FnOnce(Instance<T>) -> F + Clone + Send + 'static,
+    ) -> Supervised<T>
+    where
+        T: Send + Sync + 'static,
+        F: Future<Output = Result<T, BoxError>> + Send + 'static,
+    {
+        self.supervisor.once(name, options, run)
+    }
+
+    /// Declares a periodic service, as [`Supervisor::every`] does.
+    pub fn every<F>(
+        &mut self,
+        name: &str,
+        period: Duration,
+        options: SuperviseOptions,
+        run: impl FnOnce(Instance) -> F + Clone + Send + 'static,
+    ) -> Supervised
+    where
+        F: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        self.supervisor.every(name, period, options, run)
+    }
+
+    /// Declares a group of services that come and go by key, as [`Supervisor::children`] does.
+    pub fn children<K, T, F>(
+        &mut self,
+        name: &str,
+        options: SuperviseOptions,
+        run: impl FnOnce(K, Instance<T>) -> F + Clone + Send + Sync + 'static,
+    ) -> Children<K, T>
+    where
+        K: Clone + Eq + Hash + fmt::Display + Send + Sync + 'static,
+        T: Send + Sync + 'static,
+        F: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        self.supervisor.children(name, options, run)
+    }
+
     /// Every event of the supervised services.
     pub fn events(&self) -> Events {
         self.supervisor.events()
     }
 
-    /// Runs `server` from the start until the close.
+    /// Runs `server` from the start until the close, or [until the exit](Serving::until_exit).
     pub fn serve(&mut self, server: impl Server) -> &mut Serving {
         let serving = Serving::new(server, Health::new(self.lifecycle().clone()));
         push(&mut self.servers, serving)
@@ -191,12 +245,7 @@ impl Service {
             let hook = hook.clone();
             Box::pin(async move { hook().await }) as _
         });
-        let hook = ReloadHook::new(
-            name,
-            self.runtime().clone(),
-            self.lifecycle().clone(),
-            start,
-        );
+        let hook = ReloadHook::new(name, self.context.clone(), start);
         lock(&self.signals.reload_hooks).push(hook);
     }
 

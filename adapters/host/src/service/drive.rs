@@ -2,16 +2,15 @@
 
 use std::io::{self, IsTerminal};
 use std::mem;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_lite::FutureExt;
 use futures_lite::future::Boxed;
 use tidegate_core::__private::{
-    begin_stop_except, log, metrics, owned_dispatches_ended, shut_entrances, stop_except,
+    begin_stop_except, log, metrics, owned_dispatches_ended, stop_except,
 };
-use tidegate_core::journal::Journal;
 use tidegate_core::lifecycle::{Lifecycle, Phase, Plan};
 use tidegate_core::runtime::{Panic, Runtime, RuntimeHandle, Task};
 use tidegate_core::supervisor::{Halt, Running, StopReport};
@@ -19,10 +18,12 @@ use tidegate_core::time::{Clock, Instant, Timer};
 
 use super::flush::{self, names};
 use super::health::publish_metrics;
+use super::outside::{self, Outside};
 use super::server::News;
 use super::serving::Servers;
+use super::status::Board;
 use super::systemd::Systemd;
-use super::{Hook, Report, Service, StopSignal, Trigger};
+use super::{Hook, Report, Service, StopSignal, Trigger, lock};
 
 /// How long a log that is behind gets to catch up at the end.
 const LAST_LINES: Duration = Duration::from_millis(100);
@@ -36,7 +37,8 @@ pub(super) async fn run(service: Service, runtime: RuntimeHandle) -> Report {
         mut servers,
         hooks,
         probes,
-        journals,
+        board,
+        outside,
         background,
         plan,
         chosen_plan,
@@ -46,12 +48,19 @@ pub(super) async fn run(service: Service, runtime: RuntimeHandle) -> Report {
         ..
     } = service;
     let lifecycle = context.lifecycle().clone();
+    let _closes = Closes(outside.clone(), board.clone());
+    let is_candidate = outside::is_candidate();
+    let plan = Arc::new(Mutex::new(plan));
+    let plan = move || Panic::catch(|| lock(&plan)());
     let boot = || {
-        let boot_plan = Panic::catch(&plan).map_err(|panic| format!("reading the plan {panic}"))?;
+        let boot_plan = plan().map_err(|panic| format!("reading the plan {panic}"))?;
         if owns_process {
             signals
                 .listen()
                 .map_err(|error| format!("cannot handle signals: {error}"))?;
+        }
+        if !is_candidate {
+            outside.write_pid()?;
         }
         Ok((
             boot_plan,
@@ -85,20 +94,29 @@ pub(super) async fn run(service: Service, runtime: RuntimeHandle) -> Report {
         .iter_mut()
         .flat_map(|server| mem::take(&mut server.ready))
         .collect();
-    let servers = Servers::start(servers, &probes, &context);
+    let servers = Servers::start(servers, &probes, board.clone());
     let background = background
         .into_iter()
         .map(|task| Aborts(context.runtime().spawn(task)));
     let _background: Vec<_> = background.collect();
+    let current_plan = plan.clone();
+    let bound = Box::new(move || current_plan().unwrap_or(boot_plan).total());
+    let upgrades = (outside.clone()).begin_upgrades(
+        board.clone(),
+        servers.kept.clone(),
+        systemd.clone(),
+        bound,
+    );
+    let _upgrading = Aborts(context.runtime().spawn(upgrades));
     let announcing = announce(
-        services.clone(),
-        needs,
+        all_ready(services.clone(), needs),
         lifecycle.clone(),
         systemd.clone(),
         on_ready,
+        is_candidate.then(|| outside.clone()),
     );
     let announcing = Aborts(context.runtime().spawn(announcing));
-    let _feeding = systemd.feed_watchdog();
+    let _feeding = systemd.feed_watchdog(outside::turn_to_serve());
 
     let report = Report::new(Trigger::Call);
     let mut run = Run {
@@ -108,13 +126,13 @@ pub(super) async fn run(service: Service, runtime: RuntimeHandle) -> Report {
         lifecycle,
         services,
         servers,
-        journals,
+        board: board.clone(),
         report,
         news: context.news.clone(),
     };
     let trigger = run.serve().await;
     let plan = match trigger {
-        Trigger::Call => Panic::catch(&plan).unwrap_or(boot_plan),
+        Trigger::Call | Trigger::Upgrade(_) => plan().unwrap_or(boot_plan),
         _ => boot_plan,
     };
     chosen_plan.get_or_init(|| plan);
@@ -123,15 +141,30 @@ pub(super) async fn run(service: Service, runtime: RuntimeHandle) -> Report {
         .filter(|_| trigger == Trigger::Call)
         .map_or(trigger, Trigger::Signal);
     drop(announcing);
-    let _stopping = systemd.stopping();
+    board.note_shutdown(run.report.trigger.clone());
+    // The unit goes on, under the successor.
+    let _stopping =
+        (board.notes().successor.is_none() && !outside::is_candidate()).then(|| systemd.stopping());
     run.report.plan = Some(plan);
 
     run.drain(plan).await;
     run.close(plan, &[needed_by_servers, flush::needs(&hooks)].concat())
         .await;
-    let report = run.flush(plan, hooks).await;
+    run.flush(plan, hooks).await;
+    outside.release();
+    run.servers.end_those_kept(&run.runtime).await;
     log::flush(LAST_LINES);
-    report
+    run.report
+}
+
+/// Ends what faces outward, even if the run is dropped.
+struct Closes(Outside, Arc<Board>);
+
+impl Drop for Closes {
+    fn drop(&mut self) {
+        self.0.close();
+        self.1.let_go();
+    }
 }
 
 struct Run {
@@ -139,7 +172,7 @@ struct Run {
     lifecycle: Lifecycle,
     services: Arc<Running>,
     servers: Servers,
-    journals: Vec<Journal>,
+    board: Arc<Board>,
     report: Report,
     news: Arc<News>,
     /// When the current phase began.
@@ -153,7 +186,12 @@ impl Run {
         let called = async {
             self.lifecycle.draining().await;
             let closed_by = self.news.closed_by.get();
-            closed_by.map_or(Trigger::Call, |server| Trigger::Server(server.to_string()))
+            let called = self
+                .board
+                .notes()
+                .successor
+                .map_or(Trigger::Call, Trigger::Upgrade);
+            closed_by.map_or(called, |server| Trigger::Server(server.to_string()))
         };
         let server_ended = async { Trigger::Server(self.servers.next_ended().await) };
         let service_ended =
@@ -171,12 +209,14 @@ impl Run {
         if *trigger == Trigger::Signal(StopSignal::Interrupt) && io::stderr().is_terminal() {
             log::emit(move || log::print(explain_interrupt(plan), &[]));
         }
-        // The grace lets traffic move away, which is moot if nothing is left to take it.
-        let moot = self.servers.is_empty()
-            && matches!(
-                self.report.trigger,
-                Trigger::Server(_) | Trigger::Service(_)
-            );
+        // The grace lets traffic move away, which is moot if it has moved, never came, or has nothing
+        // left to take it.
+        let moot = match trigger {
+            Trigger::Upgrade(_) => true,
+            _ if outside::is_candidate() => true,
+            Trigger::Server(_) | Trigger::Service(_) => self.servers.is_empty(),
+            _ => false,
+        };
         if !moot {
             let grace = (self.lap + plan.drain_grace()) - self.runtime.now();
             let _either_way = self.runtime.timeout(grace, self.lifecycle.closed()).await;
@@ -191,12 +231,11 @@ impl Run {
         self.lifecycle.set_deadline(self.deadline);
         self.work_ends_within(self.deadline - self.runtime.now())
             .await;
-        shut_entrances(&self.lifecycle);
-        self.report.abandoned.work = self.lifecycle.in_flight();
+        self.board.name_abandoned(&mut self.report.abandoned);
         self.report.timings.closing = self.lap();
     }
 
-    async fn flush(mut self, plan: Plan, hooks: Vec<Hook>) -> Report {
+    async fn flush(&mut self, plan: Plan, hooks: Vec<Hook>) {
         // The flush's own budget is not touched until the deadline has passed.
         let (budget, start) = (plan.flush_timeout(), self.lap.max(self.deadline));
         if self.report.abandoned.work > 0 || !self.servers.is_empty() {
@@ -215,6 +254,7 @@ impl Run {
         };
         let (hooks, stopped_later) = flush::flush(
             hooks,
+            &self.board,
             &self.services,
             &self.runtime,
             left,
@@ -238,7 +278,6 @@ impl Run {
         self.report.hooks = hooks;
         self.report.timings.flushing = self.lap();
         log!(INFO, "{}", self.report);
-        self.report
     }
 
     /// Tells work to give up. Servers that have not ended half-way through `limit` are dropped,
@@ -268,7 +307,8 @@ impl Run {
         let ended = async {
             self.servers.all_ended().await;
             self.lifecycle.idle(&self.runtime, Duration::MAX).await;
-            for journal in &self.journals {
+            let journals = self.board.notes().journals.clone();
+            for journal in &journals {
                 owned_dispatches_ended(journal).await;
             }
         };
@@ -281,25 +321,37 @@ impl Run {
     }
 }
 
-/// Says that the process is ready, once it is.
-async fn announce(
-    services: Arc<Running>,
-    needs: Vec<Boxed<bool>>,
-    lifecycle: Lifecycle,
-    systemd: Systemd,
-    callbacks: Vec<Box<dyn FnOnce() + Send>>,
-) {
+/// Gives `false` if something never will be.
+async fn all_ready(services: Arc<Running>, needs: Vec<Boxed<bool>>) -> bool {
     let mut ready = services.until_ready().await.is_ok();
     for need in needs {
         ready = ready && need.await;
     }
-    if ready && lifecycle.phase() == Phase::Serving {
-        let _sending = systemd.ready();
-        for callback in callbacks {
-            let _already_printed = Panic::catch(callback);
-        }
-        lifecycle.draining().await;
+    ready
+}
+
+/// Says that the process is ready, once it is. A `candidate` then takes over from its predecessor.
+async fn announce(
+    ready: impl Future<Output = bool>,
+    lifecycle: Lifecycle,
+    systemd: Systemd,
+    callbacks: Vec<Box<dyn FnOnce() + Send>>,
+    candidate: Option<Outside>,
+) {
+    if !ready.await || lifecycle.phase() != Phase::Serving {
+        return;
     }
+    let mut _sending = candidate.is_none().then(|| systemd.ready());
+    for callback in callbacks {
+        let _already_printed = Panic::catch(callback);
+    }
+    if let Some(outside) = candidate {
+        match outside.take_over().await {
+            true => _sending = Some(systemd.ready()),
+            false => lifecycle.drain(),
+        }
+    }
+    lifecycle.draining().await;
 }
 
 /// A task that ends with its owner.

@@ -64,6 +64,7 @@ impl Service {
         let owner = journal.into_owner(environment.into()).await?;
         owner.declare(lands)?;
         self.close_last(owner.journal());
+        self.board.notes().owners.push(owner.clone());
         let name = format!("owner of {}", owner.environment());
         self.probes.push(Arc::new(Ownership {
             owner: owner.clone(),
@@ -129,10 +130,10 @@ impl Service {
     /// dispatches](Owner::dispatch_owned) as for other work, and the service is ready only while it
     /// can be written to.
     pub fn close_last(&mut self, journal: &Journal) {
-        if self.journals.contains(journal) {
+        if self.board.notes().journals.contains(journal) {
             return;
         }
-        self.journals.push(journal.clone());
+        self.board.notes().journals.push(journal.clone());
         self.probes.push(Arc::new(Writable(journal.clone())));
         let journal = journal.clone();
         self.on_flush("journal", |flush| close(journal, flush))
@@ -195,6 +196,6 @@ impl Probe for Ownership {
     }
 
     fn is_ready(&self) -> bool {
-        self.owner.authorize().is_ok()
+        self.owner.is_waiting() || self.owner.authorize().is_ok()
     }
 }

@@ -8,13 +8,13 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{mem, process, thread};
 
-use tidegate_core::__private::shut_entrances;
 use tidegate_core::lifecycle::Plan;
 use tidegate_core::runtime::{Panic, RuntimeHandle, Spawner, Threads, block_on};
 use tidegate_core::time::{Clock, TimerHandle};
 
 use super::awake::AwakeClock;
 use super::builder::OnExit;
+use super::outside::Outside;
 use super::{Report, Service, Trigger, drive, lock};
 
 /// Of the second that follows the plan, what the shutdown gets to end by itself.
@@ -28,7 +28,9 @@ pub(super) fn start(mut service: Service) {
     let exit = Arc::new(Exit {
         callbacks: Mutex::new(Some(mem::take(&mut service.on_exit))),
         runtime: service.runtime().clone(),
+        outside: service.outside.clone(),
     });
+    let board = service.board.clone();
     let (lifecycle, signals) = (service.lifecycle().clone(), service.signals.clone());
     let (boot_plan, chosen_plan) = (
         Panic::catch(&service.plan).unwrap_or_default(),
@@ -45,11 +47,10 @@ pub(super) fn start(mut service: Service) {
         while clock.now() < began + plan().total() + MARGIN {
             thread::sleep(BEAT);
         }
-        shut_entrances(&lifecycle);
         let mut report = Report::new(signals.first().map_or(Trigger::Call, Trigger::Signal));
         report.forced = true;
         report.plan = Some(plan());
-        report.abandoned.work = lifecycle.in_flight();
+        board.name_abandoned(&mut report.abandoned);
         forced.finish(report);
     });
     let orderly = exit.clone();
@@ -75,6 +76,7 @@ struct Exit {
     /// Taken by whichever thread gets to report.
     callbacks: Mutex<Option<Vec<OnExit>>>,
     runtime: RuntimeHandle,
+    outside: Outside,
 }
 
 impl Exit {
@@ -95,6 +97,7 @@ impl Exit {
         if code != 0 {
             let _nowhere_else_to_say_it = writeln!(io::stderr(), "{report}");
         }
+        self.outside.close();
         process::exit(code);
     }
 }

@@ -1,5 +1,6 @@
 //! Running the hooks in stages, and stopping the services that were kept for them.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_lite::FutureExt;
@@ -10,6 +11,7 @@ use tidegate_core::supervisor::{Running, StopReport};
 use tidegate_core::time::{Clock, Timer};
 
 use super::awake::AwakeClock;
+use super::status::Board;
 use super::{Flush, Hook, HookOutcome, HookReport};
 
 /// A spell in which the process is stopped costs the flush at most one beat.
@@ -25,6 +27,7 @@ enum Step {
 /// `spare` on top of that, which is what the deadline had left.
 pub(super) async fn flush(
     hooks: Vec<Hook>,
+    board: &Arc<Board>,
     services: &Running,
     runtime: &RuntimeHandle,
     budget: Duration,
@@ -43,7 +46,7 @@ pub(super) async fn flush(
             let began = runtime.now();
             let share = (end - began) / steps_left;
             match step {
-                Step::Run(hooks) => reports.extend(run_stage(hooks, runtime, share).await),
+                Step::Run(hooks) => reports.extend(run_stage(hooks, board, runtime, share).await),
                 Step::StopExcept(keep) => {
                     let limit = share.saturating_add(spare);
                     stops.push(stop_except(services, &names(&keep), runtime, limit).await);
@@ -78,7 +81,12 @@ fn steps(mut hooks: Vec<Hook>) -> Vec<Step> {
 }
 
 /// Each hook has a thread of its own, so one that blocks holds up neither the others nor the timer.
-async fn run_stage(hooks: Vec<Hook>, runtime: &RuntimeHandle, share: Duration) -> Vec<HookReport> {
+async fn run_stage(
+    hooks: Vec<Hook>,
+    board: &Arc<Board>,
+    runtime: &RuntimeHandle,
+    share: Duration,
+) -> Vec<HookReport> {
     let (start, root) = (runtime.now(), Scope::root(runtime.timer().clone()));
     let launch = |Hook {
                       name, stage, run, ..
@@ -88,12 +96,14 @@ async fn run_stage(hooks: Vec<Hook>, runtime: &RuntimeHandle, share: Duration) -
                 .unwrap_or_else(|_| root.clone()),
         );
         let (context, clock) = (flush.clone(), runtime.timer().clone());
-        (
-            name,
-            stage,
-            flush,
-            runtime.isolate(async move { (run(context).await, clock.now()) }),
-        )
+        let (board, own_name) = (board.clone(), name.clone());
+        board.note_hook(&name);
+        let task = runtime.isolate(async move {
+            let ended = run(context).await;
+            board.note_hook_ended(Some(&own_name));
+            (ended, clock.now())
+        });
+        (name, stage, flush, task)
     };
     let running: Vec<_> = hooks.into_iter().map(launch).collect();
 
@@ -128,6 +138,7 @@ async fn run_stage(hooks: Vec<Hook>, runtime: &RuntimeHandle, share: Duration) -
         });
     }
     root.cancel();
+    board.note_hook_ended(None);
     reports.iter().for_each(HookReport::announce);
     reports
 }

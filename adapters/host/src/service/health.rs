@@ -20,8 +20,8 @@ use super::{Need, Probe};
 /// ```
 #[derive(Clone)]
 pub struct Health {
-    lifecycle: Lifecycle,
-    needs: Arc<[Arc<dyn Probe>]>,
+    pub(crate) lifecycle: Lifecycle,
+    pub(super) needs: Arc<[Arc<dyn Probe>]>,
 }
 
 /// Why the process should not be sent traffic.
@@ -62,6 +62,14 @@ impl Health {
             needs: self.needs.iter().chain(probes).cloned().collect(),
             ..self
         }
+    }
+
+    pub(super) fn not_ready(&self) -> Vec<String> {
+        let down = self.needs.iter().filter(|it| !it.is_ready());
+        let mut names: Vec<_> = down.map(|it| it.name().to_owned()).collect();
+        names.sort_unstable();
+        names.dedup();
+        names
     }
 
     /// Succeeds while serving with every needed service ready.

@@ -11,6 +11,10 @@ mod flush;
 mod health;
 mod hook;
 mod need;
+mod operating;
+mod outside;
+mod pid_file;
+mod pools;
 mod probe;
 mod reload;
 mod report;
@@ -19,7 +23,10 @@ mod server;
 mod serving;
 mod shortcuts;
 mod signals;
+mod status;
 mod systemd;
+#[cfg(unix)]
+mod upgrade;
 
 pub use builder::Service;
 pub use health::{Health, NotReady};
@@ -32,10 +39,8 @@ pub use report::{
 pub use server::{Server, ServerContext};
 pub use serving::Serving;
 pub use signals::StopSignal;
+pub use status::{
+    EffectStatus, FileStatus, JournalStatus, Observer, PoolStatus, ShutdownStatus, Status,
+};
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-/// Nothing here leaves its state half-changed, so a poisoned lock is as good as any.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+use crate::lock;

@@ -5,17 +5,16 @@ use std::sync::{Arc, Mutex};
 use futures_lite::future::Boxed;
 use tidegate_core::__private::{Chain, catch_panic, log};
 use tidegate_core::BoxError;
-use tidegate_core::lifecycle::Lifecycle;
-use tidegate_core::runtime::{RuntimeHandle, Spawner};
+use tidegate_core::runtime::Spawner;
 
 use super::lock;
+use super::server::ServerContext;
 
 type Start = Box<dyn FnMut() -> Boxed<Result<(), BoxError>> + Send>;
 
 pub(super) struct ReloadHook {
     name: String,
-    runtime: RuntimeHandle,
-    lifecycle: Lifecycle,
+    context: ServerContext,
     start: Mutex<Start>,
     state: Mutex<State>,
 }
@@ -28,16 +27,10 @@ struct State {
 }
 
 impl ReloadHook {
-    pub(super) fn new(
-        name: &str,
-        runtime: RuntimeHandle,
-        lifecycle: Lifecycle,
-        start: Start,
-    ) -> Arc<Self> {
+    pub(super) fn new(name: &str, context: ServerContext, start: Start) -> Arc<Self> {
         Arc::new(Self {
             name: name.into(),
-            runtime,
-            lifecycle,
+            context,
             start: Mutex::new(start),
             state: Mutex::default(),
         })
@@ -49,16 +42,22 @@ impl ReloadHook {
         state.due = Some(files);
         if !std::mem::replace(&mut state.running, true) {
             drop(state);
-            self.runtime.spawn_isolated(Box::pin(self.clone().run()));
+            self.context
+                .runtime()
+                .spawn_isolated(Box::pin(self.clone().run()));
         }
     }
 
     async fn run(self: Arc<Self>) {
         while let Some(files) = self.next() {
             files.wait();
-            let Ok(_guard) = self.lifecycle.admit() else {
+            let Ok(guard) = self.context.lifecycle().admit_owned() else {
                 continue;
             };
+            let _guard = guard.named(
+                self.context.scope(),
+                format_args!("reload hook {}", self.name),
+            );
             let started = lock(&self.start)();
             let ended = catch_panic(started).await;
             if let Err(error) = ended.unwrap_or_else(|panic| Err(panic.into())) {

@@ -2,7 +2,7 @@ use std::fmt;
 use std::time::Duration;
 
 use tidegate_core::__private::{log, metrics};
-use tidegate_core::lifecycle::Plan;
+use tidegate_core::lifecycle::{NamedWork, Plan};
 
 use super::{FlushStage, StopSignal};
 
@@ -64,6 +64,8 @@ pub enum Trigger {
     Server(String),
     /// The service of this name returned, or spent its restart budget.
     Service(String),
+    /// The process with this id has taken over.
+    Upgrade(u32),
     /// Nothing was started, because the boot failed.
     Boot,
 }
@@ -88,6 +90,8 @@ pub struct Timings {
 pub struct AbandonedReport {
     /// How much work was in flight at the deadline.
     pub work: usize,
+    /// The oldest 100 pieces of it that have names, such as requests.
+    pub named: Vec<NamedWork>,
     /// How many guards were still held when the time to settle was up. What that work does later
     /// is not flushed.
     pub unsettled: usize,
@@ -238,6 +242,7 @@ impl fmt::Display for Trigger {
             Self::Call => f.write_str("a call"),
             Self::Server(name) => write!(f, "the end of {name:?}"),
             Self::Service(name) => write!(f, "the end of service {name:?}"),
+            Self::Upgrade(pid) => write!(f, "an upgrade to process {pid}"),
             Self::Boot => f.write_str("a failed boot"),
         }
     }
@@ -270,6 +275,9 @@ impl fmt::Display for Report {
                 "; work in flight at the deadline: {}",
                 self.abandoned.work
             )?;
+            for (work, lead) in self.abandoned.named.iter().zip([", such as", ",", ","]) {
+                write!(f, "{lead} {work}")?;
+            }
         }
         for name in self
             .abandoned
@@ -293,16 +301,33 @@ impl fmt::Display for Report {
 mod flat {
     use serde::ser::{Serialize, SerializeStruct, Serializer};
 
-    use super::{Duration, HookOutcome, HookReport, Report, ShutdownOutcome};
+    use super::{Duration, HookOutcome, HookReport, NamedWork, Report, ShutdownOutcome};
 
     fn millis(duration: Duration) -> u64 {
         duration.as_millis().try_into().unwrap_or(u64::MAX)
     }
 
+    #[derive(serde::Serialize)]
+    struct Work<'a> {
+        label: &'a str,
+        tenant: Option<&'a str>,
+        age_ms: u64,
+    }
+
+    impl<'a> Work<'a> {
+        fn of(work: &'a NamedWork) -> Self {
+            Self {
+                label: &work.label,
+                tenant: work.tenant.as_ref().map(|it| it.as_str()),
+                age_ms: millis(work.age),
+            }
+        }
+    }
+
     impl Serialize for Report {
         fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
             let outcome = self.outcome();
-            let mut out = serializer.serialize_struct("Report", 18)?;
+            let mut out = serializer.serialize_struct("Report", 19)?;
             out.serialize_field("outcome", outcome.label())?;
             out.serialize_field("abandoned", &self.given_up())?;
             out.serialize_field("exit_code", &self.exit_code())?;
@@ -319,6 +344,8 @@ mod flat {
             out.serialize_field("closing_ms", &millis(self.timings.closing))?;
             out.serialize_field("flushing_ms", &millis(self.timings.flushing))?;
             out.serialize_field("abandoned_work", &self.abandoned.work)?;
+            let named: Vec<_> = self.abandoned.named.iter().map(Work::of).collect();
+            out.serialize_field("abandoned_named", &named)?;
             out.serialize_field("unsettled_work", &self.abandoned.unsettled)?;
             out.serialize_field("abandoned_servers", &self.abandoned.servers)?;
             out.serialize_field("abandoned_services", &self.abandoned.services)?;

@@ -8,6 +8,7 @@ use tidegate_core::runtime::{Runtime, RuntimeHandle};
 use tidegate_core::scope::Scope;
 
 use super::Health;
+use super::pools::Pools;
 
 /// Something that takes work in from outside, such as an HTTP server.
 pub trait Server: Send + 'static {
@@ -33,6 +34,7 @@ pub struct ServerContext {
     health: Health,
     pub(super) name: Arc<str>,
     pub(super) news: Arc<News>,
+    pub(crate) pools: Arc<Pools>,
 }
 
 /// What servers tell the shutdown.
@@ -55,6 +57,7 @@ impl ServerContext {
             lifecycle,
             name: "server".into(),
             news: Arc::default(),
+            pools: Arc::default(),
         }
     }
 

@@ -3,7 +3,8 @@
 #[cfg(feature = "watch")]
 use std::path::Path;
 
-use tidegate_core::admission::{Admission, TaskPool};
+use tidegate_core::Live;
+use tidegate_core::admission::{Admission, Policy, TaskPool};
 
 use super::Service;
 
@@ -32,8 +33,22 @@ impl Service {
         async move { crate::stable::watch(&runtime, path, parse).await }
     }
 
+    /// A pool of permits on this service's clock, which its status and the metrics call `name`. A
+    /// policy that is [`Live`] is followed for as long as the service lasts.
+    pub fn pool(&self, name: &str, policy: impl Into<Live<Policy>>) -> Admission {
+        let policy = policy.into();
+        let pool = Admission::with_timer(Policy::clone(&policy.get()), self.runtime().clone());
+        #[cfg(feature = "metrics")]
+        pool.report_metrics(name);
+        let following = pool.clone();
+        let follower = policy.map(move |policy| following.set_policy(policy.clone()));
+        self.context.pools.add(name, &pool, follower);
+        pool
+    }
+
     /// A pool on this service's runtime and scope, whose tasks the shutdown waits for.
     pub fn task_pool(&self, admission: Admission) -> TaskPool {
+        self.context.pools.discover(&admission);
         TaskPool::new(self.runtime().clone(), self.scope(), admission)
             .expect("a root scope has room for a child")
             .guarded_by(self.lifecycle())

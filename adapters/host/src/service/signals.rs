@@ -35,6 +35,9 @@ pub(super) struct Listener {
     lifecycle: Lifecycle,
     first: OnceLock<StopSignal>,
     pub(super) reload_hooks: Mutex<Vec<Arc<ReloadHook>>>,
+    /// What SIGUSR2 calls, for as long as this lives.
+    #[cfg(unix)]
+    upgrade: Mutex<Option<Arc<dyn Fn() + Send + Sync>>>,
 }
 
 struct Registry {
@@ -48,6 +51,9 @@ static REGISTRY: Mutex<Registry> = Mutex::new(Registry {
     left_to_program: false,
 });
 
+#[cfg(unix)]
+static UPGRADE: Mutex<Option<Weak<dyn Fn() + Send + Sync>>> = Mutex::new(None);
+
 impl Listener {
     pub(super) fn new(lifecycle: Lifecycle) -> Arc<Self> {
         // The kernel drops a signal that process 1 has no handler for. Any other is ended by it.
@@ -58,6 +64,8 @@ impl Listener {
             lifecycle,
             first: OnceLock::new(),
             reload_hooks: Mutex::default(),
+            #[cfg(unix)]
+            upgrade: Mutex::default(),
         })
     }
 
@@ -70,6 +78,15 @@ impl Listener {
         listeners.retain(|listener| listener.strong_count() > 0);
         listeners.push(Arc::downgrade(self));
         Ok(())
+    }
+
+    /// Has SIGUSR2 call `request`, from now on.
+    #[cfg(unix)]
+    pub(super) fn on_upgrade(&self, request: impl Fn() + Send + Sync + 'static) -> io::Result<()> {
+        let request: Arc<dyn Fn() + Send + Sync> = Arc::new(request);
+        *lock(&UPGRADE) = Some(Arc::downgrade(&request));
+        *lock(&self.upgrade) = Some(request);
+        system::handle(signal_hook::consts::SIGUSR2)
     }
 
     /// The signal that began the drain, if one did.
@@ -136,7 +153,7 @@ mod system {
     use std::sync::Mutex;
     use std::{io, process, thread};
 
-    use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+    use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR2};
     use signal_hook::iterator::{Handle, Signals};
     use signal_hook::low_level;
 
@@ -151,7 +168,7 @@ mod system {
         handle(SIGHUP)
     }
 
-    fn handle(number: i32) -> io::Result<()> {
+    pub(super) fn handle(number: i32) -> io::Result<()> {
         static THREAD: Mutex<Option<Handle>> = Mutex::new(None);
         let mut thread = lock(&THREAD);
         // The thread comes first: a handler with nobody behind it would swallow its signal.
@@ -171,6 +188,10 @@ mod system {
     fn deliver(number: i32) {
         let signal = match number {
             SIGHUP => return super::reload(),
+            SIGUSR2 => {
+                let request = lock(&super::UPGRADE).as_ref().and_then(|it| it.upgrade());
+                return request.into_iter().for_each(|request| request());
+            }
             SIGINT => StopSignal::Interrupt,
             _ => StopSignal::Terminate,
         };

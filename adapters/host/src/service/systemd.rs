@@ -1,4 +1,4 @@
-//! The three messages of `sd_notify(3)` that a service owes systemd.
+//! The messages of `sd_notify(3)` that a service owes systemd.
 //!
 //! They are sent from executor threads, so the socket must never block, and its address may be
 //! abstract. It is opened once, at the boot, so that it is there when descriptors have run out. The
@@ -62,14 +62,30 @@ impl Systemd {
         self.notify("STOPPING=1\n")
     }
 
+    /// Makes `pid` the unit's main process. It blocks for up to a second while that is refused.
+    #[cfg(unix)]
+    pub(super) fn name_main_process(&self, pid: u32) -> Result<(), &'static str> {
+        let Some(manager) = &self.0 else {
+            return Ok(());
+        };
+        for _ in 0..50 {
+            if manager.send(&format!("MAINPID={pid}\n")) {
+                return Ok(());
+            }
+            std::thread::sleep(RETRY);
+        }
+        Err("systemd cannot be told of the new process")
+    }
+
     /// Feeds the watchdog from a task, so that a stuck executor starves it.
-    pub(super) fn feed_watchdog(&self) -> Sending {
+    pub(super) fn feed_watchdog(&self, from: impl Future<Output = ()> + Send + 'static) -> Sending {
         let number = |name| env::var(name).ok()?.parse::<u64>().ok();
         let for_us = number("WATCHDOG_PID").is_none_or(|pid| pid == u64::from(std::process::id()));
         let limit = number("WATCHDOG_USEC").filter(|&limit| limit > 0 && for_us);
         Sending(self.0.clone().zip(limit).map(|(manager, limit)| {
             let interval = Duration::from_micros(limit / 2).max(Duration::from_millis(1));
             manager.runtime.clone().spawn(async move {
+                from.await;
                 loop {
                     let sent = manager.send("WATCHDOG=1\n");
                     let pause = if sent { interval } else { interval.min(RETRY) };

@@ -30,7 +30,7 @@ pub use error::{FileError, FileErrorKind, SpecialFile};
 pub use options::FileOptions;
 pub use read::{read_file, read_file_blocking};
 #[cfg(feature = "watch")]
-pub(crate) use watch::Reread;
+pub(crate) use watch::{Reread, every_watcher};
 #[cfg(feature = "watch")]
 pub use watch::{Version, Versions, WatchState, Watcher, watch, watch_blocking};
 pub use write::{write_atomic, write_atomic_blocking};

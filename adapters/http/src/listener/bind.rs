@@ -86,71 +86,14 @@ pub(super) fn ignore_syn(_: &Socket) -> io::Result<()> {
 }
 
 #[cfg(unix)]
-pub(super) use unix::{SocketFile, unix};
-
-#[cfg(unix)]
-mod unix {
-    use std::os::unix::fs::{FileTypeExt, MetadataExt};
-    use std::os::unix::net::UnixListener;
-    use std::path::{Path, PathBuf};
-    use std::{fs, io};
-
-    use socket2::{Domain, SockAddr, Socket, Type};
-
-    pub(in crate::listener) fn unix(path: &Path) -> io::Result<(UnixListener, SocketFile)> {
-        let address = SockAddr::unix(path)?;
-        let socket = open()?;
-        match socket.bind(&address) {
-            Err(error) if error.kind() == io::ErrorKind::AddrInUse && is_stale(path, &address) => {
-                fs::remove_file(path)?;
-                socket.bind(&address)?;
-            }
-            bound => bound?,
-        }
-        let file = SocketFile {
-            path: path.to_owned(),
-            identity: identity(path),
-        };
-        socket.listen(super::BACKLOG)?;
-        Ok((std::os::fd::OwnedFd::from(socket).into(), file))
-    }
-
-    fn open() -> io::Result<Socket> {
-        let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
-        socket.set_nonblocking(true)?;
-        Ok(socket)
-    }
-
-    fn is_stale(path: &Path, address: &SockAddr) -> bool {
-        fs::symlink_metadata(path).is_ok_and(|file| file.file_type().is_socket())
-            && (open().and_then(|probe| probe.connect(address)))
-                .is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
-    }
-
-    fn identity(path: &Path) -> Option<(u64, u64)> {
-        let file = fs::symlink_metadata(path).ok()?;
-        Some((file.dev(), file.ino()))
-    }
-
-    /// Removes a socket's file when dropped, unless a successor has put its own there.
-    pub(in crate::listener) struct SocketFile {
-        path: PathBuf,
-        identity: Option<(u64, u64)>,
-    }
-
-    impl SocketFile {
-        pub(in crate::listener) fn path(&self) -> &Path {
-            &self.path
-        }
-    }
-
-    impl Drop for SocketFile {
-        fn drop(&mut self) {
-            if self.identity.is_some() && identity(&self.path) == self.identity {
-                _ = fs::remove_file(&self.path);
-            }
-        }
-    }
+pub(super) fn unix(path: &std::path::Path) -> io::Result<std::os::fd::OwnedFd> {
+    let (address, socket) = (
+        socket2::SockAddr::unix(path)?,
+        Socket::new(Domain::UNIX, Type::STREAM, None)?,
+    );
+    tidegate_host::__private::bind_replacing_dead(path, || socket.bind(&address))?;
+    socket.listen(BACKLOG)?;
+    Ok(socket.into())
 }
 
 #[cfg(test)]

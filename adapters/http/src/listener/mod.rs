@@ -1,6 +1,8 @@
 //! Where connections come from.
 
 mod bind;
+#[cfg(unix)]
+mod inherit;
 #[cfg(any(feature = "smol", feature = "async-std"))]
 mod on_async_io;
 mod on_handle;
@@ -18,6 +20,9 @@ use std::task::{Context, Poll, Waker};
 use std::{fmt, io};
 
 use futures_core::Stream;
+use tidegate_host::__private::Offer;
+#[cfg(unix)]
+use tidegate_host::__private::{SocketFile, share};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 /// A source of connections for an [`Http`](crate::Http) server: a TCP or Unix socket, or streams
@@ -39,8 +44,12 @@ use tokio::io::{AsyncRead, AsyncWrite};
 pub struct Listener {
     // Before `source`: while the socket is open, no other file can have its file's identity.
     address: Address,
-    pub(crate) source: Box<dyn Source>,
+    source: Box<dyn Source>,
     pub(crate) handshake: Option<Handshake>,
+    /// What a successor takes it by.
+    pub(crate) offer: Option<Offer>,
+    /// Whoever passed it in keeps it open after this process.
+    is_inherited: bool,
 }
 
 enum Address {
@@ -48,7 +57,9 @@ enum Address {
     /// A socket that came from outside, and that another process may be listening on too.
     SharedTcp(SocketAddr),
     #[cfg(unix)]
-    Unix(bind::SocketFile),
+    Unix(SocketFile),
+    #[cfg(unix)]
+    InheritedUnix(String),
     Unknown,
 }
 
@@ -59,19 +70,77 @@ impl Listener {
     /// Listens on a TCP address, in any form that `TcpListener::bind` takes, with the longest
     /// backlog that the system allows. Of the addresses that a name resolves to, it takes the first
     /// that works. Resolving blocks the thread.
+    ///
+    /// In an upgrade, it takes the socket that the last process bound for the same `address`.
     pub fn bind(
         runtime: &impl Network,
         address: impl ToSocketAddrs + fmt::Debug,
     ) -> Result<Self, BindError> {
-        let named = |error| BindError::new(format!("{address:?}").trim_matches('"'), error);
-        let mut listener = Self::from_std(runtime, bind::tcp(&address).map_err(named)?)?;
+        let name = format!("{address:?}");
+        let named = |error| BindError::new(name.trim_matches('"'), error);
+        #[cfg(unix)]
+        let (socket, offer) = {
+            let key = format!("tcp {}", name.trim_matches('"'));
+            let (socket, offer) = share(key, || Ok(bind::tcp(&address)?.into())).map_err(named)?;
+            (socket.into(), Some(offer))
+        };
+        #[cfg(not(unix))]
+        let (socket, offer) = (bind::tcp(&address).map_err(named)?, None);
+        let mut listener = Self::from_std(runtime, socket)?;
+        listener.offer = offer;
         if let Address::SharedTcp(address) = listener.address {
             listener.address = Address::Tcp(address);
         }
         Ok(listener)
     }
 
-    /// Takes over a TCP socket that is already listening, such as one that systemd passed in.
+    /// The next socket that systemd has passed in (`LISTEN_FDS`), TCP or Unix, or `None` if none is
+    /// left. In an upgrade, it is the one that the last process got from the same call.
+    ///
+    /// Such a socket outlives the process. So its server stops accepting at the drain, and leaves
+    /// what connects after that for the next process.
+    ///
+    /// ```
+    /// # use tidegate_http::Listener;
+    /// # let runtime = tidegate_smol::Smol::global();
+    /// let listener = match Listener::inherit(&runtime)? {
+    ///     Some(listener) => listener,
+    ///     None => Listener::bind(&runtime, "127.0.0.1:0")?,
+    /// };
+    /// # Ok::<(), tidegate_http::BindError>(())
+    /// ```
+    #[cfg(unix)]
+    pub fn inherit(runtime: &impl Network) -> Result<Option<Self>, BindError> {
+        let failed = |error| BindError::new("the socket in LISTEN_FDS", error);
+        let (socket, offer) = match share("inherited".into(), inherit::next) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            shared => shared.map_err(failed)?,
+        };
+        let address = socket2::SockRef::from(&socket)
+            .local_addr()
+            .map_err(failed)?;
+        let mut listener = match address.is_unix() {
+            true => {
+                let path = address.as_pathname().map(|path| path.display().to_string());
+                let name = path.unwrap_or_else(|| "an abstract socket".into());
+                Self::new(
+                    Self::unix(runtime, socket).map_err(failed)?,
+                    Address::InheritedUnix(name),
+                )
+            }
+            false => Self::from_std(runtime, socket.into())?,
+        };
+        (listener.offer, listener.is_inherited) = (Some(offer), true);
+        Ok(Some(listener))
+    }
+
+    /// No socket is passed in on this system.
+    #[cfg(not(unix))]
+    pub fn inherit(_: &impl Network) -> Result<Option<Self>, BindError> {
+        Ok(None)
+    }
+
+    /// Takes over a TCP socket that is already listening. It is not handed to a successor.
     pub fn from_std(runtime: &impl Network, listener: TcpListener) -> Result<Self, BindError> {
         let address = listener.local_addr();
         let address = address.map_err(|error| BindError::new("the given socket", error))?;
@@ -91,9 +160,15 @@ impl Listener {
     ) -> Result<Self, BindError> {
         let path = path.as_ref();
         let failed = |error| BindError::new(path.display(), error);
-        let (listener, file) = bind::unix(path).map_err(failed)?;
-        let source = runtime.unix(listener).map_err(failed)?;
-        Ok(Self::new(source, Address::Unix(file)))
+        let key = format!("unix {}", path.display());
+        let (socket, offer) = share(key, || bind::unix(path)).map_err(failed)?;
+        let file = SocketFile::new(path, Some(offer.clone()));
+        let mut listener = Self::new(
+            Self::unix(runtime, socket).map_err(failed)?,
+            Address::Unix(file),
+        );
+        listener.offer = Some(offer);
+        Ok(listener)
     }
 
     /// Serves the streams that `incoming` yields. They need tokio's I/O traits, but no tokio
@@ -164,8 +239,55 @@ impl Listener {
         let own = self
             .source
             .tcp()
-            .filter(|_| matches!(self.address, Address::Tcp(_)));
+            .filter(|_| matches!(self.address, Address::Tcp(_)) && !self.is_shared());
         own.is_some_and(|socket| bind::ignore_syn(&socket).is_ok())
+    }
+
+    /// Whether another process accepts on the socket, or will. The backlog is then left to that.
+    pub(crate) fn is_shared(&self) -> bool {
+        self.is_inherited || self.offer.as_ref().is_some_and(Offer::is_shared)
+    }
+
+    pub(crate) fn poll_accept(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<io::Result<Accepted>>> {
+        match self.poll_passed(cx) {
+            Poll::Pending => self.source.poll_accept(cx),
+            passed => passed.map(Some),
+        }
+    }
+
+    /// A connection that is waiting now and is this process's to serve, or `WouldBlock`.
+    pub(crate) fn accept_now(&mut self) -> io::Result<Accepted> {
+        match self.poll_passed(&Context::from_waker(Waker::noop())) {
+            Poll::Ready(passed) => passed,
+            Poll::Pending if self.is_shared() => Err(io::ErrorKind::WouldBlock.into()),
+            Poll::Pending => self.source.accept_now(),
+        }
+    }
+
+    /// A connection from the last process.
+    #[cfg(unix)]
+    fn poll_passed(&mut self, cx: &Context<'_>) -> Poll<io::Result<Accepted>> {
+        let passed = self
+            .offer
+            .as_ref()
+            .map_or(Poll::Pending, |it| it.poll_passed(cx));
+        let adopted = passed.map(|connection| self.source.adopt(connection.into()));
+        adopted.map_err(|error| io::Error::new(io::ErrorKind::ConnectionAborted, error))
+    }
+
+    #[cfg(not(unix))]
+    fn poll_passed(&mut self, _: &Context<'_>) -> Poll<io::Result<Accepted>> {
+        Poll::Pending
+    }
+
+    #[cfg(unix)]
+    fn unix(runtime: &impl Network, socket: std::os::fd::OwnedFd) -> io::Result<Box<dyn Source>> {
+        let listener = std::os::unix::net::UnixListener::from(socket);
+        listener.set_nonblocking(true)?;
+        runtime.unix(listener)
     }
 
     fn new(source: Box<dyn Source>, address: Address) -> Self {
@@ -173,7 +295,15 @@ impl Listener {
             address,
             source,
             handshake: None,
+            offer: None,
+            is_inherited: false,
         }
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        self.offer.iter().for_each(Offer::withdraw);
     }
 }
 
@@ -184,6 +314,8 @@ impl fmt::Display for Listener {
             Address::Tcp(address) | Address::SharedTcp(address) => address.fmt(f),
             #[cfg(unix)]
             Address::Unix(file) => file.path().display().fmt(f),
+            #[cfg(unix)]
+            Address::InheritedUnix(name) => name.fmt(f),
             Address::Unknown => f.pad("a stream of connections"),
         }
     }
@@ -200,7 +332,8 @@ impl fmt::Debug for Listener {
 /// sealed; on any other runtime, use [`Listener::from_stream`].
 pub trait Network: sealed::Reactor {}
 
-pub(crate) use sealed::{Accepted, Source};
+pub(crate) use sealed::Accepted;
+use sealed::Source;
 
 mod sealed {
     use std::io;
@@ -224,6 +357,11 @@ mod sealed {
         /// A connection that is waiting now, whether or not the reactor has noticed it yet, or
         /// `WouldBlock`.
         fn accept_now(&mut self) -> io::Result<Accepted>;
+
+        /// Registers a connection that was accepted on this socket.
+        fn adopt(&self, _connection: socket2::Socket) -> io::Result<Accepted> {
+            Err(io::ErrorKind::Unsupported.into())
+        }
 
         /// The listening TCP socket, if there is one within reach.
         fn tcp(&self) -> Option<socket2::SockRef<'_>> {

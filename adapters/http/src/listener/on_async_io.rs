@@ -1,7 +1,7 @@
 //! smol and async-std share one reactor, async-io.
 
 use std::io::{self, IoSlice};
-use std::net::{Shutdown, TcpListener, TcpStream};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 #[cfg(unix)]
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::pin::Pin;
@@ -48,6 +48,8 @@ impl Network for tidegate_async_std::AsyncStd {}
 trait Accept: Send {
     fn accept_one(&self) -> io::Result<Accepted>;
 
+    fn adopt(connection: socket2::Socket) -> io::Result<Accepted>;
+
     fn tcp(&self) -> Option<SockRef<'_>> {
         None
     }
@@ -56,10 +58,13 @@ trait Accept: Send {
 impl Accept for TcpListener {
     fn accept_one(&self) -> io::Result<Accepted> {
         let (stream, peer) = self.accept()?;
-        Ok(Accepted {
-            socket: Socket::new(Connected::new(Async::new(stream)?)),
-            peer: Some(peer),
-        })
+        connected_tcp(stream, Some(peer))
+    }
+
+    fn adopt(connection: socket2::Socket) -> io::Result<Accepted> {
+        let stream = TcpStream::from(connection);
+        let peer = stream.peer_addr().ok();
+        connected_tcp(stream, peer)
     }
 
     fn tcp(&self) -> Option<SockRef<'_>> {
@@ -67,11 +72,21 @@ impl Accept for TcpListener {
     }
 }
 
+fn connected_tcp(stream: TcpStream, peer: Option<SocketAddr>) -> io::Result<Accepted> {
+    let socket = Socket::new(Connected::new(Async::new(stream)?));
+    Ok(Accepted { socket, peer })
+}
+
 #[cfg(unix)]
 impl Accept for UnixListener {
     fn accept_one(&self) -> io::Result<Accepted> {
+        Self::adopt(std::os::fd::OwnedFd::from(self.accept()?.0).into())
+    }
+
+    fn adopt(connection: socket2::Socket) -> io::Result<Accepted> {
+        let stream = UnixStream::from(std::os::fd::OwnedFd::from(connection));
         Ok(Accepted {
-            socket: Socket::new(Connected::new(Async::new(self.accept()?.0)?)),
+            socket: Socket::new(Connected::new(Async::new(stream)?)),
             peer: None,
         })
     }
@@ -91,6 +106,10 @@ impl<L: Accept> Source for Async<L> {
 
     fn accept_now(&mut self) -> io::Result<Accepted> {
         self.get_ref().accept_one()
+    }
+
+    fn adopt(&self, connection: socket2::Socket) -> io::Result<Accepted> {
+        L::adopt(connection)
     }
 
     fn tcp(&self) -> Option<SockRef<'_>> {
@@ -118,7 +137,11 @@ impl Stream for Connected<TcpStream> {
 }
 
 #[cfg(unix)]
-impl Stream for Connected<UnixStream> {}
+impl Stream for Connected<UnixStream> {
+    fn socket(&self) -> Option<SockRef<'_>> {
+        Some(self.stream.get_ref().into())
+    }
+}
 
 impl<T> AsyncRead for Connected<T>
 where

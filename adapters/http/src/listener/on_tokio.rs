@@ -42,12 +42,16 @@ impl Source for Listening<TcpListener> {
     }
 
     fn accept_now(&mut self) -> io::Result<Accepted> {
+        self.adopt(SockRef::from(&self.1).accept()?.0)
+    }
+
+    fn adopt(&self, socket: socket2::Socket) -> io::Result<Accepted> {
         let _context = self.0.handle().enter();
-        let (socket, peer) = SockRef::from(&self.1).accept()?;
+        let peer = socket.peer_addr().ok().and_then(|peer| peer.as_socket());
         socket.set_nonblocking(true)?;
         Ok(Accepted {
             socket: Socket::new(TcpStream::from_std(socket.into())?),
-            peer: peer.as_socket(),
+            peer,
         })
     }
 
@@ -74,8 +78,11 @@ impl Source for Listening<UnixListener> {
     }
 
     fn accept_now(&mut self) -> io::Result<Accepted> {
+        self.adopt(SockRef::from(&self.1).accept()?.0)
+    }
+
+    fn adopt(&self, socket: socket2::Socket) -> io::Result<Accepted> {
         let _context = self.0.handle().enter();
-        let (socket, _) = SockRef::from(&self.1).accept()?;
         socket.set_nonblocking(true)?;
         let stream = UnixStream::from_std(std::os::fd::OwnedFd::from(socket).into())?;
         Ok(Accepted {
@@ -86,4 +93,8 @@ impl Source for Listening<UnixListener> {
 }
 
 #[cfg(unix)]
-impl Stream for UnixStream {}
+impl Stream for UnixStream {
+    fn socket(&self) -> Option<SockRef<'_>> {
+        Some(self.into())
+    }
+}

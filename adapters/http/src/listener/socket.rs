@@ -17,6 +17,12 @@ pub(super) trait Stream: AsyncRead + AsyncWrite + Send {
     fn tcp(&self) -> Option<socket2::SockRef<'_>> {
         None
     }
+
+    /// The same for a socket of any kind.
+    #[cfg_attr(not(unix), expect(dead_code))]
+    fn socket(&self) -> Option<socket2::SockRef<'_>> {
+        self.tcp()
+    }
 }
 
 impl Socket {
@@ -35,6 +41,14 @@ impl Socket {
 
     pub(super) fn from_stream(stream: impl AsyncRead + AsyncWrite + Send + 'static) -> Self {
         Self::new(Foreign { stream })
+    }
+
+    /// Another handle to the connection, which stays open when this one is dropped.
+    pub(crate) fn duplicate(&self) -> Option<tidegate_host::__private::Descriptor> {
+        #[cfg(unix)]
+        return Some(self.stream.socket()?.try_clone().ok()?.into());
+        #[cfg(not(unix))]
+        return None;
     }
 
     /// Closes it so that the peer sees an error, not an end.

@@ -1,10 +1,12 @@
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use tidegate_core::lifecycle::Lifecycle;
 use tidegate_core::runtime::RuntimeHandle;
 use tidegate_core::scope::Scope;
+use tidegate_host::service::ServerContext;
 
 use crate::answer::Format;
 
@@ -17,6 +19,8 @@ pub(crate) struct Origin {
     pub(crate) scope: Scope,
     /// Cancelled when the server drops its connections.
     pub(crate) stop: Scope,
+    /// `None` under another server.
+    pub(crate) context: Option<Arc<ServerContext>>,
     pub(crate) format: Option<Format>,
     pub(crate) peer: Option<SocketAddr>,
     pub(crate) read_stall_timeout: Duration,
@@ -38,6 +42,7 @@ impl Origin {
             runtime,
             scope,
             stop,
+            context: None,
             format: None,
             peer: None,
             read_stall_timeout: Duration::MAX,
@@ -50,6 +55,7 @@ impl Origin {
     pub(crate) fn sibling(&self) -> Self {
         let (scope, stop) = (self.scope.clone(), self.stop.clone());
         Self {
+            context: self.context.clone(),
             format: self.format.clone(),
             read_stall_timeout: self.read_stall_timeout,
             ..Self::new(self.lifecycle.clone(), self.runtime.clone(), scope, stop)

@@ -1,5 +1,6 @@
 //! The two ways in which a layer holds a request.
 
+use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -50,6 +51,7 @@ impl Owner {
             Some(tenant) => origin.scope.child_for("request", tenant.clone()),
             None => origin.scope.child("request"),
         }?;
+        let guard = guard.named(&scope, Label(head));
         let state = RequestState::new(asked, scope, upload, Some((origin.clone(), guard)));
         head.extensions.insert(InFlight::new(&state, origin));
         Ok(Self::new(state, head))
@@ -115,6 +117,17 @@ impl Drop for Owner {
     }
 }
 
+/// A request's method and path. Its query may hold secrets.
+struct Label<'a>(&'a Parts);
+
+impl fmt::Display for Label<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        [self.0.method.as_str(), " ", self.0.uri.path()]
+            .iter()
+            .try_for_each(|part| f.write_str(part))
+    }
+}
+
 /// A fair layer's hold. Dropping it frees that layer's permit.
 pub(crate) struct Turn {
     pub(super) state: Arc<RequestState>,
@@ -139,6 +152,7 @@ impl Turn {
             give_back(granted.permit);
             return Err(Problem::abandoned());
         }
+        state.name_tenant(&granted.tenant);
         let parent = head.extensions.get().unwrap_or(&state.scope);
         let scope = parent.child_for("permit", granted.tenant.clone());
         let scope = scope.and_then(|scope| match granted.deadline {

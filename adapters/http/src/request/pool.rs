@@ -1,6 +1,6 @@
 //! A pool of permits, with the bounds on its requests that hold none.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tidegate_core::__private::{queue_time, with_default_wait};
@@ -14,6 +14,8 @@ use crate::rate_limit;
 
 pub(crate) struct Pool {
     pub(crate) admission: Admission,
+    /// Set once a service's status knows of it.
+    pub(super) shown: OnceLock<()>,
     limits: FairLimits,
     queued_bytes: Arc<Allowance>,
     streams: Arc<Allowance>,
@@ -27,6 +29,7 @@ impl Pool {
     pub(crate) fn new(admission: Admission, limits: FairLimits) -> Arc<Self> {
         Arc::new(Self {
             admission,
+            shown: OnceLock::new(),
             limits,
             queued_bytes: Arc::default(),
             streams: Arc::default(),

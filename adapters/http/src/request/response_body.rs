@@ -1,7 +1,7 @@
 use std::convert::Infallible;
 use std::fmt;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
@@ -17,7 +17,7 @@ use super::RequestBodyError;
 use super::owner::{Cut, Owner, Turn};
 use super::permits::State;
 use super::state::{Session, StreamKind};
-use super::upload::{Next, poll_bytes};
+use super::upload::{AnyBody, Next, poll_bytes};
 use super::waits::{PATIENCE, Side};
 use crate::answer::{EVENT_STREAM, is_type};
 use crate::lock;
@@ -35,6 +35,8 @@ pin_project_lite::pin_project! {
         turn: Option<Turn>,
         delivery: Option<Delivery>,
         own: Option<Bytes>,
+        // The layer's own answer, if that comes in pieces. The lock only keeps this `Sync`.
+        own_stream: Option<Box<Mutex<AnyBody>>>,
         failed: bool,
     }
 }
@@ -68,7 +70,16 @@ impl<B> ResponseBody<B> {
             turn: None,
             delivery: None,
             own: Some(bytes).filter(|bytes| !bytes.is_empty()),
+            own_stream: None,
             failed: false,
+        }
+    }
+
+    pub(crate) fn streaming(body: AnyBody) -> Self {
+        let own_stream = Some(Box::new(Mutex::new(body)));
+        Self {
+            own_stream,
+            ..Self::default()
         }
     }
 
@@ -261,6 +272,9 @@ impl<B: Body<Error: Into<BoxError>>> Body for ResponseBody<B> {
         let mut this = self.project();
         let Some(mut inner) = this.inner.as_mut().as_pin_mut() else {
             *this.delivery = None;
+            if let Some(stream) = this.own_stream {
+                return lock(stream).as_mut().poll_frame(cx);
+            }
             return Poll::Ready(this.own.take().map(|bytes| Ok(Frame::data(bytes))));
         };
         let next = ready!(match this.delivery {
@@ -281,13 +295,14 @@ impl<B: Body<Error: Into<BoxError>>> Body for ResponseBody<B> {
     fn is_end_stream(&self) -> bool {
         match &self.inner {
             Some(inner) => inner.is_end_stream(),
-            None => self.own.is_none() && !self.failed,
+            None => self.own.is_none() && self.own_stream.is_none() && !self.failed,
         }
     }
 
     fn size_hint(&self) -> SizeHint {
         match &self.inner {
             Some(inner) => inner.size_hint(),
+            None if self.own_stream.is_some() => SizeHint::new(),
             None => SizeHint::with_exact(self.own.as_ref().map_or(0, Bytes::len) as u64),
         }
     }

@@ -4,7 +4,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use tidegate_core::__private::{Shield, catch_panic};
+use tidegate_core::__private::{Shield, catch_panic, lending};
 use tidegate_core::runtime::{BoxTask, Spawner, Threads};
 
 use super::owner::{Cut, Owner};
@@ -45,7 +45,9 @@ impl<F: Future> Shielded<F> {
         let (Some(work), shield) = (&mut self.work, &mut self.shield) else {
             return Poll::Pending;
         };
-        let mut poll = |cx: &mut Context<'_>| shield.watch(|| work.as_mut().poll(cx));
+        let lender = || Some(Arc::downgrade(self.state.as_ref()?) as _);
+        let mut poll =
+            |cx: &mut Context<'_>| lending(lender, || shield.watch(|| work.as_mut().poll(cx)));
         let ended = std::task::ready!(match &mut self.owner {
             Some(owner) => owner.poll(cx, poll),
             None => poll(cx).map(Ok),

@@ -6,16 +6,19 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use http::Response;
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
-use tidegate_core::__private::log;
+use tidegate_core::__private::{Lender, log, set_tenant};
+use tidegate_core::BoxError;
 use tidegate_core::lifecycle::{Lifecycle, OwnedGuard};
 use tidegate_core::runtime::Panic;
-use tidegate_core::scope::Scope;
+use tidegate_core::scope::{Scope, Tenant};
 use tidegate_core::time::Instant;
+use tidegate_host::__private::show_pool;
 
 use super::allowance::Claim;
 use super::lending;
 use super::origin::Origin;
 use super::permits::{Permits, Stage, State};
+use super::pool::Pool;
 use super::upload::Upload;
 use super::usage::RequestOutcome;
 use super::waits::Side;
@@ -93,6 +96,21 @@ impl RequestState {
 
     pub(super) fn follow_up(&self) -> Option<OwnedGuard> {
         self.admitted.as_ref().map(|(_, guard)| guard.follow_up())
+    }
+
+    /// Tells the service's status whom the request is for.
+    pub(crate) fn name_tenant(&self, tenant: &Tenant) {
+        self.admitted
+            .iter()
+            .for_each(|(_, guard)| set_tenant(guard, tenant));
+    }
+
+    /// Has the service's status show `pool`.
+    pub(crate) fn show(&self, pool: &Pool) {
+        if let Some(context) = self.origin().and_then(|origin| origin.context.as_ref()) {
+            pool.shown
+                .get_or_init(|| show_pool(context, &pool.admission));
+        }
     }
 
     /// The upgraded connection, which is in flight for as long as this is kept.
@@ -218,6 +236,22 @@ impl RequestState {
         if let Some(permits) = self.permits.get() {
             permits.timed(|state| state.stop_waiting(side));
         }
+    }
+}
+
+/// For a dispatch that waits for the journal in an upgrade.
+impl Lender for RequestState {
+    fn lend(&self, cx: &Context<'_>) {
+        let _resuming_meets_the_same_failure =
+            self.begin_wait(Side::Download, cx, |state| state.waits.stand_aside());
+    }
+
+    fn poll_resume(&self, cx: &Context<'_>) -> Poll<Result<(), BoxError>> {
+        self.poll_proceed(Side::Download, cx).map_err(Into::into)
+    }
+
+    fn cancel(&self) {
+        self.stop_waiting(Side::Download);
     }
 }
 

@@ -33,6 +33,8 @@ pub(super) struct Waits {
     /// When a stream of messages last had one, if it has none now. Silences do not add up, so that
     /// an answer which is being generated keeps its permit.
     silent_since: Option<Instant>,
+    /// Whether it waits for something that may take long, so that no patience is called for.
+    stands_aside: bool,
 }
 
 impl Waits {
@@ -55,6 +57,12 @@ impl Waits {
             self.before += now - self.since;
         }
         self.heard_at = now;
+        self.stands_aside &= side != Side::Download;
+    }
+
+    /// Begins a wait that ends as one on [`Side::Download`] does.
+    pub(super) fn stand_aside(&mut self) {
+        self.stands_aside = true;
     }
 
     pub(super) fn fall_silent(&mut self, since: Instant) {
@@ -69,6 +77,9 @@ impl Waits {
     /// When the permits are due to be lent if nothing changes, or `None` while the request is at
     /// work.
     pub(super) fn due(&self) -> Option<Instant> {
+        if self.stands_aside {
+            return Some(Instant::ZERO);
+        }
         let mut left = PATIENCE.saturating_sub(self.before);
         if self.queued_long {
             left = left.min(AFTER_QUEUEING);

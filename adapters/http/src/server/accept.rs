@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use futures_lite::FutureExt;
 use futures_lite::future::yield_now;
 use tidegate_core::__private::log::Throttle;
 use tidegate_core::__private::{Chain, log};
@@ -66,12 +67,29 @@ impl<'a, F: FnMut(Accepted, Registration)> Acceptor<'a, F> {
         }
     }
 
+    /// Gives how the listener ended, if it did before `stop`.
+    pub(super) async fn run_until(
+        &mut self,
+        stop: impl Future<Output = ()>,
+        most: usize,
+    ) -> Option<Result<(), BoxError>> {
+        let stopped = async {
+            stop.await;
+            None
+        };
+        stopped.or(async { Some(self.run(most).await) }).await
+    }
+
     /// Accepts, with at most `most` connections open, until the listener ends or fails for good.
     /// Dropping it loses no connection.
-    pub(super) async fn run(&mut self, most: usize) -> Result<(), BoxError> {
+    async fn run(&mut self, most: usize) -> Result<(), BoxError> {
+        if self.next.is_some() {
+            self.make_room(most).await;
+            self.start_next();
+        }
         loop {
             for _ in 0..BATCH {
-                match poll_fn(|cx| self.listener.source.poll_accept(cx)).await {
+                match poll_fn(|cx| self.listener.poll_accept(cx)).await {
                     Some(Ok(accepted)) => {
                         self.next = Some(accepted);
                         self.make_room(most).await;
@@ -89,15 +107,19 @@ impl<'a, F: FnMut(Accepted, Registration)> Acceptor<'a, F> {
         }
     }
 
+    pub(super) fn is_shared(&self) -> bool {
+        self.listener.is_shared()
+    }
+
     /// Accepts every connection that is already waiting, past the limit if need be: closing the
-    /// listener would reset them.
+    /// listener would reset them. Those of a shared listener are left.
     pub(super) async fn empty_backlog(&mut self) {
         self.start_next();
         if self.listener.hold_off_new_connections() && self.runtime.now() < self.busy_until {
             self.runtime.sleep(HANDSHAKES).await;
         }
         for _ in 0..LONGEST_BACKLOG {
-            match self.listener.source.accept_now() {
+            match self.listener.accept_now() {
                 Ok(accepted) => {
                     self.next = Some(accepted);
                     self.start_next();

@@ -59,7 +59,7 @@ pub(super) async fn serve<S, B>(
         Some(Err::<_, io::Error>(error)) => {
             return log!(DEBUG, error = Chain(&error), "a connection did not open");
         }
-        None => return,
+        None => return watchdog.pass_on_if_due(),
     };
     watchdog.speak(protocol);
 
@@ -82,11 +82,17 @@ pub(super) async fn serve<S, B>(
             if limits.headers != Limits::HEADERS {
                 builder.max_headers(limits.headers);
             }
-            let connection = builder.serve_connection(io, dispatch);
+            let mut connection = builder.serve_connection(io, dispatch).with_upgrades();
             let finish = http1::UpgradeableConnection::graceful_shutdown;
-            watchdog
-                .watch(pin!(connection.with_upgrades()), finish)
-                .await
+            let ended = watchdog.watch(Pin::new(&mut connection), finish).await;
+            if ended.is_none()
+                && connection
+                    .into_parts()
+                    .is_some_and(|it| it.read_buf.is_empty())
+            {
+                watchdog.pass_on_if_due();
+            }
+            ended
         }
         Some(streams) => {
             // Boxed, so that HTTP/1 connections do not carry room for it.

@@ -19,13 +19,14 @@ use tidegate_core::lifecycle::{Closed, OwnedGuard, Phase};
 use tidegate_core::time::{Clock, Instant};
 use tower_service::Service;
 
+use super::grpc_health;
 use super::link::Link;
 use super::settings::Settings;
 use super::streams::{Chunk, Flow, Streams};
 use crate::answer::Asked;
 use crate::layers::DrainFuture;
 use crate::problem::Problem;
-use crate::request::{Origin, RequestBody, ResponseBody, Upload};
+use crate::request::{Origin, RequestBody, ResponseBody, Upload, erase};
 
 /// For how long after the close an HTTP/2 client can go on asking, unaware of its GOAWAY.
 const LATE_REQUESTS: Duration = Duration::from_secs(2);
@@ -120,6 +121,27 @@ where
         }
 
         let asked = Asked::of(&head);
+        if let Some(method) = server
+            .grpc_probes
+            .then(|| grpc_health::Method::of(&head))
+            .flatten()
+        {
+            let (health, timer) = (server.context.health(), origin.runtime.timer());
+            let response = method.answer(erase(body), health, timer);
+            let held = exchange.map(|exchange| {
+                Box::new(Held {
+                    response: response.map(|body| Outgoing { body, exchange }),
+                    until: Box::pin(async {}),
+                })
+            });
+            return Answer {
+                response: DrainFuture::answered(Response::default()),
+                asked,
+                upload: None,
+                exchange: None,
+                held,
+            };
+        }
         let upload = Upload::from_server(&head, &asked, body, origin);
         let own = match check_host(&head) {
             Ok(()) => server
@@ -175,7 +197,7 @@ pin_project_lite::pin_project! {
     }
 }
 
-/// A response that waits for the end of its request's upload.
+/// A response that is made, and may wait for the end of its request's upload.
 struct Held<B> {
     response: Response<Outgoing<B>>,
     until: Boxed<()>,

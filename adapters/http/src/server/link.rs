@@ -13,6 +13,7 @@ use std::task::{Context, Poll, Wake, Waker, ready};
 use atomic_waker::AtomicWaker;
 use bytes::{Buf, BufMut, BytesMut};
 use tidegate_core::time::Instant;
+use tidegate_host::__private::Offer;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use crate::listener::Socket;
@@ -228,6 +229,21 @@ impl Link {
 
     pub(super) fn discarded(&self) -> Activity {
         Activity::Discarding(lock(&self.wire).reads)
+    }
+
+    /// Whether all that has been read has been answered, as far as the link can tell.
+    pub(super) fn is_at_rest(&self) -> bool {
+        lock(&self.wire).ahead.is_empty()
+            && !self.uploading.load(Ordering::Relaxed)
+            && !self.discarding.load(Ordering::Relaxed)
+    }
+
+    /// Lets go of the socket without closing the connection, which `offer` gets.
+    pub(super) fn pass_to(&self, offer: &Offer) {
+        let socket = lock(&self.wire).socket.take();
+        if let Some(connection) = socket.and_then(|socket| socket.duplicate()) {
+            offer.pass(connection);
+        }
     }
 
     /// Closes the socket. Whoever still holds the [`Io`] gets errors from now on.

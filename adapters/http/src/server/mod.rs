@@ -4,6 +4,7 @@
 mod accept;
 mod connection;
 mod exchange;
+mod grpc_health;
 mod limits;
 mod link;
 mod open;
@@ -91,6 +92,7 @@ pub struct Http<S> {
     service: S,
     limits: Limits,
     probes: Option<Paths>,
+    grpc_probes: bool,
     format: Option<Format>,
 }
 
@@ -102,6 +104,7 @@ impl<S> Http<S> {
             service,
             limits: Limits::default(),
             probes: Some(Paths::default()),
+            grpc_probes: false,
             format: None,
         }
     }
@@ -149,6 +152,15 @@ impl<S> Http<S> {
         self
     }
 
+    /// Also answers `Check` and `Watch` of `grpc.health.v1.Health`, in place of the service. The name
+    /// `""` or `readiness` follows `/readyz`, and `liveness` is always serving. A watch ends at the
+    /// drain.
+    #[must_use]
+    pub fn grpc_probes(mut self) -> Self {
+        self.grpc_probes = true;
+        self
+    }
+
     /// Answers no probes, as on a public port when another server answers them on a private one.
     #[must_use]
     pub fn without_probes(mut self) -> Self {
@@ -183,6 +195,7 @@ where
             service,
             limits,
             probes,
+            grpc_probes,
             format,
         } = self;
         let (runtime, lifecycle) = (context.runtime().clone(), context.lifecycle().clone());
@@ -195,6 +208,7 @@ where
             context.scope().clone(),
             stop.clone(),
         );
+        origin.context = Some(Arc::new(context.clone()));
         (origin.format, origin.read_stall_timeout) = (format, limits.read_stall_timeout);
         let settings = Arc::new(Settings {
             origin,
@@ -207,6 +221,11 @@ where
                     .live_path(paths.live)
                     .ready_path(paths.ready)
             }),
+            grpc_probes,
+            offer: listener
+                .offer
+                .clone()
+                .filter(|_| listener.handshake.is_none()),
             handshake: listener.handshake.take(),
         });
 
@@ -218,11 +237,10 @@ where
                 }
             }));
         });
-        let closed = async {
-            lifecycle.closed().await;
-            None
-        };
-        let ended = closed.or(async { Some(acceptor.run(most).await) }).await;
+        let mut ended = acceptor.run_until(lifecycle.draining(), most).await;
+        if ended.is_none() && !acceptor.is_shared() {
+            ended = acceptor.run_until(lifecycle.closed(), most).await;
+        }
         if ended.is_some() {
             context.close();
         }
@@ -232,6 +250,7 @@ where
                 acceptor.empty_backlog().await;
             }
             drop(acceptor);
+            lifecycle.closed().await;
             open.fewer_than(1).await;
             // WebSocket handlers may still be tidying up, each under its own guard.
             stop_on_drop.0 = None;

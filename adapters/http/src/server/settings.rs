@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
 use tidegate_core::lifecycle::Entrance;
+use tidegate_host::__private::Offer;
 use tidegate_host::service::ServerContext;
 
 use super::limits::Limits;
@@ -18,5 +19,8 @@ pub(super) struct Settings {
     pub(super) open: Arc<OpenConnections>,
     pub(super) limits: Limits,
     pub(super) probes: Option<ProbeLayer>,
+    pub(super) grpc_probes: bool,
+    /// Where idle connections go after an upgrade. A handshake has state that cannot go with them.
+    pub(super) offer: Option<Offer>,
     pub(super) handshake: Option<Handshake>,
 }

@@ -14,6 +14,7 @@ use tidegate_core::__private::log;
 use tidegate_core::lifecycle::Reached;
 use tidegate_core::scope::Cancelled;
 use tidegate_core::time::{Clock, Instant, TimerHandle};
+use tidegate_host::__private::Offer;
 use tidegate_host::service::ServerContext;
 
 use super::limits::Limits;
@@ -44,6 +45,9 @@ pub(super) struct Watchdog<'a> {
     /// When the lifecycle was seen to close.
     closed_at: Option<Instant>,
     evicted: bool,
+    offer: Option<&'a Offer>,
+    /// It was at rest after an upgrade, and so is the successor's to serve.
+    is_passing: bool,
     /// Whether, up to the deadline, a response that holds no guard any more was not yet written.
     owes_a_tail: bool,
     /// Everything below is polled with this waker, and only after it was woken.
@@ -93,6 +97,8 @@ impl<'a> Watchdog<'a> {
             since: timer.now(),
             closed_at: None,
             evicted: false,
+            offer: server.offer.as_ref(),
+            is_passing: false,
             waker: link.waker.clone().into(),
             must_poll: true,
             draining: None,
@@ -113,6 +119,13 @@ impl<'a> Watchdog<'a> {
     /// Whether it was the server that ended the protocol.
     pub(super) fn has_told(&self) -> bool {
         self.stage == Stage::Told
+    }
+
+    /// Call it when a watch has given `None`, and nothing that was read is left unanswered.
+    pub(super) fn pass_on_if_due(&self) {
+        if let Some(offer) = self.offer.filter(|_| self.is_passing) {
+            self.link.pass_to(offer);
+        }
     }
 
     pub(super) fn linger(&mut self, reason: Linger) {
@@ -192,6 +205,10 @@ impl<'a> Watchdog<'a> {
             return Poll::Ready(Order::Cut);
         }
         self.observe(activity);
+        if self.closed_at.is_some() && self.can_pass() {
+            self.is_passing = true;
+            return Poll::Ready(Order::Cut);
+        }
         if self.is_due_goaway() {
             self.enter(Stage::Told);
             return Poll::Ready(Order::Finish);
@@ -232,6 +249,19 @@ impl<'a> Watchdog<'a> {
             Activity::Head(_) | Activity::Discarding(_) => Some(self.since + PROMPT),
             _ => None,
         });
+    }
+
+    /// Closing an idle HTTP/1 connection can always fail a request that is on its way. Passing it
+    /// to a successor cannot.
+    fn can_pass(&self) -> bool {
+        let is_idle = matches!(
+            (self.protocol, self.activity),
+            (None, Activity::Head(0)) | (Some(Protocol::Http1), Activity::Idle(_))
+        );
+        is_idle
+            && self.stage == Stage::Open
+            && self.offer.is_some_and(Offer::is_taken)
+            && self.link.is_at_rest()
     }
 
     /// GOAWAY harms no request that is on its way, so HTTP/2 need not wait to be idle. But a client

@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::Split;
 
 use tidegate_core::__private::table::{Found, LocalEffect, Probed, Row, Settled};
-use tidegate_core::__private::{catch_panic, counted, local_effect};
+use tidegate_core::__private::{catch_panic, counted, local_effect, wait_for_claim};
 use tidegate_core::BoxError;
 use tidegate_core::fencing::{ActionKey, Epoch, Token};
 use tidegate_core::journal::{Action, DispatchError, Dispatched, Outcome, Owner};
@@ -57,6 +57,7 @@ impl Database {
         effect: impl AsyncFnOnce(&mut Transaction) -> Result<Outcome, BoxError>,
     ) -> Result<Dispatched, Error> {
         let run = async {
+            wait_for_claim(owner, scope).await?;
             let mut attempt = self.effect(owner, scope, action)?;
             let mut transaction = match scope.run(self.enter(&mut attempt)).await?? {
                 Ok(transaction) => transaction,

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_lite::future::or;
-use tidegate_core::__private::{Chain, ending, log, observer, set_fence};
+use tidegate_core::__private::{Chain, claimed, ending, log, observer, set_fence};
 use tidegate_core::BoxError;
 use tidegate_core::fencing::Token;
 use tidegate_core::journal::{Environment, Owner, TakeOver};
@@ -81,15 +81,19 @@ impl Lease {
         let (renewals, until) = watch::channel(asked_at + trusted_for(&holder));
         let (journal, beating) = (owner.journal(), holder.clone());
         let (ending, observe) = (ending(journal), observer(journal));
-        let environment = owner.environment().clone();
+        let (environment, claimed) = (owner.environment().clone(), claimed(&owner));
         database.endpoint.driver.detach(async move {
             let mut dropped = tokens.clone();
             let dropped = async { while dropped.changed().await.is_ok() {} };
-            or(
-                or(ending, dropped),
-                beat(&beating, &environment, &tokens, &renewals, observe),
-            )
-            .await;
+            let renewing = async {
+                claimed.await;
+                // An owner that waited for its predecessor has taken its lease just now.
+                renewals.send_modify(|until| {
+                    *until = (Threads.now() + trusted_for(&beating)).min(*until)
+                });
+                beat(&beating, &environment, &tokens, &renewals, observe).await;
+            };
+            or(or(ending, dropped), renewing).await;
             drop(renewals);
             let token = *tokens.borrow();
             let _or_else_it_runs_out = beating.give_up(token).await;

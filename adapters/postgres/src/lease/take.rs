@@ -1,14 +1,14 @@
 //! Joining an environment, taking it over, and standing by to.
 
 use tidegate_core::__private::{
-    Chain, claim_after, environment_status, log, shut_out_older_tokens,
+    Chain, claim_after, environment_status, log, predecessor, shut_out_older_tokens,
 };
 use tidegate_core::BoxError;
 use tidegate_core::fencing::{ClaimError, EnvironmentId, Epoch, Token};
 use tidegate_core::journal::{Environment, Journal, JournalError, Owner, StoreErrorKind, TakeOver};
 use tidegate_core::runtime::Threads;
 use tidegate_core::scope::Scope;
-use tidegate_core::time::{Clock, Timer};
+use tidegate_core::time::{Clock, Instant, Timer};
 use tokio_postgres::types::Type;
 
 use super::handle::Lease;
@@ -36,6 +36,8 @@ impl Database {
     ///
     /// Of rivals that do this at once each gets an epoch of its own, and all but the highest are
     /// fenced from the start.
+    ///
+    /// In an upgrade, the owner [waits](Owner::is_waiting) for the last process to finish.
     ///
     /// A journal that is behind the fence, as after it was deleted or restored, is refused and left
     /// as it is.
@@ -68,6 +70,11 @@ impl Database {
     ) -> Result<Lease, Error> {
         let environment = &environment.into();
         let holder = Holder::open(&self.endpoint).await?;
+        if predecessor::is_present() {
+            self.check_fence(&holder, journal, environment).await?;
+            let owner = journal.claim(environment.clone()).await?;
+            return Ok(Lease::keep(self.clone(), holder, owner, Instant::NEVER));
+        }
         let now = Tenure::read(journal, environment).await?;
         holder.reserve(now.next()).await?;
         let claim = journal.claim(environment.clone());

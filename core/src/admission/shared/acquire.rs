@@ -260,7 +260,7 @@ impl<'a, K: Key> Future for Acquire<'a, '_, K> {
         this.pool = None;
         Poll::Ready(Ok(Permit::new(
             pool,
-            held.map_err(|refusal| refusal.naming(this.tenant))?,
+            held.map_err(|refusal| pool.refuse(refusal, this.tenant))?,
         )))
     }
 }
@@ -275,7 +275,7 @@ impl<K: Key> Future for AcquireOwned<K> {
             return Poll::Pending;
         };
         let held = ready!(this.wait.poll(pool, &this.tenant, cx))
-            .map_err(|refusal| refusal.naming(&this.tenant));
+            .map_err(|refusal| pool.refuse(refusal, &this.tenant));
         match this.pool.take() {
             Some(pool) => Poll::Ready(Ok(OwnedPermit::new(pool, held?))),
             None => Poll::Pending,

@@ -108,7 +108,7 @@ impl<K: Key> Admission<K> {
         spent.map_err(|refusal| {
             let work = Work::new().cost(cost);
             self.0.trace(tenant, &work).refused(refusal.label());
-            refusal.naming(tenant)
+            self.0.refuse(refusal, tenant)
         })
     }
 
@@ -188,6 +188,10 @@ impl<K: Key> Admission<K> {
         let (costs, times) = ((work.cost, cost), (since, self.0.timer.now()));
         (self.0.scheduler)
             .with(|scheduler| scheduler.correct_cost((tenant, work.priority), costs, times));
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
     }
 
     pub(crate) fn timer(&self) -> &TimerHandle {

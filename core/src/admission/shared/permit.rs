@@ -42,7 +42,7 @@ impl Held {
             pool.trace(tenant, &work),
             pool,
         )
-        .map_err(|refusal| refusal.naming(tenant))
+        .map_err(|refusal| pool.refuse(refusal, tenant))
     }
 
     #[inline]

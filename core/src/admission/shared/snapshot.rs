@@ -17,6 +17,10 @@ use crate::time::Clock;
 pub struct Snapshot<K = Tenant> {
     /// The size of the pool.
     pub permits: usize,
+    /// The most that one tenant may hold.
+    pub per_tenant_limit: usize,
+    /// How many of the last free permits are kept for tenants below their share.
+    pub reserve: usize,
     /// Whether it found that size for itself.
     pub adaptive: bool,
     /// Whether it is in a lasting overload, and refuses tenants that are over their share.
@@ -25,6 +29,9 @@ pub struct Snapshot<K = Tenant> {
     pub load: Load,
     /// Every tenant that holds or waits, the busiest first.
     pub tenants: Vec<TenantSnapshot<K>>,
+    /// Up to 16 tenants that have just been refused for their quota, the latest first, each with how
+    /// long it has still to wait. One is listed until 5 s after that.
+    pub over_quota: Vec<(K, Duration)>,
 }
 
 /// One tenant in a [`Snapshot`].
@@ -54,6 +61,15 @@ impl<K> TenantSnapshot<K> {
 impl<K: Key> Snapshot<K> {
     pub(super) fn of(pool: &PoolState<K>) -> Self {
         let now = pool.timer.now();
+        let over_quota = pool.over_quota.with(|last| {
+            let recent = last
+                .iter()
+                .rev()
+                .filter(|it| now < it.1 + Duration::from_secs(5));
+            recent
+                .map(|(tenant, until)| (tenant.clone(), *until - now))
+                .collect()
+        });
         let mut snapshot = pool.lock().with(|scheduler| {
             let (mut tenants, mut places) = (Vec::new(), HashMap::new());
             for (tenant, weight, priority, load, oldest) in scheduler.active() {
@@ -81,6 +97,9 @@ impl<K: Key> Snapshot<K> {
             }
             Self {
                 permits: scheduler.policy().permits(),
+                per_tenant_limit: scheduler.policy().per_tenant_limit(),
+                reserve: scheduler.policy().reserve(),
+                over_quota,
                 adaptive: scheduler.policy().is_adaptive(),
                 shedding: scheduler.is_shedding() && scheduler.load().in_flight > 0,
                 load: scheduler.load(),

@@ -1,12 +1,14 @@
 //! What the clones of an `Admission`, its waits and its permits share.
 
+use alloc::vec::Vec;
 use core::cell::OnceCell;
 
 use super::observe::{Observer, Trace};
 use crate::admission::policy::Weigher;
+use crate::admission::refusal::Unnamed;
 use crate::admission::scheduler::Sealed;
 use crate::admission::waiting::{Locked, Pool, WaiterData};
-use crate::admission::{Key, Policy, Scheduler, Work};
+use crate::admission::{Key, Policy, Refusal, Scheduler, Work};
 use crate::storage::Growable;
 use crate::sync::atomic::{AtomicBool, Ordering};
 use crate::sync::{Lock, Mutex, Watched};
@@ -25,6 +27,8 @@ pub(in crate::admission) struct PoolState<K: Key> {
     /// Set by whoever waits for a queue to form, and cleared by the arrival that tells them.
     queue_watched: AtomicBool,
     queue_formed: Watched<u64>,
+    /// The last few tenants that were refused for their quota, each with when its wait ends.
+    pub(super) over_quota: Mutex<Vec<(K, Instant)>>,
 }
 
 /// Changes after each new policy, and after the close.
@@ -46,6 +50,7 @@ impl<K: Key> PoolState<K> {
             revision: Watched::new(Revision::default()),
             queue_watched: AtomicBool::new(false),
             queue_formed: Watched::new(0),
+            over_quota: Mutex::default(),
         }
     }
 
@@ -75,6 +80,23 @@ impl<K: Key> PoolState<K> {
             let weigher = self.weigher.with(|weigher| weigher.clone());
             work.weight = weigher.map_or(0, |weigher| weigher.weight(tenant));
         }
+    }
+
+    /// A tenant that is refused for its quota has no account, so it is noted here for a snapshot.
+    #[cold]
+    pub(super) fn refuse(&self, refusal: Unnamed, tenant: &K) -> Refusal<K> {
+        if let Refusal::OverQuota { retry_after } = refusal {
+            let noted = (tenant.clone(), self.timer.now() + retry_after);
+            let _dropped_with_no_lock_held = self.over_quota.with(|last| {
+                let known = last.iter().position(|(known, _)| known == tenant);
+                let gone = known
+                    .or((last.len() == 16).then_some(0))
+                    .map(|at| last.remove(at));
+                last.push(noted);
+                gone
+            });
+        }
+        refusal.naming(tenant)
     }
 
     #[inline]

@@ -103,6 +103,15 @@ impl TaskPool {
         self.scope.cancel();
     }
 
+    pub(super) fn name(&self, guard: Option<OwnedGuard>, tenant: &Tenant) -> Option<OwnedGuard> {
+        let guard = match guard? {
+            guard if guard.is_named() => guard,
+            guard => guard.named(&self.scope, "a task"),
+        };
+        guard.set_tenant(tenant);
+        Some(guard)
+    }
+
     fn start<F>(
         &self,
         guard: Option<OwnedGuard>,
@@ -112,6 +121,7 @@ impl TaskPool {
     where
         F: Future<Output: Send + 'static> + Send + 'static,
     {
+        let guard = self.name(guard, &tenant);
         let job = Job {
             work: |turn: Result<Scope, PoolError>| async { Ok(work(turn?).await) },
             counted: self.counts.add(Stage::Waiting),

@@ -130,11 +130,12 @@ impl Reservation<'_> {
     {
         let mut invited = Work::new();
         invited.kind = Kind::Invited;
+        let guard = self.pool.name(self.guard, &tenant);
         let job = Job {
             work,
             arrival: Arrival::new(&self.pool.admission, &self.pool.scope, tenant, invited),
             counted: self.counted,
-            guard: self.guard,
+            guard,
         };
         self.pool.runtime.spawn(job.run())
     }

@@ -7,6 +7,7 @@ use hashbrown::HashMap;
 use crate::error::Chain;
 use crate::fencing::{Authority, Broker, ClaimError, EnvironmentId, Epoch, Fenced, Tenure, Token};
 use crate::journal::store::{StoreError, StoreErrorKind};
+use crate::journal::values::JournalError;
 use crate::storage::Growable;
 use crate::sync::{Watched, first};
 use crate::telemetry::log;
@@ -23,6 +24,8 @@ struct State {
     /// Why the store is failing, while it is.
     trouble: Option<StoreError>,
     closing: bool,
+    /// The process's predecessor still has the store.
+    waiting: bool,
 }
 
 struct Lease {
@@ -56,6 +59,11 @@ impl State {
         }
     }
 
+    fn failure(&self) -> Option<JournalError> {
+        let closed = self.closing.then_some(JournalError::Closed);
+        closed.or_else(|| self.trouble.clone().map(JournalError::Store))
+    }
+
     fn lease_of(&mut self, token: Token) -> Option<&mut Lease> {
         let lease = self.leases.get_mut(&token.environment());
         lease.filter(|lease| lease.epoch == token.epoch())
@@ -69,6 +77,7 @@ impl Condition {
             leases: HashMap::new(),
             trouble: None,
             closing: false,
+            waiting: false,
         }))
     }
 
@@ -179,6 +188,28 @@ impl Condition {
             None if before.is_some() => log!(INFO, "the journal's store works again"),
             _ => {}
         }
+    }
+
+    pub(in crate::journal) fn is_waiting(&self) -> bool {
+        self.0.read(|state| state.waiting)
+    }
+
+    pub(in crate::journal) fn set_waiting(&self, waiting: bool) {
+        self.0.update(|state| state.waiting = waiting);
+    }
+
+    /// Waits until the store is this process's, or cannot be had.
+    pub(in crate::journal) async fn arrival(&self) -> Result<(), JournalError> {
+        let arrived = |state: &State| match state.waiting {
+            true => state.failure().map(Err),
+            false => Some(Ok(())),
+        };
+        self.0.until(arrived).await
+    }
+
+    /// Waits until the journal is closing, or its store is failing.
+    pub(in crate::journal) async fn failure(&self) -> JournalError {
+        self.0.until(State::failure).await
     }
 
     pub(in crate::journal) fn begin_close(&self) {

@@ -8,6 +8,7 @@ mod clock;
 mod condition;
 mod correction;
 mod finish;
+pub(crate) mod predecessor;
 mod seam;
 
 pub(super) use begin::{Begun, Intent, Plan, Retention};

@@ -8,9 +8,10 @@ use core::ops::ControlFlow;
 use super::compaction::Schedule;
 use super::draft::{Draft, Scratch};
 use super::fold::{Fold, damaged};
+use super::index::IndexSummary;
 use super::lookup::Lookup;
 use crate::journal::backend::Now;
-use crate::journal::format::{Batch, Builder, Kind, Position};
+use crate::journal::format::{Batch, Builder, Damage, Kind, Position};
 use crate::journal::model::{Event, Violation};
 use crate::journal::store::{Durability, Store, StoreError, StoreErrorKind, WriteError};
 use crate::journal::values::{Ack, JournalError, Status};
@@ -117,6 +118,39 @@ impl Engine {
             _ => None,
         };
         result
+    }
+
+    /// Makes a store that was opened beside its last writer this engine's, and reads what that one
+    /// has added. It can be repeated after any failure.
+    pub(in crate::journal) fn take_over(&mut self) -> Result<(), JournalError> {
+        let (store, fold) = (&mut *self.store, &mut self.fold);
+        let taken = Panic::catch(|| {
+            store.take_over()?;
+            let indexed = store.index().map(IndexSummary::read).transpose()?;
+            // After a compaction the log is short, and what is in memory is no longer what it holds.
+            let mut is_current = indexed.is_none_or(|now| now == fold.indexed)
+                && fold.indexed.through <= fold.tail().sequence();
+            if is_current {
+                // The last batch that was read may have been one that its writer then gave up.
+                let (known, mut is_found) = (fold.tail(), fold.tail().sequence() == 0);
+                let read = store.read(known.sequence().saturating_sub(1), &mut |batch| {
+                    match (is_found, batch.kind()) {
+                        (false, _) if batch.position() == known => is_found = true,
+                        (true, Kind::Log) => fold.push(&batch)?,
+                        _ => return Err(Damage::BrokenChain),
+                    }
+                    Ok(ControlFlow::Continue(()))
+                });
+                is_current = read.is_ok() && is_found;
+            }
+            if !is_current {
+                // A half-read state must not be built on if this fails.
+                *fold = Fold::new();
+                *fold = Fold::reload(store)?;
+            }
+            Ok(())
+        });
+        taken.unwrap_or_else(|panic| Err(panicked(&panic).into()))
     }
 
     /// Commits what one closure writes, and gives its result.

@@ -82,15 +82,32 @@ impl Fold {
         let recovery = store.open(access, &mut |batch| {
             fold.push(&batch).map(ControlFlow::Continue)
         })?;
-        fold.finish()?;
-        fold.touched = HashSet::new();
-        fold.read_index(store)?;
+        // Until it takes over, a successor reads beside the owner.
+        let access = if recovery.has_predecessor() {
+            Access::Read
+        } else {
+            access
+        };
+        Ok((fold.complete(store, access)?, recovery))
+    }
+
+    /// Reads a store that is open for writing, from its start.
+    pub(super) fn reload(store: &mut dyn Store) -> Result<Self, StoreError> {
+        let mut fold = Self::new();
+        store.read(0, &mut |batch| fold.push(&batch).map(ControlFlow::Continue))?;
+        fold.complete(store, Access::Write)
+    }
+
+    fn complete(mut self, store: &mut dyn Store, access: Access) -> Result<Self, StoreError> {
+        self.finish()?;
+        self.touched = HashSet::new();
+        self.read_index(store)?;
         // A reader's index may be newer than its log, since the owner goes on meanwhile.
-        if access != Access::Read && fold.indexed.through > fold.tail().sequence() {
+        if access != Access::Read && self.indexed.through > self.tail().sequence() {
             let problem = "the journal is older than its index, so it has been rolled back";
             return Err(StoreError::new(StoreErrorKind::Lost, problem));
         }
-        Ok((fold, recovery))
+        Ok(self)
     }
 
     /// Learns what the index holds, and drops that from memory: a compaction that was cut off may

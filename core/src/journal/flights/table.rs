@@ -9,7 +9,7 @@ use hashbrown::HashMap;
 
 use crate::fencing::{ActionKey, EnvironmentId};
 use crate::journal::backend::{Backend, Condition, Ending, Finish};
-use crate::journal::values::{ActionStatus, JournalError};
+use crate::journal::values::{ActionStatus, JournalError, Unknown};
 use crate::storage::Growable;
 use crate::sync::oneshot::Sender;
 use crate::sync::{HasWaiters, Lock, Mutex, Waiters, until, wake_all};
@@ -188,6 +188,15 @@ impl Flights {
     /// How many attempts have no outcome on record yet.
     pub(in crate::journal) fn len(&self) -> usize {
         self.table.with(|table| table.attempts.len())
+    }
+
+    pub(in crate::journal) fn running(&self) -> Vec<Unknown> {
+        self.table.with(|table| {
+            let flights = table.attempts.values();
+            let running =
+                flights.filter(|it| matches!(it.state, State::Running) && !it.was_unknown);
+            running.map(|flight| Unknown(flight.held.clone())).collect()
+        })
     }
 
     /// Whether an effect or a look-up is running in `environment`.

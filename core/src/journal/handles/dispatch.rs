@@ -2,6 +2,8 @@
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
+use core::future::poll_fn;
+use core::pin::pin;
 use core::time::Duration;
 
 use super::owner::Owner;
@@ -18,6 +20,7 @@ use crate::journal::values::{
     Action, DispatchError, Dispatched, Handoff, JournalError, Outcome, Settlement,
 };
 use crate::runtime::{Runtime, catch_panic};
+use crate::scope::lend::{current_lender, lending};
 use crate::scope::{Mark, Scope, StepError};
 use crate::sync::first;
 use crate::sync::oneshot::channel;
@@ -118,11 +121,12 @@ impl Owner {
         action.tenant = action.tenant.or_else(|| scope.tenant().cloned());
         let (name, key) = (action.name.clone(), action.key(self.hold.environment.id));
         let running = self.journal().count_owned();
+        let lender = current_lender();
         runtime.spawn_detached(Box::pin(async move {
             let _running = running;
-            sender.send(counted(
-                owner.run(&scope, action, effect, Form::Owned).await,
-            ));
+            let mut run = pin!(owner.run(&scope, action, effect, Form::Owned));
+            let run = poll_fn(|cx| lending(|| lender.clone(), || run.as_mut().poll(cx)));
+            sender.send(counted(run.await));
         }));
         // A runtime that is shutting down may drop the task at any point.
         let (attempt, cause) = (
@@ -240,6 +244,10 @@ impl Owner {
         loop {
             scope.check()?;
             let mut terms = self.hold.terms();
+            if terms.is_waiting {
+                self.wait_for_claim(scope).await??;
+                terms = self.hold.terms();
+            }
             if terms.is_renewing {
                 let renewed = self
                     .hold

@@ -3,6 +3,7 @@
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use core::pin::Pin;
+use core::time::Duration;
 
 use crate::BoxError;
 use crate::fencing::{Claim, Epoch, Token};
@@ -40,6 +41,10 @@ pub(super) struct Terms {
     pub(super) is_member: bool,
     /// It is moving to the next epoch, and dispatches wait for that.
     pub(super) is_renewing: bool,
+    /// It has made no claim yet, because the process's predecessor still has the environment.
+    pub(super) is_waiting: bool,
+    /// The age to store once it has.
+    pub(super) forget_after: Option<Duration>,
     /// How many reconcilers are running on it.
     pub(super) reconcilers: usize,
 }
@@ -63,6 +68,8 @@ impl Hold {
             has_rising_fence: false,
             is_member: false,
             is_renewing: false,
+            is_waiting: false,
+            forget_after: None,
             reconcilers: 0,
         };
         Self {

@@ -83,6 +83,7 @@ impl Journal {
     ///
     /// Dropping the future loses nothing.
     pub async fn look_up(&self, action: ActionKey) -> Result<Option<ActionStatus>, JournalError> {
+        self.arrived().await?;
         self.flights()
             .call(|backend, reply| backend.look_up(action, Wait::Async, reply))
             .await
@@ -329,7 +330,7 @@ impl Journal {
         self.0.park_after
     }
 
-    pub(super) fn unix_time(&self) -> Duration {
+    pub(crate) fn unix_time(&self) -> Duration {
         Duration::from_millis(self.flights().backend.now().wall)
     }
 
@@ -359,6 +360,11 @@ impl Journal {
 
     pub(crate) fn in_flight(&self) -> usize {
         self.flights().len()
+    }
+
+    /// The attempts whose effects are running here.
+    pub(crate) fn running(&self) -> Vec<Unknown> {
+        self.flights().running()
     }
 
     pub(crate) fn can_be_left(&self) -> bool {

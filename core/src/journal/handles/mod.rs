@@ -13,6 +13,7 @@ pub(crate) mod owner_suite;
 mod reconcile;
 mod reconciler;
 mod rounds;
+mod succession;
 #[cfg(feature = "test-util")]
 mod suite;
 mod take_over;

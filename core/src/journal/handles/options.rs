@@ -167,7 +167,10 @@ impl JournalOptions {
         let serve = move || match self.recover(store, Some(thread::current().id())) {
             Ok((journal, queue)) => {
                 sender.send(Ok(journal));
-                queue.serve();
+                let prepare = |engine: &mut _| self.prepare(engine, &queue.clock);
+                if !queue.condition.is_waiting() || queue.stand_by(prepare) {
+                    queue.serve();
+                }
             }
             Err(error) => sender.send(Err(error)),
         };
@@ -239,18 +242,26 @@ impl JournalOptions {
                     "the journal was not closed cleanly"
                 );
             }
-            if let Some(actions) = self.new_retention(engine.fold.ladder.retention()) {
-                engine.write(clock.now(), |draft| {
-                    draft.write([Event::Retention { actions }])
-                })?;
+            if !recovery.has_predecessor() {
+                self.prepare(&mut engine, &clock)?;
             }
             let queue = Arc::new(Queue::new(engine, clock, self.queue_limit, thread));
+            queue.condition.set_waiting(recovery.has_predecessor());
             Ok((
                 Journal::new(Kind::Log(queue.clone()), recovery, self.park_after),
                 queue,
             ))
         };
         Panic::catch(recover).unwrap_or_else(|panic| Err(panicked(&panic).into()))
+    }
+
+    fn prepare(&self, engine: &mut Engine, clock: &WallClock) -> Result<(), JournalError> {
+        let Some(actions) = self.new_retention(engine.fold.ladder.retention()) else {
+            return Ok(());
+        };
+        engine.write(clock.now(), |draft| {
+            draft.write([Event::Retention { actions }])
+        })
     }
 
     async fn open_table(self, table: Arc<dyn Table>) -> Result<Journal, JournalError> {

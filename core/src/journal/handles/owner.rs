@@ -141,7 +141,7 @@ impl Journal {
 #[derive(Clone)]
 pub struct Owner {
     pub(super) hold: Arc<Hold>,
-    journal: Journal,
+    pub(super) journal: Journal,
 }
 
 impl Owner {
@@ -180,6 +180,7 @@ impl Owner {
     ///
     /// Dropping the future loses nothing.
     pub async fn lost(&self) -> Fenced {
+        self.claimed().await;
         loop {
             let token = self.token();
             let refusal = self.journal.flights().condition.refusal(token).await;
@@ -209,6 +210,17 @@ impl Owner {
     /// Dropping the future loses only the answer.
     pub async fn forget_after(&self, age: Duration) -> Result<(), JournalError> {
         SettingError::check_duration("forget_after", age, Duration::from_millis(1), Duration::MAX)?;
+        let is_deferred = self.hold.terms.update(|terms| {
+            terms.forget_after = Some(age);
+            terms.is_waiting
+        });
+        match is_deferred {
+            true => Ok(()),
+            false => self.store_age(age).await,
+        }
+    }
+
+    pub(super) async fn store_age(&self, age: Duration) -> Result<(), JournalError> {
         self.journal
             .flights()
             .call(|backend, reply| backend.forget_after(self.token(), age, reply))
@@ -309,6 +321,14 @@ impl Owner {
     where
         F: Future<Output = Result<(), E>>,
     {
+        self.claimed().await;
+        self.raise_now(raise).await
+    }
+
+    pub(super) async fn raise_now<F, E>(&self, raise: impl FnOnce(Token) -> F) -> Result<(), E>
+    where
+        F: Future<Output = Result<(), E>>,
+    {
         let token = self.hold.terms.update(|terms| {
             terms.has_rising_fence = true;
             terms.token
@@ -342,6 +362,9 @@ impl Owner {
         wait: Wait,
     ) -> Result<Self, JournalError> {
         check_len(TextField::Name, environment.name.len())?;
+        if journal.must_defer(claim) {
+            return Ok(Self::waiting(journal, claim, environment));
+        }
         let (flights, rows) = (journal.flights().clone(), journal.rows());
         let joins = matches!(claim, Claim::Join | Claim::Rejoin(_));
         let table = rows.filter(|_| joins).map(|rows| rows.table.clone());
@@ -368,6 +391,7 @@ impl Owner {
     }
 
     async fn succeed(&self, wait: Wait) -> Result<Self, JournalError> {
+        self.claimed().await;
         let (terms, environment) = (self.hold.terms(), self.hold.environment.clone());
         let next = Self::take(&self.journal, terms.succession(), environment, wait).await?;
         next.hold.terms.update(|next| next.lands = terms.lands);
@@ -375,6 +399,7 @@ impl Owner {
     }
 
     async fn release(&self, wait: Wait) -> Result<(), JournalError> {
+        self.claimed().await;
         self.journal
             .flights()
             .call(|backend, reply| backend.release(self.token(), wait, reply))

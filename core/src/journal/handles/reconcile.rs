@@ -193,6 +193,7 @@ impl Owner {
         scope: &Scope,
         wait: Wait,
     ) -> Result<Vec<Listed>, JournalError> {
+        self.claimed().await;
         let watcher = (self.token(), scope.timer().clone());
         let listed = self
             .journal()

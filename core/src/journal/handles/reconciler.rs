@@ -322,6 +322,7 @@ impl Reconciler {
 
     /// A store that is failing has said so in the log, and the next round tries again.
     async fn list(&self, scope: &Scope) -> Result<Vec<Listed>, ReconcileError> {
+        scope.run(self.owner.claimed()).await?;
         let token = self.owner.token();
         match scope.run(self.owner.survey(scope, Wait::Async)).await? {
             Ok(listed) => Ok(listed),

@@ -211,6 +211,28 @@ impl Queue {
         drop(Panic::catch(|| drop(store)));
     }
 
+    pub(super) fn is_closing(&self) -> bool {
+        self.state.with(|state| state.closing)
+    }
+
+    pub(super) fn with_engine(
+        &self,
+        work: impl FnOnce(&mut Engine) -> Result<(), JournalError>,
+    ) -> Result<(), JournalError> {
+        (self.driven).with(|driven| work(&mut driven.as_mut().ok_or(JournalError::Closed)?.engine))
+    }
+
+    /// Ends a journal that never got its store. What is queued is answered that it has closed.
+    pub(super) fn close_unused(&self) {
+        drop(self.driven.with(Option::take));
+        self.state.with(|state| {
+            let (group, on_closed) = (state.jobs.drain(..).collect(), state.on_closed.take());
+            state.outbox.push_back(Delivery::Group(group));
+            (state.outbox).extend(on_closed.map(|reply| Delivery::Reply(reply, Ok(()))));
+        });
+        self.empty_outbox();
+    }
+
     fn work(&self) -> impl Future<Output = ()> {
         poll_fn(|cx| {
             let (poll, _stale_waker) = self.state.with(|state| {

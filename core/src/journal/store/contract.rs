@@ -28,6 +28,13 @@ pub trait Store: Send + 'static {
     /// nothing may have been changed.
     fn open(&mut self, access: Access, visit: &mut Visitor<'_>) -> Result<Recovery, StoreError>;
 
+    /// Makes the store this process's to write to, after an opening that found a
+    /// [predecessor](Recovery::with_predecessor). The journal calls it once that one has left, until
+    /// it succeeds, and then reads on from the last tail that it knew.
+    fn take_over(&mut self) -> Result<(), StoreError> {
+        Ok(())
+    }
+
     /// Shows `visit` the batches whose [`sequence`](Batch::sequence) is above `after`, in order,
     /// until it breaks.
     ///
@@ -110,6 +117,10 @@ pub trait Store: Send + 'static {
 impl<S: Store + ?Sized> Store for Box<S> {
     fn open(&mut self, access: Access, visit: &mut Visitor<'_>) -> Result<Recovery, StoreError> {
         S::open(self, access, visit)
+    }
+
+    fn take_over(&mut self) -> Result<(), StoreError> {
+        S::take_over(self)
     }
 
     fn read(&mut self, after: u64, visit: &mut Visitor<'_>) -> Result<(), StoreError> {

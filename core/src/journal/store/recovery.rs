@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 pub struct Recovery {
     format_version: u32,
     exclusive: bool,
+    predecessor: bool,
     unclean: bool,
     torn_tail: Option<TornTail>,
 }
@@ -17,6 +18,7 @@ impl Recovery {
         Self {
             format_version,
             exclusive: false,
+            predecessor: false,
             unclean: false,
             torn_tail: None,
         }
@@ -28,6 +30,18 @@ impl Recovery {
     pub fn with_exclusive_lock(mut self) -> Self {
         self.exclusive = true;
         self
+    }
+
+    /// States that the process which this one is replacing still has the store, so that it has only
+    /// been read. Only a blocking store may.
+    #[must_use]
+    pub fn with_predecessor(mut self) -> Self {
+        self.predecessor = true;
+        self
+    }
+
+    pub(in crate::journal) fn has_predecessor(&self) -> bool {
+        self.predecessor
     }
 
     /// States that the last writer did not close the journal, and what it left half written.

@@ -5,12 +5,14 @@ use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tidegate::BoxError;
 use tidegate::fencing::{Epoch, Token};
 use tidegate::journal::Outcome;
 use tidegate::runtime::{Runtime, RuntimeHandle};
+
+use crate::lines::drop_half_line;
 
 #[derive(Clone)]
 pub(super) struct LedgerFile {
@@ -22,47 +24,53 @@ pub(super) struct LedgerFile {
 /// A file that only ever keeps whole lines. Half of one would join the next, and hide its id.
 struct Lines {
     file: File,
-    /// Where the last whole line ends, and the lowest epoch that may add one.
-    end: Mutex<(u64, Epoch)>,
+    state: Mutex<State>,
+}
+
+struct State {
+    /// Where the last whole line ends. It is found at the first use, which is under the journal's
+    /// lock, and not while a process that this one replaces may be writing.
+    end: Option<u64>,
+    /// The lowest epoch that may add a line.
+    fence: Epoch,
 }
 
 impl Lines {
-    /// A killed owner may have left half a line, or a whole one that it never synced and that is
-    /// about to be trusted.
     fn open(path: &Path) -> io::Result<Self> {
         let file = File::options()
             .create(true)
             .read(true)
             .append(true)
             .open(path)?;
-        let (mut reader, mut line, mut end) = (BufReader::new(&file), Vec::new(), 0);
-        while reader.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
-            end += line.len() as u64;
-            line.clear();
-        }
-        cut(&file, end)?;
-        file.sync_all()?;
         #[cfg(unix)]
         if let Some(dir) = path.canonicalize()?.parent() {
             File::open(dir)?.sync_all()?;
         }
-        let end = Mutex::new((end, Epoch::FIRST));
-        Ok(Self { file, end })
+        let (end, fence) = (None, Epoch::FIRST);
+        let state = Mutex::new(State { end, fence });
+        Ok(Self { file, state })
+    }
+
+    /// A killed owner may have left half a line.
+    fn lock(&self) -> io::Result<(MutexGuard<'_, State>, u64)> {
+        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let end = state.end.map_or_else(|| drop_half_line(&self.file), Ok)?;
+        state.end = Some(end);
+        Ok((state, end))
     }
 
     fn append(&self, line: &str, epoch: Epoch) -> io::Result<Outcome> {
-        let mut locked = self.end.lock().unwrap_or_else(PoisonError::into_inner);
-        let (end, fence) = &mut *locked;
-        if epoch < *fence {
+        let (mut state, end) = self.lock()?;
+        if epoch < state.fence {
             return Ok(Outcome::not_applied("fenced"));
         }
-        cut(&self.file, *end)?;
+        cut(&self.file, end)?;
         if let Err(error) = (&self.file).write_all(line.as_bytes()) {
-            let _tried_again_before_the_next_line = cut(&self.file, *end);
+            let _tried_again_before_the_next_line = cut(&self.file, end);
             return Err(error);
         }
-        *end += line.len() as u64;
-        drop(locked);
+        state.end = Some(end + line.len() as u64);
+        drop(state);
         self.file.sync_data().map(|()| Outcome::applied(""))
     }
 }
@@ -75,7 +83,6 @@ fn cut(file: &File, end: u64) -> io::Result<()> {
 }
 
 impl LedgerFile {
-    /// This repairs the file, so the journal's lock must already be held.
     pub(super) fn open(runtime: &RuntimeHandle, path: PathBuf) -> Result<Self, String> {
         let lines = Lines::open(&path).map_err(|error| format!("cannot open {path:?}: {error}"))?;
         Ok(Self {
@@ -100,18 +107,17 @@ impl LedgerFile {
     pub(super) async fn raise_fence(self, token: Token) -> Result<(), BoxError> {
         let raise = move || {
             self.lines
-                .end
                 .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .1 = token.epoch();
+                .map(|mut locked| locked.0.fence = token.epoch())
         };
-        Ok(self.runtime.unblock(raise).await?)
+        Ok(self.runtime.unblock(raise).await??)
     }
 
     /// Those of `ids` that have a line.
     pub(super) async fn find(&self, mut ids: HashSet<String>) -> Result<HashSet<String>, BoxError> {
         let (path, lines) = (self.path.clone(), self.lines.clone());
         let found = self.runtime.unblock(move || {
+            drop(lines.lock()?);
             let mut found = HashSet::new();
             for line in BufReader::new(File::open(&*path)?).lines() {
                 found.extend(line?.split_once(' ').and_then(|(id, _)| ids.take(id)));

@@ -33,9 +33,11 @@ impl Ledger {
             let journal = FileStore::new(args.state.join("journal"));
             let owner = service.effects(journal, ENVIRONMENT, lands).await?;
             let file = LedgerFile::open(service.runtime(), args.state.join("ledger.txt"))?;
-            owner
-                .raise_fence(|token| file.clone().raise_fence(token))
-                .await?;
+            if !owner.is_waiting() {
+                owner
+                    .raise_fence(|token| file.clone().raise_fence(token))
+                    .await?;
+            }
             return Ok((Self::File(file), owner));
         };
         let lease = Duration::from_millis(args.lease_ms.into());
@@ -47,6 +49,9 @@ impl Ledger {
             let lease = database.take_over(&journal, ENVIRONMENT).await?;
             service.effects(lease, ENVIRONMENT, lands).await?
         };
+        if owner.is_waiting() {
+            return Ok((Self::Table(database, owner.clone()), owner));
+        }
         match create_table(&database, owner.token()).await {
             Ok(()) | Err(Error::Fenced(_)) => Ok((Self::Table(database, owner.clone()), owner)),
             Err(error) => Err(error.into()),

@@ -45,9 +45,14 @@ impl Charges {
     /// Takes a new epoch, settles what earlier owners left unknown, and goes on reconciling.
     pub(crate) async fn open(service: &mut Service, args: &Args) -> Result<Self, BoxError> {
         let (ledger, owner) = Ledger::open(service, args).await?;
-        match settle_earlier_charges(service.scope(), &owner, &ledger).await {
-            Err(ReconcileError::Fenced(why)) => tracing::warn!("replaced while starting: {why}"),
-            settled => settled?,
+        // In an upgrade, the reconciler does this once the last process has finished.
+        if !owner.is_waiting() {
+            match settle_earlier_charges(service.scope(), &owner, &ledger).await {
+                Err(ReconcileError::Fenced(why)) => {
+                    tracing::warn!("replaced while starting: {why}")
+                }
+                settled => settled?,
+            }
         }
         let read = ledger.clone();
         service.reconcile_in_groups(ledger.reconciler(&owner), async move |unknowns| {

@@ -3,6 +3,9 @@
 use std::sync::Arc;
 use std::{fmt, io};
 
+use tidegate_core::__private::feed;
+use tidegate_core::Live;
+
 use super::inbox::Inbox;
 use super::published::{Callback, Published, WatchState};
 use super::{Version, Versions};
@@ -87,6 +90,26 @@ impl<T> Watcher<T> {
     fn register(&self, callback: Callback<T>) {
         self.published.lock().callbacks.push(callback);
         self.running.0.interrupt();
+    }
+}
+
+impl<T: Send + Sync + 'static> Watcher<T> {
+    /// A value that is always `part` of the current version, for a policy, a plan or a restart
+    /// budget to follow. It keeps the file watched. `part` is called as for
+    /// [`on_version`](Self::on_version).
+    pub fn map<U: Send + Sync + 'static>(
+        &self,
+        part: impl Fn(&Version<T>) -> U + Send + 'static,
+    ) -> Live<U> {
+        let first = self.current();
+        let (live, first) = (Live::new(part(&first)), first.number());
+        let set = feed(&live, self.clone());
+        self.on_version(move |version| {
+            if version.number() != first {
+                set(part(version));
+            }
+        });
+        live
     }
 }
 

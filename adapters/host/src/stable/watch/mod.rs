@@ -10,6 +10,7 @@ mod follower;
 mod handle;
 mod held;
 mod inbox;
+mod listing;
 mod parser;
 mod published;
 mod reread;
@@ -23,6 +24,7 @@ mod writers;
 use std::path::{Path, PathBuf};
 
 pub use handle::Watcher;
+pub(crate) use listing::every_watcher;
 pub use published::WatchState;
 pub(crate) use reread::Reread;
 use tidegate_core::BoxError;

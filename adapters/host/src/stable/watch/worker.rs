@@ -15,7 +15,7 @@ use super::inbox::now;
 use super::parser::Parser;
 use super::published::{Callback, Published};
 use super::version::Loaded;
-use super::{Version, WatchState, Watcher, reread};
+use super::{Version, WatchState, Watcher, listing, reread};
 use crate::stable::{FileError, FileErrorKind, FileOptions};
 
 /// The pauses before the parser is given a file that it refused once more. They double.
@@ -49,6 +49,7 @@ pub(super) fn start<T: Send + Sync + 'static>(
     if let Some(absence) = &absence {
         published.set_state(WatchState::Missing(absence.path().to_owned()));
     }
+    listing::register(&names, &published);
     reread::register(&follower.inbox);
     let watcher = Watcher::new(Arc::clone(&published), Arc::clone(&follower.inbox));
     let mut worker = Worker {

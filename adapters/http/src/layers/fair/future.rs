@@ -114,6 +114,7 @@ enum Asked {
 
 impl<B> Arrival<B> {
     fn ask(&self, settings: &Arc<Settings>) -> Result<Asked, Problem> {
+        self.state.show(&settings.pool);
         let describe = settings.describe.as_ref();
         let work = describe.map_or(Ok(Work::new()), |describe| describe(&self.head))?;
         let scope = self.head.extensions.get().unwrap_or(&settings.root);
@@ -132,6 +133,7 @@ impl<B> Arrival<B> {
             match ask.arrive(&settings.pool, tenant, scope, self.state.lifecycle())? {
                 Place::Granted(granted) => Asked::Granted(granted),
                 Place::Queued(tenant, acquire) => {
+                    self.state.name_tenant(&tenant);
                     Asked::Waits(queue().wait(tenant, acquire).boxed())
                 }
             },
