@@ -13,7 +13,8 @@ use loom::thread;
 use tidegate_core::runtime::{BlockingPool, BoxJob, BoxTask, Spawner};
 use tidegate_core::scope::{Backoff, Scope};
 use tidegate_core::supervisor::{
-    Halt, Restart, Running, StopReport, SuperviseOptions, Supervised, Supervisor,
+    Children, Halt, Instance, Restart, Running, StopReport, SuperviseOptions, Supervised,
+    Supervisor,
 };
 use tidegate_core::time::{Clock, Instant, Timer};
 use tidegate_core::{BoxError, Generation};
@@ -93,15 +94,16 @@ impl BlockingPool for Loom {
 /// Every interleaving from `loom::explore()` on: with the tasks on one thread and up to two
 /// preemptions, and then with a thread each and up to `preemptions`.
 fn model(preemptions: usize, model: fn(Supervisor, Log)) {
-    let check = |preemptions, runtime: fn() -> Loom| {
-        let mut builder = loom::model::Builder::new();
-        builder.preemption_bound.get_or_insert(preemptions);
-        builder.max_branches = 10_000;
-        builder.expect_explicit_explore = true;
-        builder.check(move || model(Supervisor::new(runtime()), Log::default()));
-    };
-    check(2, || Loom::OneThread(Arc::default()));
-    check(preemptions, || Loom::ThreadEach);
+    check(2, || Loom::OneThread(Arc::default()), model);
+    check(preemptions, || Loom::ThreadEach, model);
+}
+
+fn check(preemptions: usize, runtime: fn() -> Loom, model: fn(Supervisor, Log)) {
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound.get_or_insert(preemptions);
+    builder.max_branches = 10_000;
+    builder.expect_explicit_explore = true;
+    builder.check(move || model(Supervisor::new(runtime()), Log::default()));
 }
 
 /// What the instances did. Its lock is not loom's, so that it orders nothing.
@@ -214,4 +216,51 @@ fn a_dependant_whose_start_races_the_stop_ends_before_its_need() {
         ];
         assert!(allowed.contains(&&*log), "{log}");
     });
+}
+
+/// Declares a group of children that note what they do, starts it, and waits until it is ready.
+fn with_children(mut supervisor: Supervisor, log: Log) -> (Children<u8>, Running) {
+    let run = async move |_, instance: Instance| {
+        let note = |what: &str| log.0.lock().unwrap().push(what.into());
+        note("start");
+        let _may_have_ended = instance.ready(());
+        instance.stopping().await;
+        note("end");
+        Ok(())
+    };
+    let children = supervisor.children("worker", SuperviseOptions::new(), run);
+    let running = supervisor.start().unwrap();
+    block_on(children.group().until_ready()).unwrap();
+    (children, running)
+}
+
+#[test]
+fn a_child_whose_start_races_the_stop_is_not_left_running() {
+    model(0, |supervisor, log| {
+        let (children, running) = with_children(supervisor, log.clone());
+        loom::explore();
+        let child = children.add(1).unwrap();
+        let log = log.after_stopping(running);
+        assert!(["", "start, end"].contains(&&*log), "{log}");
+        assert!(matches!(block_on(child.until_ready()), Err(Halt::Ended(_))));
+    });
+}
+
+#[test]
+fn a_child_added_while_its_key_is_being_removed_starts_after_the_last() {
+    // Each task of the key would be a thread, and loom has too few.
+    check(
+        2,
+        || Loom::OneThread(Arc::default()),
+        |supervisor, log| {
+            let (children, running) = with_children(supervisor, log.clone());
+            block_on(children.add(1).unwrap().until_ready()).unwrap();
+            loom::explore();
+            let removed = children.remove(&1);
+            block_on(children.add(1).unwrap().until_ready()).unwrap();
+            assert!(block_on(removed));
+            loom::stop_exploring();
+            assert_eq!(log.after_stopping(running), "start, end, start, end");
+        },
+    );
 }

@@ -2,7 +2,9 @@
 
 #![cfg(not(loom))]
 
+mod children;
 mod events;
+mod kinds;
 mod restart;
 mod rig;
 mod start;

@@ -63,6 +63,15 @@ impl Rig {
         }
     }
 
+    /// What writes a line in the diary.
+    pub(crate) fn pen(&self) -> impl Fn(&str) + Clone + Send + Sync + use<> {
+        let (runtime, diary) = (self.runtime.clone(), self.diary.clone());
+        move |what| {
+            let second = (runtime.now() - Instant::ZERO).as_secs();
+            diary.lock().unwrap().push(format!("{second}s {what}"));
+        }
+    }
+
     pub(crate) fn diary(&self) -> Vec<String> {
         std::mem::take(&mut self.diary.lock().unwrap())
     }

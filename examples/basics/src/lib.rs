@@ -27,6 +27,7 @@ compile! {
     firmware: "docs/firmware.md",
     http: "docs/http.md",
     http_admission: "docs/http-admission.md",
+    operating: "docs/operating.md",
     overload: "docs/overload.md",
     idempotency: "docs/idempotency.md",
     journal: "docs/journal.md",

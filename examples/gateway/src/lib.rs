@@ -6,6 +6,7 @@
 mod harness;
 
 pub use harness::{
-    Charge, Client, Conduct, Ended, Gateway, Load, PATIENCE, Provider, Reply, Setup, median, until,
+    Charge, Client, Conduct, Ended, Gateway, Load, PATIENCE, Provider, Reply, Setup, Succession,
+    Tally, Traffic, median, until,
 };
 pub use rustix::process::Signal;

@@ -13,6 +13,7 @@ mod rig;
 mod shutdown;
 #[cfg(target_os = "linux")]
 mod signals;
+mod status;
 mod stopping;
 #[cfg(unix)]
 #[path = "../stable/support.rs"]
@@ -43,6 +44,7 @@ fn public_types_can_cross_threads() {
     )>();
     shared::<(Report, ShutdownOutcome, Trigger, Timings, AbandonedReport)>();
     shared::<(HookReport, HookOutcome)>();
+    shared::<(Observer, Status)>();
     moved::<(Service, Serving, Hook)>();
     sent(Rig::new().1.journal("journal"));
     sent(Rig::new().1.run());

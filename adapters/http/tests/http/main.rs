@@ -41,6 +41,7 @@ mod descriptors;
 mod effects;
 mod errors;
 mod events;
+mod grpc_probes;
 mod handlers;
 mod idempotency;
 mod layers;

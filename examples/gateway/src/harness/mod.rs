@@ -2,6 +2,8 @@ mod client;
 mod load;
 mod process;
 mod provider;
+mod succession;
+mod traffic;
 
 use std::io;
 use std::thread;
@@ -11,6 +13,8 @@ pub use client::{Client, Reply};
 pub use load::Load;
 pub use process::{Ended, Gateway, Setup};
 pub use provider::{Charge, Conduct, Provider};
+pub use succession::Succession;
+pub use traffic::{Tally, Traffic};
 
 /// How long anything is waited for. Only a hang reaches it.
 pub const PATIENCE: Duration = Duration::from_secs(60);

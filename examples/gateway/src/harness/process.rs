@@ -265,7 +265,7 @@ impl Gateway {
         })
     }
 
-    fn read(&self, name: &str) -> String {
+    pub(super) fn read(&self, name: &str) -> String {
         String::from_utf8_lossy(&fs::read(self.output.path().join(name)).unwrap_or_default()).into()
     }
 }

@@ -16,6 +16,7 @@ mod routes;
 mod shutdown;
 #[cfg(target_os = "linux")]
 mod systemd;
+mod upgrade;
 
 use std::error::Error;
 use std::process::Command;

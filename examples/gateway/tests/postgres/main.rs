@@ -11,6 +11,7 @@ mod proxy;
 #[path = "../../../../adapters/postgres/tests/support/server.rs"]
 mod server;
 mod sole;
+mod upgrade;
 
 use gateway::{Client, Gateway, Setup, Signal};
 use rustix::process::{Pid, WaitOptions, waitpid};

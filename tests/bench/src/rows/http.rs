@@ -47,6 +47,34 @@ pub(super) fn hello() -> Measured {
     )
 }
 
+/// A whole service with its admin socket on, beside one with it off.
+#[cfg(unix)]
+pub(super) fn admin() -> Measured {
+    let tokio = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(1)
+        .enable_all()
+        .build()?;
+    let (runtime, folder) = (Tokio::from(tokio.handle().clone()), tempfile::tempdir()?);
+    let start = |socket: Option<std::path::PathBuf>| {
+        let mut service = tidegate::service::Service::new(runtime.clone()).embedded();
+        socket.map(|path| service.admin(path)).transpose()?;
+        let pool = Admission::new(Policy::builder(CONNECTIONS).build()?);
+        let routes = Router::new().route("/", get(async || "hello"));
+        let routes = routes.layer(FairLayer::by_header(pool, "x-tenant")?);
+        let listener = Listener::bind(&runtime, "127.0.0.1:0")?;
+        let connections = connect(listener.local_addr().ok_or("no address")?);
+        service.serve(Http::new(listener, routes.with_state(())));
+        tokio.spawn(service.run());
+        connections
+    };
+    let (mut on, mut off) = (start(Some(folder.path().join("admin")))?, start(None)?);
+    compare(
+        CONNECTIONS * TIMES,
+        || exchange(&mut on),
+        || exchange(&mut off),
+    )
+}
+
 fn connect(address: SocketAddr) -> Result<Vec<TcpStream>, BoxError> {
     let open = |_| {
         let socket = TcpStream::connect(address)?;

@@ -57,4 +57,6 @@ pub(crate) const ROWS: &[Row] = &[
     row("journal.many", "okaywal, 64 threads", 0.35, journal::many),
     row("journal.verify", "a BLAKE3 chain per record", 0.40, journal::verify),
     row("http.hello", "axum::serve", 1.10, http::hello),
+    #[cfg(unix)]
+    row("http.admin", "the same service with no admin socket", 1.02, http::admin),
 ];

@@ -186,10 +186,11 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
             let long_job = Duration::from_nanos((8.0 * self.overload.mean_job) as u64);
             length = length.max(long_job.min((request.terms.deadline - request.arrived) / 3));
         }
-        LastStart::before(request.terms.deadline, length).min(LastStart::before(
-            request.shutdown,
-            likely.unwrap_or_default(),
-        ))
+        let own = LastStart::before(request.terms.deadline, length);
+        // With no job to go by, it is left to the shutdown, which counts what it abandons.
+        likely.map_or(own, |likely| {
+            own.min(LastStart::before(request.shutdown, likely))
+        })
     }
 
     fn lengths_of(&self, arriving: &Arriving<'_, P>) -> &Lengths {

@@ -1,0 +1,85 @@
+use std::path::PathBuf;
+use std::process::Command;
+use std::{fs, io};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+
+use super::{Gateway, Setup, until};
+
+/// A gateway and those that replace it, which all write to its stdout and stderr. Dropping it kills
+/// the one that is serving.
+#[derive(Debug)]
+pub struct Succession {
+    /// The first process.
+    pub first: Gateway,
+    pid_file: PathBuf,
+    /// How many have been told to go, and have a successor or need none.
+    leaving: usize,
+}
+
+impl Succession {
+    /// Runs `command`, with a pid file and an admin socket beside the config of `setup`.
+    pub fn start(setup: &Setup, command: &mut Command) -> io::Result<Self> {
+        let beside = |name| setup.config().with_file_name(name);
+        command.arg("--pid-file").arg(beside("pid"));
+        Ok(Self {
+            first: Gateway::start(command.arg("--admin").arg(beside("admin")))?,
+            pid_file: beside("pid"),
+            leaving: 0,
+        })
+    }
+
+    /// The id of the process that is serving.
+    pub fn pid(&self) -> io::Result<i32> {
+        let text = fs::read_to_string(&self.pid_file)?;
+        text.trim().parse().map_err(io::Error::other)
+    }
+
+    /// Sends that process a signal.
+    pub fn signal(&self, signal: Signal) -> io::Result<()> {
+        let pid = Pid::from_raw(self.pid()?).ok_or(io::ErrorKind::InvalidData)?;
+        Ok(kill_process(pid, signal)?)
+    }
+
+    /// Sends SIGUSR2, and waits until the pid file names another process.
+    pub fn begin_upgrade(&mut self) -> io::Result<()> {
+        let old = self.pid()?;
+        self.signal(Signal::USR2)?;
+        until("a successor is ready", || Ok(self.pid()? != old))?;
+        self.leaving += 1;
+        Ok(())
+    }
+
+    /// Replaces the process, and gives the old one's report.
+    pub fn upgrade(&mut self) -> io::Result<Value> {
+        self.begin_upgrade()?;
+        self.last_report()
+    }
+
+    /// Sends SIGTERM, and gives the report.
+    pub fn terminate(&mut self) -> io::Result<Value> {
+        self.signal(Signal::TERM)?;
+        self.leaving += 1;
+        self.last_report()
+    }
+
+    /// Waits until all that are leaving have printed their reports, and gives the last.
+    pub fn last_report(&self) -> io::Result<Value> {
+        let mut report = Value::Null;
+        until("the old process has reported", || {
+            let stdout = self.first.read("stdout");
+            let mut reports = stdout.lines().filter(|line| line.starts_with('{'));
+            let line = reports.nth(self.leaving - 1).unwrap_or_default();
+            report = serde_json::from_str(line).unwrap_or_default();
+            Ok(!report.is_null())
+        })?;
+        Ok(report)
+    }
+}
+
+impl Drop for Succession {
+    fn drop(&mut self) {
+        let _may_have_ended = self.signal(Signal::KILL);
+    }
+}
