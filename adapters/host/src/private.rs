@@ -1,6 +1,7 @@
 //! What tidegate's own crates and tests need and programs do not. Nothing here is stable.
 
 pub use crate::handover::{Descriptor, Offer};
+pub use crate::service::status::KEYED_ACTION;
 #[cfg(unix)]
 pub use crate::{
     handover::share,

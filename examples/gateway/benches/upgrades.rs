@@ -2,7 +2,7 @@
 //!
 //! `cargo bench -p gateway --bench upgrades [-- UPGRADES [ACTIONS]]` spreads 1,000 upgrades over the
 //! three runtimes, with 1,000,000 actions. It fails if a request fails, a line of the ledger or the
-//! usage log is missing or doubled, or an attempt is left unknown.
+//! usage log is missing or doubled, an attempt is left unknown, or effects pause too long.
 
 use std::time::{Duration, Instant};
 use std::{env, fs};
@@ -60,6 +60,10 @@ fn main() -> Result<(), BoxError> {
         let (median, most, all) = (at(50), at(99), at(100));
         println!(
             "{runtime:9} {upgrades:9} {requests:9} {charges:8} {median:19} {most:5} {all:8} {over:13}"
+        );
+        assert!(
+            over * 20 <= upgrades,
+            "more than 1 pause in 20 was over the aim"
         );
     }
     Ok(())

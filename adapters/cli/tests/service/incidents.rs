@@ -7,6 +7,7 @@ use std::{env, fs};
 
 use tidegate::BoxError;
 use tidegate::admission::{Policy, Quota};
+use tidegate::http::{Http, Listener};
 use tidegate::journal::{Action, FileStore, Handoff, Journal, Lands, MemoryStore, Outcome};
 use tidegate::scope::Backoff;
 use tidegate::supervisor::{Instance, Restart, SuperviseOptions};
@@ -204,7 +205,7 @@ fn an_old_unknown_attempt() {
     for (order, reply) in [
         ("order-16", Some("secret")),
         ("order-17", None),
-        ("order-18", None),
+        ("Idempotency-Key: secret", None),
     ] {
         let pay = |_| Ok(Outcome::applied(reply.ok_or("no reply")?));
         let paid = last.dispatch_blocking(service.scope(), Action::new(order, ""), pay);
@@ -219,4 +220,17 @@ fn an_old_unknown_attempt() {
     let unknown = "has an unknown outcome, the oldest of 2";
     stage.why_leads_with(&[], &[r#"action "order-17""#, unknown]);
     assert!(!stage.ask("status", &["--json"]).contains("secret"));
+}
+
+#[test]
+fn a_server_that_needs_an_optional_service() {
+    let (stage, mut service) = Stage::new();
+    let optional = SuperviseOptions::new().optional();
+    let banner = service.supervise_with("banner", optional, async |it| Ok(it.ready(())?));
+    let listener = Listener::bind(service.runtime(), "127.0.0.1:0").unwrap();
+    service
+        .serve(Http::new(listener, axum::Router::new()))
+        .needs(&banner);
+    stage.run(service);
+    stage.why_leads_with(&[], &[r#"optional service "banner" is stopped"#]);
 }

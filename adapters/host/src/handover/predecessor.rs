@@ -11,6 +11,8 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
+use tidegate_core::__private::predecessor::VARIABLE;
+
 use super::offer::Item;
 use super::wire;
 use crate::lock;
@@ -121,7 +123,7 @@ impl Program {
             command.env_remove(meant_for_this_process);
         }
         Ok(Candidate {
-            child: Some(command.env(wire::VARIABLE, "1").spawn()?),
+            child: Some(command.env(VARIABLE, process::id().to_string()).spawn()?),
             channel,
             taken: Vec::new(),
         })

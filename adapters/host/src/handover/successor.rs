@@ -32,15 +32,14 @@ struct Offered {
 }
 
 static SUCCESSOR: LazyLock<Option<Arc<Successor>>> = LazyLock::new(|| {
-    env::var_os(wire::VARIABLE)?;
-    let mut first = [0; wire::GREETING.len()];
-    recv(
-        io::stdin(),
-        &mut first,
+    env::var_os(predecessor::VARIABLE)?;
+    let (mut first, flags) = (
+        [0; wire::GREETING.len()],
         RecvFlags::PEEK | RecvFlags::DONTWAIT,
-    )
-    .ok()?;
-    (first == wire::GREETING).then(|| {
+    );
+    let is_greeted = recv(io::stdin(), &mut first, flags).is_ok() && first == wire::GREETING;
+    predecessor::set_present(is_greeted);
+    is_greeted.then(|| {
         Successor::join().unwrap_or_else(|error| {
             // To go on as a process of its own would fence a predecessor that may be well.
             log::print(
@@ -119,7 +118,6 @@ impl Successor {
             items: Mutex::new(items),
             go: Scope::root(Threads),
         });
-        predecessor::set_present(true);
         let listening = successor.clone();
         let thread = thread::Builder::new().name("tidegate-successor".into());
         thread.spawn(move || listening.listen())?;

@@ -14,8 +14,7 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
 };
 
-/// Set for a successor. Its own children inherit it, so only the greeting is proof.
-pub(super) const VARIABLE: &str = "TIDEGATE_SUCCESSOR";
+/// A successor's own children inherit its variable, so only this is proof.
 pub(super) const GREETING: &[u8] = b"tidegate hand-over 1\n";
 
 /// The predecessor's standard input.

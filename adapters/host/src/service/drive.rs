@@ -227,7 +227,12 @@ impl Run {
     async fn close(&mut self, plan: Plan, still_needed: &[String]) {
         begin_stop_except(&self.services, &names(still_needed));
         self.lifecycle.close();
-        self.deadline = self.lap + plan.deadline();
+        // An upgrade has no grace, and its work gets that time instead.
+        let unused_grace = match self.report.trigger {
+            Trigger::Upgrade(_) => plan.drain_grace(),
+            _ => Duration::ZERO,
+        };
+        self.deadline = self.lap + unused_grace + plan.deadline();
         self.lifecycle.set_deadline(self.deadline);
         self.work_ends_within(self.deadline - self.runtime.now())
             .await;

@@ -23,7 +23,7 @@ mod server;
 mod serving;
 mod shortcuts;
 mod signals;
-mod status;
+pub(crate) mod status;
 mod systemd;
 #[cfg(unix)]
 mod upgrade;

@@ -363,6 +363,10 @@ impl State {
         for slot in self.slots.iter_mut().filter(|slot| slot.wanted) {
             self.deferred.keep(slot.vacate(|| self.now));
             slot.was_lent = true;
+            // The bound is on slow clients, and this wait is none of theirs.
+            if self.waits.stands_aside {
+                continue;
+            }
             match slot.pool.claim_stalled(&slot.tenant) {
                 Ok(claim) => slot.claim = Some(claim),
                 Err(problem) => stage = Stage::Failed(problem),

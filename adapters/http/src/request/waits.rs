@@ -34,7 +34,7 @@ pub(super) struct Waits {
     /// an answer which is being generated keeps its permit.
     silent_since: Option<Instant>,
     /// Whether it waits for something that may take long, so that no patience is called for.
-    stands_aside: bool,
+    pub(super) stands_aside: bool,
 }
 
 impl Waits {

@@ -4,9 +4,13 @@
 //! own wait for it.
 
 use core::time::Duration;
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, LazyLock, Mutex, MutexGuard, PoisonError};
 
-static IS_PRESENT: Mutex<bool> = Mutex::new(false);
+/// Set for a successor, to the id of the process that starts it.
+pub const VARIABLE: &str = "TIDEGATE_SUCCESSOR";
+
+/// A claim can come before the predecessor has been heard, so until then it is presumed.
+static IS_PRESENT: LazyLock<Mutex<bool>> = LazyLock::new(|| Mutex::new(is_named_parent()));
 static HAS_LEFT: Condvar = Condvar::new();
 
 /// Whether a predecessor may still be using the journals.
@@ -28,4 +32,12 @@ pub fn leaves_within(limit: Duration) -> bool {
 
 fn lock() -> MutexGuard<'static, bool> {
     IS_PRESENT.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn is_named_parent() -> bool {
+    #[cfg(unix)]
+    return std::env::var(VARIABLE)
+        .is_ok_and(|pid| pid.parse() == Ok(std::os::unix::process::parent_id()));
+    #[cfg(not(unix))]
+    return false;
 }

@@ -33,6 +33,7 @@ struct State {
     end: Option<u64>,
     /// The lowest epoch that may add a line.
     fence: Epoch,
+    is_closed: bool,
 }
 
 impl Lines {
@@ -46,8 +47,11 @@ impl Lines {
         if let Some(dir) = path.canonicalize()?.parent() {
             File::open(dir)?.sync_all()?;
         }
-        let (end, fence) = (None, Epoch::FIRST);
-        let state = Mutex::new(State { end, fence });
+        let state = Mutex::new(State {
+            end: None,
+            fence: Epoch::FIRST,
+            is_closed: false,
+        });
         Ok(Self { file, state })
     }
 
@@ -61,7 +65,7 @@ impl Lines {
 
     fn append(&self, line: &str, epoch: Epoch) -> io::Result<Outcome> {
         let (mut state, end) = self.lock()?;
-        if epoch < state.fence {
+        if epoch < state.fence || state.is_closed {
             return Ok(Outcome::not_applied("fenced"));
         }
         cut(&self.file, end)?;
@@ -111,6 +115,12 @@ impl LedgerFile {
                 .map(|mut locked| locked.0.fence = token.epoch())
         };
         Ok(self.runtime.unblock(raise).await??)
+    }
+
+    /// Lets no more lines in. In an upgrade, the journal passes on while this process still runs.
+    pub(super) fn close(&self) {
+        let state = self.lines.state.lock();
+        state.unwrap_or_else(PoisonError::into_inner).is_closed = true;
     }
 
     /// Those of `ids` that have a line.

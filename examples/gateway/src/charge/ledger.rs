@@ -33,6 +33,11 @@ impl Ledger {
             let journal = FileStore::new(args.state.join("journal"));
             let owner = service.effects(journal, ENVIRONMENT, lands).await?;
             let file = LedgerFile::open(service.runtime(), args.state.join("ledger.txt"))?;
+            let closing = file.clone();
+            service.on_flush("ledger", async move |_| {
+                closing.close();
+                Ok(())
+            });
             if !owner.is_waiting() {
                 owner
                     .raise_fence(|token| file.clone().raise_fence(token))

@@ -14,8 +14,8 @@ pub struct Succession {
     /// The first process.
     pub first: Gateway,
     pid_file: PathBuf,
-    /// How many have been told to go, and have a successor or need none.
-    leaving: usize,
+    /// How many reports had been printed when a process was last told to go.
+    reported: usize,
 }
 
 impl Succession {
@@ -26,7 +26,7 @@ impl Succession {
         Ok(Self {
             first: Gateway::start(command.arg("--admin").arg(beside("admin")))?,
             pid_file: beside("pid"),
-            leaving: 0,
+            reported: 0,
         })
     }
 
@@ -45,9 +45,9 @@ impl Succession {
     /// Sends SIGUSR2, and waits until the pid file names another process.
     pub fn begin_upgrade(&mut self) -> io::Result<()> {
         let old = self.pid()?;
+        self.reported = self.reports().len();
         self.signal(Signal::USR2)?;
         until("a successor is ready", || Ok(self.pid()? != old))?;
-        self.leaving += 1;
         Ok(())
     }
 
@@ -59,22 +59,23 @@ impl Succession {
 
     /// Sends SIGTERM, and gives the report.
     pub fn terminate(&mut self) -> io::Result<Value> {
+        self.reported = self.reports().len();
         self.signal(Signal::TERM)?;
-        self.leaving += 1;
         self.last_report()
     }
 
-    /// Waits until all that are leaving have printed their reports, and gives the last.
+    /// Waits for the report of the process that was last told to go.
     pub fn last_report(&self) -> io::Result<Value> {
-        let mut report = Value::Null;
         until("the old process has reported", || {
-            let stdout = self.first.read("stdout");
-            let mut reports = stdout.lines().filter(|line| line.starts_with('{'));
-            let line = reports.nth(self.leaving - 1).unwrap_or_default();
-            report = serde_json::from_str(line).unwrap_or_default();
-            Ok(!report.is_null())
+            Ok(self.reports().len() > self.reported)
         })?;
-        Ok(report)
+        Ok(serde_json::from_str(&self.reports()[self.reported])?)
+    }
+
+    fn reports(&self) -> Vec<String> {
+        let stdout = self.first.read("stdout");
+        let reports = stdout.lines().filter(|line| line.ends_with('}'));
+        reports.map(String::from).collect()
     }
 }
 

@@ -2,12 +2,12 @@
 
 use std::fs::{self, Permissions};
 use std::io::{Read, Write};
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::Command;
 
-use gateway::{Setup, Signal, Succession, Traffic, until};
+use gateway::{Provider, Setup, Signal, Succession, Traffic, until};
 use tidegate::journal::{AttemptStage, FileStore, Inspector};
 
 use crate::{Checked, PROGRAM, PROMPT, on_each_runtime};
@@ -77,13 +77,17 @@ fn effects_wait_for_the_old_process_and_other_work_does_not() {
 
         let gateway = &gateways.first;
         let charge = |id| gateway.send_as("acme", &format!("POST /charge?id={id}"));
-        let charges = (0..6).map(charge).collect::<Result<Vec<_>, _>>()?;
-        until("the successor has them all", || {
-            Ok(ask(&setup, "admin", "status")?
-                .matches("POST /charge")
-                .count()
-                == 6)
-        })?;
+        // More than one tenant may have stalled on its clients, a few at a time.
+        let mut charges = Vec::new();
+        for batch in 0..11 {
+            for id in batch * 100..(batch + 1) * 100 {
+                charges.push(charge(id)?);
+            }
+            let all_wait = format!("work in flight: {}\n", charges.len());
+            until("the successor has them all", || {
+                Ok(ask(&setup, "admin", "status")?.contains(&all_wait))
+            })?;
+        }
         assert_eq!(idle.call("GET /work", &[("x-tenant", "acme")])?.status, 200);
         assert!(ask(&setup, "admin", "why")?.contains("still has the journal"));
         assert!(ask(&setup, "admin.old", "why")?.contains(r#""GET /work" of tenant "slow""#));
@@ -94,6 +98,44 @@ fn effects_wait_for_the_old_process_and_other_work_does_not() {
         for mut charge in charges {
             assert_eq!(charge.reply()?.json()["status"], "applied");
         }
+        Ok(())
+    });
+}
+
+#[test]
+fn the_successor_knows_what_was_compacted_after_it_had_read_the_journal() {
+    on_each_runtime(&format!("permits = 64\n{PROMPT}"), |setup| {
+        let (provider, mut command) = (Provider::start()?, setup.command());
+        command.args(["--provider", &provider.url(), "--flight-ms", "600000"]);
+        let mut gateways = Succession::start(&setup, &mut command)?;
+        let first = gateways.first.connect()?.pay("acme", "first", "1")?;
+        let slow = gateways.first.send_as("slow", "GET /work?ms=1000000")?;
+        provider.set_held(true);
+        provider.set_receipt_len(500 << 10);
+        let keys = Vec::from_iter((0..40).map(|key| format!("key-{key}")));
+        let mut clients = Vec::new();
+        for key in &keys {
+            let mut client = gateways.first.connect()?;
+            client.send_pay("acme", key, key)?;
+            clients.push(client);
+        }
+        until("they are all under way", || Ok(provider.received() == 41))?;
+        let log = || fs::metadata(setup.state("journal")).map(|it| it.ino());
+        let before = log()?;
+        gateways.begin_upgrade()?;
+
+        provider.set_held(false);
+        let replies = clients.into_iter().map(|mut client| client.reply());
+        let replies = replies.collect::<Result<Vec<_>, _>>()?;
+        until("the log has been compacted", || Ok(log()? != before))?;
+        drop(slow);
+        assert_eq!(gateways.last_report()?["outcome"], "completed");
+        let mut client = gateways.first.connect()?;
+        assert_eq!(client.pay("acme", "first", "1")?.body, first.body);
+        for (key, reply) in keys.iter().zip(replies) {
+            assert!(client.pay("acme", key, key)?.body == reply.body, "{key}");
+        }
+        assert_eq!(provider.received(), 41);
         Ok(())
     });
 }

@@ -13,6 +13,7 @@ mod why;
 mod words;
 
 pub(super) use board::Board;
+pub use observer::KEYED_ACTION;
 pub use observer::Observer;
 #[cfg(all(feature = "admin", unix))]
 pub(super) use socket::AdminSocket;

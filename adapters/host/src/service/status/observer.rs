@@ -18,6 +18,9 @@ use super::value::{EffectStatus, FileStatus, JournalStatus, PoolStatus, Shutdown
 const PATIENCE: Duration = Duration::from_millis(500);
 const MOST_LISTED: usize = 100;
 
+/// How the name of a keyed request's action begins. The rest is a header's value, and is not shown.
+pub const KEYED_ACTION: &str = "Idempotency-Key: ";
+
 /// Reads a service's [`Status`], from any thread, before it runs and while it does. Cheap to clone.
 ///
 /// ```
@@ -111,7 +114,10 @@ async fn describe(journal: &Journal, owners: &[Owner], end: Instant) -> JournalS
     let oldest = |mut attempts: Vec<Unknown>| {
         attempts.sort_by_key(Unknown::unix_time);
         let describe = |attempt: &Unknown| EffectStatus {
-            action: attempt.name().into(),
+            action: match attempt.name().starts_with(KEYED_ACTION) {
+                true => attempt.key().action().id().to_string(),
+                false => attempt.name().into(),
+            },
             tenant: attempt.tenant().map(String::from),
             age: unix_time(journal).saturating_sub(attempt.unix_time()),
             is_parked: attempt.is_parked(),

@@ -99,7 +99,7 @@ pub struct JournalStatus {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct EffectStatus {
-    /// The action's name.
+    /// The action's name, or its id if that name is a client's `Idempotency-Key`.
     pub action: String,
     /// Its tenant.
     pub tenant: Option<String>,

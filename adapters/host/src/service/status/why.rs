@@ -109,8 +109,8 @@ impl Status {
             }));
             lines.extend(journal.lost.iter().cloned());
         }
-        let required = self.services.iter().filter(|it| !it.is_optional);
-        let mut roots: Vec<_> = required.filter(|it| self.is_root_cause(it)).collect();
+        let needed = self.services.iter().filter(|it| self.is_needed(it));
+        let mut roots: Vec<_> = needed.filter(|it| self.is_root_cause(it)).collect();
         roots.sort_by_key(|service| !service.is_failing);
         lines.extend(roots.into_iter().map(|root| self.outage(root)));
         let is_explained = |name: &&String| {
@@ -215,7 +215,7 @@ impl Status {
         for service in self.services.iter().filter(|_| self.shutdown.is_none()) {
             let is_up = service.state == ServiceState::Ready;
             if is_up && service.is_failing
-                || service.is_optional
+                || !self.is_needed(service)
                     && self.is_root_cause(service)
                     && service.state != ServiceState::Stopped
             {
@@ -227,6 +227,15 @@ impl Status {
         let failed = self.failed_upgrade.iter();
         lines.extend(failed.map(|why| format!("the last upgrade failed: {why}")));
         lines
+    }
+
+    /// Whether readiness depends on it. That of a server can depend on an optional one.
+    fn is_needed(&self, service: &ServiceStatus) -> bool {
+        let needs_it = |it: &&ServiceStatus| it.needs.contains(&service.name);
+        let is_down = |it: &ServiceStatus| it.state == ServiceState::Waiting && self.is_needed(it);
+        !service.is_optional
+            || self.not_ready.contains(&service.name)
+            || !self.is_booting && self.services.iter().filter(needs_it).any(is_down)
     }
 
     /// Whether it is down although all that it needs is up.

@@ -7,6 +7,7 @@ use http::Method;
 use http::uri::PathAndQuery;
 use tidegate_core::Digest;
 use tidegate_core::journal::{Action, MAX_TEXT_LEN};
+use tidegate_host::__private::KEYED_ACTION;
 
 /// The prefix keeps a client from naming one of the program's own actions. The query may hold
 /// secrets, so it is hashed and is not in the note.
@@ -15,5 +16,5 @@ pub(super) fn of(key: &str, method: &Method, target: &PathAndQuery, body: &[u8])
     let payload = format!("{method} {path}?{query}\n{}", Digest::of(body));
     let mut note = format!("{method} {path}").into_bytes();
     note.truncate(MAX_TEXT_LEN);
-    Action::new(format!("Idempotency-Key: {key}"), payload).note(note)
+    Action::new(format!("{KEYED_ACTION}{key}"), payload).note(note)
 }
