@@ -39,9 +39,13 @@ pub mod time;
 #[path = "private.rs"]
 pub mod __private;
 
+#[cfg(feature = "std")]
+mod ambient;
 mod digest;
 mod error;
 mod generation;
+#[cfg(feature = "std")]
+mod hash;
 #[cfg(feature = "std")]
 mod live;
 #[cfg(feature = "serde")]

@@ -28,6 +28,7 @@ mod with_std {
     };
     use crate::lifecycle::{Lifecycle, OwnedGuard};
     pub use crate::runtime::block::block_on_timeout;
+    pub use crate::runtime::default_timer::stands_still;
     pub use crate::runtime::panic::{CatchPanic, catch_panic};
     pub use crate::scope::lend::{Lender, lending};
     pub use crate::scope::shield::Shield;
@@ -40,6 +41,25 @@ mod with_std {
     /// The log's functions, beside the macro of the same name.
     pub mod log {
         pub use crate::telemetry::log::*;
+    }
+
+    /// What a test's runtime puts in place of the machine.
+    pub mod ambient {
+        pub use crate::ambient::*;
+        pub use crate::journal::backend::TimeOfDay;
+        pub use crate::journal::handles::onlooker::{Begun, Onlooker};
+        pub use crate::telemetry::log::LogReader;
+    }
+
+    /// Moves a pool that was given no clock to `timer`, if that is a test's.
+    pub fn offer_timer(pool: &Admission, timer: &TimerHandle) {
+        pool.offer_timer(timer);
+    }
+
+    /// Whether another thread has ever woken one of the runtime's tasks.
+    #[cfg(feature = "test-util")]
+    pub fn was_disturbed(runtime: &crate::runtime::ManualRuntime) -> bool {
+        runtime.was_disturbed()
     }
 
     /// Whether this process is replacing another.

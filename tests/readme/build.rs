@@ -14,12 +14,25 @@ fn main() {
         .and_then(|rest| rest.split("```").next());
     let provider = (
         "const PROVIDER: &str = \"http://127.0.0.1:9000/charges\";",
-        "static PROVIDER: Provider = Provider;",
+        "static PROVIDER: Address = Address;",
     );
     write(
         "readme.rs",
         program.expect("the README has a program"),
         &[LISTEN, provider],
+    );
+
+    let manual = read("../../docs/testing.md");
+    let test = manual
+        .split("```rs\n")
+        .nth(1)
+        .and_then(|rest| rest.split("```").next());
+    let test = test.expect("the manual has a crash test");
+    assert!(test.lines().count() <= 20, "the crash test has grown");
+    write(
+        "crash-test.rs",
+        &[program.unwrap_or_default(), test].concat(),
+        &[],
     );
 
     // The first release's effect did nothing, so it is given a call to make.

@@ -46,6 +46,9 @@ pub use tidegate_http as http;
 #[cfg(feature = "postgres")]
 #[doc(inline)]
 pub use tidegate_postgres as postgres;
+#[cfg(feature = "test-util")]
+#[doc(inline)]
+pub use tidegate_test as test;
 #[cfg(feature = "std")]
 pub use {
     tidegate_core::{Live, scope, supervisor},

@@ -32,6 +32,12 @@ mod rate_limit;
 mod request;
 mod server;
 
+/// What the other tidegate crates need and programs do not. Nothing here is stable.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::listener::SimulatedNetwork;
+}
+
 pub use answer::NotApplied;
 pub use errors::error_response;
 pub use layers::{

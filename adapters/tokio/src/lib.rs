@@ -5,11 +5,13 @@
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use tidegate_core::__private::stands_still;
 use tidegate_core::runtime::{BlockingPool, BoxJob, BoxTask, IoDriver, Spawner, Threads, block_on};
 use tidegate_core::time::{Clock, Instant, Timer};
 use tokio::runtime::{Handle, TryCurrentError};
 
-/// A tokio runtime, usable from any thread. It follows tokio's pausable clock.
+/// A tokio runtime, usable from any thread. It follows tokio's pausable clock, and while that is
+/// paused, isolated tasks such as flush hooks run as ordinary ones.
 ///
 /// The runtime must have its timer enabled, as `#[tokio::main]` does.
 ///
@@ -80,6 +82,10 @@ impl Spawner for Tokio {
     }
 
     fn spawn_isolated(&self, task: BoxTask) {
+        // A paused clock would jump to the task's time limit before its thread had started.
+        if stands_still(self) {
+            return self.spawn_detached(task);
+        }
         let handle = self.0.clone();
         Threads.run_detached(Box::new(move || {
             let _context = handle.enter();

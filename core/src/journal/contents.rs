@@ -7,10 +7,9 @@ use core::num::NonZeroU32;
 use core::ops::RangeInclusive;
 use core::time::Duration;
 
-use hashbrown::HashMap;
-
 use crate::Digest;
 use crate::fencing::{ActionKey, EffectKey, EnvironmentId, Epoch, JournalId, Token};
+use crate::hash::HashMap;
 use crate::journal::format::{Batch, Chain, Damage, Kind};
 use crate::journal::model::{AttemptStage, Event, Record, Seal};
 use crate::journal::values::{ANY_PAYLOAD, ActionStatus};
@@ -68,7 +67,7 @@ impl Contents {
             seal: None,
             retention: None,
             environments: BTreeMap::new(),
-            actions: HashMap::new(),
+            actions: HashMap::default(),
             gaps: Vec::new(),
             last: (0, 0),
             chain: (!allows_gaps).then_some(Chain::START),

@@ -33,12 +33,15 @@ pub(crate) enum Cap {
 /// One slot for each dependant scope, however many waits it has.
 pub(super) struct Slots {
     by_scope: HashMap<usize, Slot>,
+    /// How many waits there have been.
+    made: u64,
     released: usize,
     limit: usize,
 }
 
 struct Slot {
     scope: WeakScope,
+    number: u64,
     waits: usize,
     released: bool,
 }
@@ -47,6 +50,7 @@ impl Slots {
     pub(super) fn new(limit: usize) -> Self {
         Self {
             by_scope: HashMap::new(),
+            made: 0,
             released: 0,
             limit,
         }
@@ -66,7 +70,9 @@ impl Slots {
         {
             return Err(DependantsFull { limit: self.limit });
         }
+        self.made += 1;
         let slot = || Slot {
+            number: self.made,
             scope: scope.downgrade(),
             waits: 0,
             released: false,
@@ -87,11 +93,14 @@ impl Slots {
         self.update(scope, |slot| slot.released = false);
     }
 
-    /// Frees every slot, and gives the scopes that had been released.
+    /// Frees every slot, and gives the scopes that had been released, oldest first.
     pub(super) fn take_released(&mut self) -> impl Iterator<Item = WeakScope> + use<> {
         self.released = 0;
         let slots = core::mem::take(&mut self.by_scope).into_values();
-        slots.filter(|slot| slot.released).map(|slot| slot.scope)
+        let mut slots = alloc::vec::Vec::from_iter(slots.filter(|slot| slot.released));
+        // The table is in the order of addresses, which differs from run to run.
+        slots.sort_unstable_by_key(|slot| slot.number);
+        slots.into_iter().map(|slot| slot.scope)
     }
 
     fn update(&mut self, scope: usize, change: impl FnOnce(&mut Slot)) {

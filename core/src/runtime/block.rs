@@ -58,6 +58,10 @@ impl Signal {
 
     fn wait(&self, deadline: Instant) {
         while !self.woken.swap(false, Ordering::Acquire) {
+            assert!(
+                !crate::ambient::is_simulated(),
+                "a blocking wait cannot be simulated, since it would stop the only thread"
+            );
             match deadline - now() {
                 Duration::ZERO => return,
                 Duration::MAX => thread::park(),

@@ -7,14 +7,17 @@ use core::pin::pin;
 use core::task::{Context, Poll, Waker};
 use core::time::Duration;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, ThreadId};
 
 use super::{BlockingPool, BoxJob, BoxTask, Spawner};
-use crate::time::{Clock, Instant, ManualClock, ManualSleep, Timer};
+use crate::ambient::{Entered, Parts};
+use crate::time::{Clock, Instant, ManualClock, ManualSleep, Timer, TimerHandle};
 
 /// A deterministic runtime for tests: one thread, on a [`ManualClock`] that jumps to the next
 /// deadline whenever every task is waiting.
 ///
-/// Blocking jobs and isolated tasks run as ordinary tasks. The clock does not wait for real
+/// Blocking jobs and isolated tasks run as ordinary tasks. A pool that is made under it keeps its
+/// time, and a journal that is opened under it has no thread. The clock does not wait for real
 /// threads.
 ///
 /// ```
@@ -40,12 +43,26 @@ struct Tasks {
     runnable: VecDeque<u64>,
     spawned: u64,
     main_woken: bool,
+    /// Picks the next task, in place of their order of waking.
+    shuffle: Option<fastrand::Rng>,
+    /// The thread that last ran them, and whether another has woken one.
+    runner: Option<ThreadId>,
+    was_disturbed: bool,
+    /// How many threads wait for another to wake a task.
+    sleepers: usize,
 }
 
 impl ManualRuntime {
     /// A runtime with no tasks, whose clock stands at [`Instant::ZERO`].
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// The same, but `seed` decides which of the tasks that can run goes next.
+    pub fn with_seed(seed: u64) -> Self {
+        let runtime = Self::new();
+        runtime.0.tasks().shuffle = Some(fastrand::Rng::with_seed(seed));
+        runtime
     }
 
     /// The clock, to move by hand.
@@ -61,7 +78,7 @@ impl ManualRuntime {
     /// the test is deadlocked.
     pub fn block_on<F: IntoFuture>(&self, future: F) -> F::Output {
         let mut future = pin!(future.into_future());
-        let waker = self.waker(None);
+        let (waker, _entered) = (self.waker(None), self.enter());
         self.0.tasks().main_woken = true;
         loop {
             if core::mem::take(&mut self.0.tasks().main_woken) {
@@ -81,12 +98,27 @@ impl ManualRuntime {
 
     /// Runs spawned tasks until all are waiting, without moving the clock.
     pub fn run_until_stalled(&self) {
+        let _entered = self.enter();
         while self.run_one() {}
+    }
+
+    pub(crate) fn was_disturbed(&self) -> bool {
+        self.0.tasks().was_disturbed
+    }
+
+    fn enter(&self) -> Entered {
+        self.0.tasks().runner = Some(thread::current().id());
+        Parts::new(alloc::vec![Box::new(TimerHandle::new(
+            self.0.clock.clone()
+        ))])
+        .enter()
     }
 
     fn run_one(&self) -> bool {
         let mut tasks = self.0.tasks();
-        let Some(id) = tasks.runnable.pop_front() else {
+        let waiting = tasks.runnable.len().max(1) as u32;
+        let next = tasks.shuffle.as_mut().map_or(0, |rng| rng.u32(..waiting));
+        let Some(id) = tasks.runnable.swap_remove_front(next as usize) else {
             return false;
         };
         let task = tasks.parked.remove(&id);
@@ -104,11 +136,13 @@ impl ManualRuntime {
 
     fn wait_for_another_thread(&self) {
         let stalled = |tasks: &mut Tasks| !tasks.main_woken && tasks.runnable.is_empty();
-        let waited =
-            self.0
-                .woken
-                .wait_timeout_while(self.0.tasks(), Duration::from_secs(60), stalled);
-        let deadlocked = waited.is_ok_and(|(_, wait)| wait.timed_out());
+        let mut tasks = self.0.tasks();
+        tasks.sleepers += 1;
+        let waited = (self.0.woken).wait_timeout_while(tasks, Duration::from_secs(60), stalled);
+        let deadlocked = waited.is_ok_and(|(mut tasks, wait)| {
+            tasks.sleepers -= 1;
+            wait.timed_out()
+        });
         assert!(!deadlocked, "every task is waiting, and no deadline is set");
     }
 
@@ -138,11 +172,17 @@ impl Wake for TaskWaker {
         let Some(runtime) = self.runtime.upgrade() else {
             return;
         };
+        let mut tasks = runtime.tasks();
         match self.task {
-            Some(id) => runtime.tasks().runnable.push_back(id),
-            None => runtime.tasks().main_woken = true,
+            Some(id) => tasks.runnable.push_back(id),
+            None => tasks.main_woken = true,
         }
-        runtime.woken.notify_all();
+        tasks.was_disturbed |= tasks
+            .runner
+            .is_some_and(|runner| runner != thread::current().id());
+        if tasks.sleepers > 0 {
+            runtime.woken.notify_all();
+        }
     }
 }
 

@@ -87,7 +87,11 @@ pub(crate) async fn lend_during<T>(wait: impl Future<Output = T>) -> Result<T, S
     }
 
     let lent = Lent(current_lender());
-    poll_fn(|cx| Poll::Ready(lent.lender().iter().for_each(|lender| lender.lend(cx)))).await;
+    poll_fn(|cx| {
+        lent.lender().iter().for_each(|lender| lender.lend(cx));
+        Poll::Ready(())
+    })
+    .await;
     let output = wait.await;
     let resumed = poll_fn(|cx| {
         lent.lender()

@@ -97,12 +97,12 @@ impl Supervisor {
         })
     }
 
-    /// Declares a service that calls a clone of `run` as soon as its needs are ready, and then every
-    /// `period`, which must not be zero.
+    /// Declares a service that calls a clone of `run` as soon as its needs are ready, and then
+    /// every `period`, which must not be zero.
     ///
-    /// Runs never overlap, and a tick that passes during one is skipped. A run that fails is logged,
-    /// and the next comes as usual. A stop waits for the run in progress, whose scope is cancelled
-    /// only if a need is lost or the service is abandoned.
+    /// Runs never overlap, and a tick that passes during one is skipped. A run that fails is
+    /// logged, and the next comes as usual. A stop waits for the run in progress, whose scope is
+    /// cancelled only if a need is lost or the service is abandoned.
     pub fn every<F>(
         &mut self,
         name: &str,

@@ -12,13 +12,12 @@ use core::fmt::{self, Display};
 use core::hash::Hash;
 use core::mem;
 
-use hashbrown::HashMap;
-
 use super::child::{Parent, Run};
 use super::record::{ServiceState, ServiceStatus};
 use super::restart::Budget;
 use super::status::{AnyGroup, Reporter};
 use super::{Halt, Instance, SuperviseOptions, Supervised};
+use crate::hash::HashMap;
 use crate::runtime::{RuntimeHandle, Spawner};
 use crate::scope::Scope;
 use crate::sync::Watched;
@@ -164,7 +163,7 @@ where
         start: Box<dyn Fn(K, Instance<T>) -> Run + Send + Sync>,
     ) -> Self {
         let members = Watched::new(Members {
-            by_key: HashMap::new(),
+            by_key: HashMap::default(),
             parent: None,
             tasks: 0,
             leaving: 0,

@@ -50,7 +50,8 @@ impl SuperviseOptions {
     }
 
     /// Says that the process can do without the service. It restarts for ever, with the backoff,
-    /// and neither its start nor its end matters to the process. Only optional services can need it.
+    /// and neither its start nor its end matters to the process. Only optional services can need
+    /// it.
     pub fn optional(self) -> Self {
         Self {
             is_optional: true,

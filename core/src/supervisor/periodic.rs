@@ -48,8 +48,10 @@ where
             }
             pending().await
         };
-        let run = run.clone();
+        let (run, began) = (run.clone(), timer.now());
+        (service.state).update(|state| state.record.run = Some((began, began + period)));
         let ran = first(pass_on_a_loss, catch_panic(async move { run(own).await })).await;
+        service.state.update(|state| state.record.run = None);
         match ran.unwrap_or_else(|panic| Err(panic.into())) {
             Ok(()) => service.note_success(),
             Err(error) if instance.scope.is_cancelled() => return Err(error),

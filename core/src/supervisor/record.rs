@@ -32,6 +32,8 @@ pub struct ServiceStatus {
     pub last_error: Option<String>,
     /// Whether nothing has succeeded since then.
     pub is_failing: bool,
+    /// How long the run of a periodic service has taken so far, if that is more than its period.
+    pub long_run: Option<Duration>,
     /// Whether the process can do without it.
     pub is_optional: bool,
     /// The services that it needs.
@@ -94,8 +96,11 @@ pub(super) struct Record {
     pub(super) is_failing: bool,
     /// Its runs say whether it is failing, and not its instances.
     pub(super) is_periodic: bool,
+    /// When the run in progress began, and when the next is due.
+    pub(super) run: Option<(Instant, Instant)>,
     failures: u32,
-    /// How many failures have been logged with no quiet interval between them, and when the last was.
+    /// How many failures have been logged with no quiet interval between them, and when the last
+    /// was.
     logged: u8,
     logged_at: Instant,
     since: Option<Instant>,
@@ -154,6 +159,9 @@ impl Record {
             failures: self.failures,
             last_error: self.last_error.as_deref().map(String::from),
             is_failing: self.is_failing,
+            long_run: (self.run)
+                .filter(|&(_, due)| now > due && self.state == ServiceState::Ready)
+                .map(|(began, _)| now - began),
             is_optional: false,
             needs: Vec::new(),
             children: None,

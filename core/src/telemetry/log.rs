@@ -18,6 +18,7 @@ use std::thread;
 pub use tracing;
 
 pub use super::field::{Capture, Field, OtherField, TypedField};
+use crate::ambient;
 use crate::time::Instant;
 
 /// How long a caller waits for its line.
@@ -116,7 +117,8 @@ impl Level {
     /// Whether the line is a failure that nobody would otherwise see.
     #[inline]
     pub fn goes_to_stderr(self) -> bool {
-        self >= Self::WARN && OWNS_STDERR.load(Ordering::Relaxed) && !has_subscriber()
+        let is_unseen = || OWNS_STDERR.load(Ordering::Relaxed) && !has_subscriber();
+        self >= Self::WARN && (ambient::is_simulated() || is_unseen())
     }
 }
 
@@ -142,8 +144,16 @@ pub fn print(mut line: String, fields: &[(&str, Field)]) {
     for (name, value) in fields {
         line += &text(format_args!(" {name}={value}"));
     }
-    let _nowhere_else_to_say_it = writeln!(io::stderr().lock(), "tidegate: {line}");
+    match ambient::find() {
+        Some(LogReader(read)) => read(line),
+        None => _ = writeln!(io::stderr().lock(), "tidegate: {line}"),
+    }
 }
+
+/// Takes a simulated process's warnings and errors, in place of stderr.
+#[derive(Clone)]
+#[expect(missing_debug_implementations, reason = "a function has none")]
+pub struct LogReader(pub alloc::sync::Arc<dyn Fn(String) + Send + Sync>);
 
 type Line = Box<dyn FnOnce() + Send>;
 
@@ -169,6 +179,9 @@ static EMITTED: Condvar = Condvar::new();
 
 /// Calls `line` on the log's thread.
 pub fn emit(line: impl FnOnce() + Send + 'static) {
+    if ambient::is_simulated() {
+        return line();
+    }
     #[cfg(feature = "tracing")]
     let line = {
         let subscriber = tracing::dispatcher::get_default(Clone::clone);

@@ -2,8 +2,8 @@
 //! that runs 16 jobs at once and queues the rest.
 //!
 //! `cargo bench -p gateway --bench overload [-- RUNTIME...]` fails if a figure misses its target.
-//! The load is that of the simulation: a quarter of the capacity at the top priority, an eighth from
-//! a quiet tenant, and the rest from three loud ones.
+//! The load is that of the simulation: a quarter of the capacity at the top priority, an eighth
+//! from a quiet tenant, and the rest from three loud ones.
 
 use std::net::SocketAddr;
 use std::process::ExitCode;

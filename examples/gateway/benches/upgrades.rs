@@ -1,8 +1,8 @@
 //! Replaces the gateway again and again under load, on a journal that keeps many actions.
 //!
-//! `cargo bench -p gateway --bench upgrades [-- UPGRADES [ACTIONS]]` spreads 1,000 upgrades over the
-//! three runtimes, with 1,000,000 actions. It fails if a request fails, a line of the ledger or the
-//! usage log is missing or doubled, an attempt is left unknown, or effects pause too long.
+//! `cargo bench -p gateway --bench upgrades [-- UPGRADES [ACTIONS]]` spreads 1,000 upgrades over
+//! the three runtimes, with 1,000,000 actions. It fails if a request fails, a line of the ledger or
+//! the usage log is missing or doubled, an attempt is left unknown, or effects pause too long.
 
 use std::time::{Duration, Instant};
 use std::{env, fs};

@@ -3,3 +3,4 @@
 pub mod admission;
 pub mod journal;
 pub mod overload;
+pub mod planted;

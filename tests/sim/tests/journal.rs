@@ -2,8 +2,9 @@
 
 use tidegate::journal::*;
 use tidegate::scope::Scope;
+use tidegate::test::{DiskFault, SimDisk};
 use tidegate::time::ManualClock;
-use tidegate_sim::journal::{Fault, SimDisk, Tally, check_rivals, check_sample};
+use tidegate_sim::journal::{Tally, check_rivals, check_sample};
 
 fn store(disk: &SimDisk) -> FileStore {
     FileStore::on_disk(disk.clone(), "/journal")
@@ -27,7 +28,7 @@ fn apply(owner: &Owner, name: &str) -> Result<Dispatched, DispatchError> {
     })
 }
 
-fn restart(disk: &SimDisk, owner: Owner, fault: Fault) {
+fn restart(disk: &SimDisk, owner: Owner, fault: DiskFault) {
     disk.stop(fault);
     drop(owner);
     disk.restart();
@@ -52,7 +53,7 @@ fn with_an_error_at_each_step(act: impl Fn(&Owner) -> bool, test: impl Fn(&SimDi
             let disk = SimDisk::new(seed);
             let owner = owner(&disk);
             _ = apply(&owner, "before").unwrap();
-            disk.plan(disk.steps() + step, Fault::Error);
+            disk.plan(disk.steps() + step, DiskFault::Error);
             if act(&owner) {
                 assert!(step > 3, "a failure at step {step} went unreported");
                 match disk.errors() {
@@ -109,7 +110,7 @@ fn after_a_failed_write_or_sync_it_recovers_and_builds_only_on_what_is_on_disk()
             assert!(owner.journal().trouble().is_some());
             assert!(matches!(apply(&owner, "after"), Ok(Dispatched::Applied(_))));
             _ = apply(&owner, "failed").unwrap();
-            restart(disk, owner, Fault::PowerLoss);
+            restart(disk, owner, DiskFault::PowerLoss);
             remembers(disk, &["before", "failed", "after"]);
         },
     );
@@ -120,10 +121,10 @@ fn reopening_after_a_failed_write_or_sync_builds_only_on_what_is_on_disk() {
     with_an_error_at_each_step(
         |owner| apply(owner, "failed").is_ok(),
         |disk, first| {
-            restart(disk, first, Fault::Kill);
+            restart(disk, first, DiskFault::Kill);
             let second = owner(disk);
             _ = apply(&second, "after").unwrap();
-            restart(disk, second, Fault::PowerLoss);
+            restart(disk, second, DiskFault::PowerLoss);
             remembers(disk, &["before", "after"]);
         },
     );
@@ -135,8 +136,8 @@ fn power_can_fail_at_any_step_of_the_recovery_from_a_failed_append() {
         with_an_error_at_each_step(
             |owner| apply(owner, "failed").is_ok(),
             |disk, first| {
-                restart(disk, first, Fault::Kill);
-                disk.plan(disk.steps() + step, Fault::PowerLoss);
+                restart(disk, first, DiskFault::Kill);
+                disk.plan(disk.steps() + step, DiskFault::PowerLoss);
                 drop(Journal::open_blocking(store(disk)));
                 disk.restart();
                 disk.heal();
@@ -154,7 +155,7 @@ fn appends_after_an_interrupted_compaction_are_kept() {
             let went_on = apply(&owner, "after").is_ok();
             let rival = Journal::open_blocking(store(disk)).unwrap_err();
             assert!(rival.to_string().contains("is locked"), "{rival}");
-            restart(disk, owner, Fault::PowerLoss);
+            restart(disk, owner, DiskFault::PowerLoss);
             remembers(disk, &["before", "after"][..1 + usize::from(went_on)]);
             assert_eq!(disk.files().len(), 2);
         },
@@ -165,7 +166,7 @@ fn appends_after_an_interrupted_compaction_are_kept() {
 fn a_full_disk_is_a_clear_error_and_leaves_the_journal_readable() {
     let disk = SimDisk::new(1);
     let first = owner(&disk);
-    disk.plan(disk.steps(), Fault::Full);
+    disk.plan(disk.steps(), DiskFault::Full);
     let mut names = (0..).map(|index: u32| index.to_string());
     let mut applied = Vec::new();
     let error = loop {
@@ -201,7 +202,7 @@ fn a_full_disk_is_a_clear_error_and_leaves_the_journal_readable() {
 fn it_goes_on_once_a_full_disk_has_room() {
     let disk = SimDisk::new(1);
     let owner = owner(&disk);
-    disk.plan(disk.steps(), Fault::Full);
+    disk.plan(disk.steps(), DiskFault::Full);
     let refused = (0..)
         .map(|index: u32| index.to_string())
         .find(|name| apply(&owner, name).is_err())
@@ -222,11 +223,11 @@ fn a_move_that_is_cut_off_at_any_step_leaves_at_most_one_live_journal_and_can_be
     for step in 0.. {
         let disk = SimDisk::new(step as u64);
         _ = apply(&owner(&disk), "before").unwrap();
-        disk.plan(disk.steps() + step, Fault::PowerLoss);
+        disk.plan(disk.steps() + step, DiskFault::PowerLoss);
         let was_moved = Transfer::new(store(&disk), copy(&disk))
             .move_for_good()
             .is_ok();
-        disk.stop(Fault::PowerLoss);
+        disk.stop(DiskFault::PowerLoss);
         disk.restart();
         disk.heal();
         if !is_live(copy(&disk)) {
@@ -266,7 +267,7 @@ fn an_index_that_cannot_be_read_is_trouble_until_it_can() {
     first.journal().compact_blocking().unwrap();
     drop(first);
     let owner = open();
-    disk.stop(Fault::Kill);
+    disk.stop(DiskFault::Kill);
     assert!(apply(&owner, "old").is_err() && owner.journal().trouble().is_some());
     disk.restart();
     assert!(matches!(

@@ -9,7 +9,8 @@ use proptest::test_runner::{Config, RngSeed};
 use tidegate::Digest;
 use tidegate::fencing::*;
 use tidegate::journal::*;
-use tidegate_sim::journal::{SimDisk, examine, rehash};
+use tidegate::test::SimDisk;
+use tidegate_sim::journal::{examine, rehash};
 
 const FIXTURE: &[u8] =
     include_bytes!("../../../adapters/host/tests/journal/version-1/history.journal");

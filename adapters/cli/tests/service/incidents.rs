@@ -234,3 +234,14 @@ fn a_server_that_needs_an_optional_service() {
     stage.run(service);
     stage.why_leads_with(&[], &[r#"optional service "banner" is stopped"#]);
 }
+
+#[test]
+fn a_periodic_run_that_hangs() {
+    let (stage, mut service) = Stage::new();
+    let period = Duration::from_millis(10);
+    service.every("sweep", period, SuperviseOptions::new(), async |_| {
+        pending().await
+    });
+    stage.run(service);
+    stage.why_leads_with(&[], &[r#"service "sweep" has been in one run for"#]);
+}

@@ -11,6 +11,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
+use rustix::net::{RecvFlags, recv};
 use tidegate_core::__private::predecessor::VARIABLE;
 
 use super::offer::Item;
@@ -31,6 +32,8 @@ pub(crate) struct Program {
 pub(crate) struct Candidate {
     child: Option<Child>,
     channel: UnixStream,
+    /// Its end, until it has answered.
+    far_end: Option<UnixStream>,
     /// What it has taken, by number.
     taken: Vec<(u32, Weak<Item>)>,
 }
@@ -83,11 +86,11 @@ impl Program {
         loop {
             match heard.and_then(|()| wire::receive(&candidate.channel)) {
                 Ok(ready) if ready.kind == wire::READY && is_wanted() => {
+                    candidate.far_end = None;
                     let item = |number| Some((number, items.get(number as usize)?.clone()));
                     candidate.taken = ready.numbers().filter_map(item).collect();
                     return Ok(candidate);
                 }
-                // It has closed its end, and is about to exit or else will run out of time.
                 Err(error) if !wire::is_timeout(&error) => thread::sleep(LOOK / 10),
                 _ => {}
             }
@@ -112,7 +115,7 @@ impl Program {
         let (mut channel, theirs) = UnixStream::pair()?;
         channel.write_all(wire::GREETING)?;
         channel.set_read_timeout(Some(LOOK))?;
-        let mut command = Command::new(&self.path);
+        let (far_end, mut command) = (Some(theirs.try_clone()?), Command::new(&self.path));
         command.args(&self.args).stdin(OwnedFd::from(theirs));
         // A release's folder may have been deleted since.
         if self.folder.is_dir() {
@@ -125,6 +128,7 @@ impl Program {
         Ok(Candidate {
             child: Some(command.env(VARIABLE, process::id().to_string()).spawn()?),
             channel,
+            far_end,
             taken: Vec::new(),
         })
     }
@@ -161,6 +165,17 @@ impl Candidate {
         Ok(Departure { parcels, sent })
     }
 
+    /// A descriptor that nobody has read stays open while anything has the far end, as a wrapper's
+    /// child may. The greeting is put back, so that a successor that starts late does not run
+    /// alone.
+    fn take_back_unread(&self) {
+        let Some(far_end) = self.far_end.as_ref().filter(|it| wire::is_greeted(it)) else {
+            return;
+        };
+        while recv(far_end, &mut [0; 4096], RecvFlags::DONTWAIT).is_ok_and(|read| read.0 > 0) {}
+        let _or_else_nothing_will_start = (&self.channel).write_all(wire::GREETING);
+    }
+
     fn describe(&self, items: &[Arc<Item>], limit: Duration) -> io::Result<()> {
         let channel = &self.channel;
         channel.set_write_timeout(Some(limit))?;
@@ -186,6 +201,7 @@ impl Drop for Candidate {
         if let Some(mut child) = self.child.take() {
             // For a program under a wrapper, which would take the silence for this one's death.
             let _it_may_not_be_reading = self.channel.set_nonblocking(true);
+            self.take_back_unread();
             let _nor_listening = wire::send(&self.channel, wire::ABORT, &[], None);
             let _may_have_ended = child.kill();
             let _only_to_reap_it = child.wait();

@@ -8,7 +8,6 @@ use std::sync::{Arc, LazyLock, Mutex, Weak};
 use std::time::Duration;
 use std::{env, process, thread};
 
-use rustix::net::{RecvFlags, recv};
 use tidegate_core::__private::{log, predecessor};
 use tidegate_core::runtime::Threads;
 use tidegate_core::scope::Scope;
@@ -33,11 +32,7 @@ struct Offered {
 
 static SUCCESSOR: LazyLock<Option<Arc<Successor>>> = LazyLock::new(|| {
     env::var_os(predecessor::VARIABLE)?;
-    let (mut first, flags) = (
-        [0; wire::GREETING.len()],
-        RecvFlags::PEEK | RecvFlags::DONTWAIT,
-    );
-    let is_greeted = recv(io::stdin(), &mut first, flags).is_ok() && first == wire::GREETING;
+    let is_greeted = wire::is_greeted(io::stdin());
     predecessor::set_present(is_greeted);
     is_greeted.then(|| {
         Successor::join().unwrap_or_else(|error| {

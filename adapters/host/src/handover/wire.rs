@@ -5,13 +5,13 @@
 
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
 use rustix::io::{FdFlags, fcntl_setfd, retry_on_intr};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
+    SendAncillaryMessage, SendFlags, recv, recvmsg, sendmsg,
 };
 
 /// A successor's own children inherit its variable, so only this is proof.
@@ -99,6 +99,12 @@ pub(super) fn receive(mut channel: &UnixStream) -> io::Result<Message> {
     let mut body = vec![0; len as usize];
     channel.read_exact(&mut body)?;
     Ok(Message { kind, body, socket })
+}
+
+/// Whether the greeting is the next thing to be read. It reads nothing.
+pub(super) fn is_greeted(channel: impl AsFd) -> bool {
+    let (mut first, flags) = ([0; GREETING.len()], RecvFlags::PEEK | RecvFlags::DONTWAIT);
+    recv(channel, &mut first, flags).is_ok() && first == GREETING
 }
 
 pub(super) fn is_timeout(error: &io::Error) -> bool {

@@ -124,3 +124,9 @@ impl dyn DiskFile {
         Ok(())
     }
 }
+
+/// The disk of a simulated process, which its file journals are on.
+#[cfg(feature = "test-util")]
+#[derive(Clone)]
+#[expect(missing_debug_implementations, reason = "a function has none")]
+pub struct SimulatedDisk(pub std::sync::Arc<dyn Fn() -> Box<dyn Disk> + Send + Sync>);

@@ -1,7 +1,7 @@
 //! The journal on disk.
 
 #[cfg_attr(not(feature = "test-util"), allow(unreachable_pub))]
-mod disk;
+pub(crate) mod disk;
 mod format;
 mod index;
 mod log;

@@ -70,6 +70,10 @@ impl FileStore {
     /// The journal at `path`. Nothing is touched until it is opened, which creates missing
     /// directories too.
     pub fn new(path: impl Into<PathBuf>) -> Self {
+        #[cfg(feature = "test-util")]
+        if let Some(super::disk::SimulatedDisk(disk)) = tidegate_core::__private::ambient::find() {
+            return Self::at(disk(), path.into());
+        }
         Self::at(Box::new(Os), path.into())
     }
 

@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_lite::future::Boxed;
+use tidegate_core::__private::ambient::is_simulated;
 use tidegate_core::__private::{log, observe_services};
 use tidegate_core::lifecycle::{Lifecycle, Plan};
 use tidegate_core::runtime::{Runtime, RuntimeHandle};
@@ -85,7 +86,7 @@ impl Service {
             background: Vec::new(),
             plan: Box::new(Plan::default),
             chosen_plan: Arc::default(),
-            owns_process: true,
+            owns_process: !is_simulated(),
             on_ready: Vec::new(),
             on_exit: Vec::new(),
         }

@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 use std::mem;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use futures_lite::FutureExt;
@@ -108,12 +108,14 @@ pub(super) async fn run(service: Service, runtime: RuntimeHandle) -> Report {
         bound,
     );
     let _upgrading = Aborts(context.runtime().spawn(upgrades));
+    let failed_take_over = Arc::<OnceLock<String>>::default();
     let announcing = announce(
         all_ready(services.clone(), needs),
         lifecycle.clone(),
         systemd.clone(),
         on_ready,
         is_candidate.then(|| outside.clone()),
+        failed_take_over.clone(),
     );
     let announcing = Aborts(context.runtime().spawn(announcing));
     let _feeding = systemd.feed_watchdog(outside::turn_to_serve());
@@ -146,6 +148,11 @@ pub(super) async fn run(service: Service, runtime: RuntimeHandle) -> Report {
     let _stopping =
         (board.notes().successor.is_none() && !outside::is_candidate()).then(|| systemd.stopping());
     run.report.plan = Some(plan);
+    run.servers.failure = run
+        .servers
+        .failure
+        .take()
+        .or(failed_take_over.get().cloned());
 
     run.drain(plan).await;
     run.close(plan, &[needed_by_servers, flush::needs(&hooks)].concat())
@@ -209,8 +216,8 @@ impl Run {
         if *trigger == Trigger::Signal(StopSignal::Interrupt) && io::stderr().is_terminal() {
             log::emit(move || log::print(explain_interrupt(plan), &[]));
         }
-        // The grace lets traffic move away, which is moot if it has moved, never came, or has nothing
-        // left to take it.
+        // The grace lets traffic move away, which is moot if it has moved, never came, or has
+        // nothing left to take it.
         let moot = match trigger {
             Trigger::Upgrade(_) => true,
             _ if outside::is_candidate() => true,
@@ -342,8 +349,15 @@ async fn announce(
     systemd: Systemd,
     callbacks: Vec<Box<dyn FnOnce() + Send>>,
     candidate: Option<Outside>,
+    failure: Arc<OnceLock<String>>,
 ) {
-    if !ready.await || lifecycle.phase() != Phase::Serving {
+    let orphaned = async {
+        if let Some(outside) = &candidate {
+            outside.write_pid_if_orphaned().await;
+        }
+        std::future::pending().await
+    };
+    if !ready.or(orphaned).await || lifecycle.phase() != Phase::Serving {
         return;
     }
     let mut _sending = candidate.is_none().then(|| systemd.ready());
@@ -352,8 +366,11 @@ async fn announce(
     }
     if let Some(outside) = candidate {
         match outside.take_over().await {
-            true => _sending = Some(systemd.ready()),
-            false => lifecycle.drain(),
+            Ok(()) => _sending = Some(systemd.ready()),
+            Err(why) => {
+                failure.get_or_init(|| why);
+                lifecycle.drain();
+            }
         }
     }
     lifecycle.draining().await;

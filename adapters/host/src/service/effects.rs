@@ -140,6 +140,10 @@ impl Service {
             .stage(FlushStage::Close);
     }
 
+    pub(crate) fn journals(&self) -> Vec<Journal> {
+        self.board.notes().journals.clone()
+    }
+
     fn until_closed<F>(&mut self, run: impl FnOnce(Scope) -> F)
     where
         F: Future<Output = ReconcileError> + Send + 'static,

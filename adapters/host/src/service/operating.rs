@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use tidegate_core::__private::ambient::is_simulated;
+
 use super::pid_file::PidFile;
 use super::{Observer, Service};
 
@@ -21,12 +23,13 @@ impl Service {
     ///
     /// If something else is at `path`, or the socket cannot be made there.
     #[cfg(all(feature = "admin", unix))]
-    pub fn admin(&mut self, path: impl AsRef<Path>) -> std::io::Result<()> {
+    pub fn admin(&mut self, path: impl AsRef<Path>) -> Result<(), tidegate_core::BoxError> {
+        if is_simulated() {
+            return Ok(());
+        }
         let path = path.as_ref();
-        let socket = super::status::AdminSocket::open(path, self.observer()).map_err(|error| {
-            let why = format!("cannot open the admin socket {path:?}: {error}");
-            std::io::Error::new(error.kind(), why)
-        })?;
+        let socket = super::status::AdminSocket::open(path, self.observer())
+            .map_err(|error| super::status::CannotOpen(path.into(), error))?;
         self.outside.add_admin(socket);
         Ok(())
     }
@@ -34,7 +37,7 @@ impl Service {
     /// Keeps the id of the serving process in a file: from the start of the run, or in a successor
     /// from when it is ready. The boot fails if it cannot be written. It is removed at the exit.
     pub fn pid_file(&mut self, path: impl AsRef<Path>) {
-        self.outside.pid_file = Some(PidFile::new(path.as_ref()));
+        self.outside.pid_file = (!is_simulated()).then(|| PidFile::new(path.as_ref()));
     }
 
     /// On SIGUSR2, starts whatever binary is then at this program's path, with the same arguments,
@@ -55,6 +58,9 @@ impl Service {
         limit: std::time::Duration,
     ) -> Result<(), tidegate_core::BoxError> {
         tidegate_core::__private::check_nonzero("the limit of an upgrade", limit)?;
+        if is_simulated() {
+            return Ok(());
+        }
         let cannot = |error| format!("cannot allow upgrades: {error}");
         let upgrades = super::upgrade::Upgrades::new(limit).map_err(cannot)?;
         let asked = upgrades.clone();

@@ -32,7 +32,8 @@ pub(super) struct Outside {
     admin: Vec<Arc<super::status::AdminSocket>>,
 }
 
-/// Waits until this process may accept connections, which is at once unless it is replacing another.
+/// Waits until this process may accept connections, which is at once unless it is replacing
+/// another.
 pub(super) async fn turn_to_serve() {
     #[cfg(unix)]
     if let Some(successor) = Successor::get() {
@@ -58,17 +59,21 @@ impl Outside {
         self.pid_file.as_ref().map_or(Ok(()), PidFile::write)
     }
 
-    /// Asks the predecessor to step down, and waits until it has. If the pid file cannot be
-    /// written, it gives `false` instead.
-    pub(super) async fn take_over(&self) -> bool {
-        if let Err(error) = self.write_pid() {
-            log!(ERROR, "{error}");
-            return false;
-        }
+    /// Asks the predecessor to step down, and waits until it has.
+    pub(super) async fn take_over(&self) -> Result<(), String> {
+        self.write_pid()?;
         #[cfg(unix)]
         Successor::get().iter().for_each(|it| it.say_ready());
         turn_to_serve().await;
-        true
+        Ok(())
+    }
+
+    /// If the predecessor dies before this process is ready, this one serves all the same.
+    pub(super) async fn write_pid_if_orphaned(&self) {
+        turn_to_serve().await;
+        if let Err(error) = self.write_pid() {
+            log!(ERROR, "{error}");
+        }
     }
 
     /// Meets SIGUSR2 from when this process has all that it would hand over.

@@ -48,7 +48,7 @@ impl Service {
 
     /// A pool on this service's runtime and scope, whose tasks the shutdown waits for.
     pub fn task_pool(&self, admission: Admission) -> TaskPool {
-        self.context.pools.discover(&admission);
+        crate::__private::show_pool(&self.context, &admission);
         TaskPool::new(self.runtime().clone(), self.scope(), admission)
             .expect("a root scope has room for a child")
             .guarded_by(self.lifecycle())

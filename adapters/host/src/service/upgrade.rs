@@ -85,7 +85,10 @@ impl Upgrades {
 
     fn serve(&self, incumbent: Incumbent) {
         while self.next_request() {
-            match self.replace(&incumbent) {
+            incumbent.board.notes().is_upgrading = true;
+            let replaced = self.replace(&incumbent);
+            incumbent.board.notes().is_upgrading = false;
+            match replaced {
                 Ok(departure) => {
                     (incumbent.on_step_down)();
                     self.change(|it| (it.is_trying, it.departure) = (false, Some(departure)));
@@ -96,10 +99,7 @@ impl Upgrades {
                     if let Some(Err(error)) = incumbent.pid_file.as_ref().map(PidFile::write) {
                         log!(WARN, "{error}");
                     }
-                    log!(
-                        WARN,
-                        "the upgrade has failed, and this process goes on: {why}"
-                    );
+                    log!(WARN, "the upgrade has failed: {why}");
                     incumbent.board.note_failed_upgrade(why);
                     self.change(|state| state.is_trying = false);
                 }

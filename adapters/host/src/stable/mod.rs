@@ -23,7 +23,7 @@ mod proof;
 mod read;
 mod stamp;
 #[cfg(feature = "watch")]
-mod watch;
+pub(crate) mod watch;
 mod write;
 
 pub use error::{FileError, FileErrorKind, SpecialFile};

@@ -20,6 +20,7 @@ use std::task::{Context, Poll, Waker};
 use std::{fmt, io};
 
 use futures_core::Stream;
+use tidegate_core::__private::ambient;
 use tidegate_host::__private::Offer;
 #[cfg(unix)]
 use tidegate_host::__private::{SocketFile, share};
@@ -63,6 +64,11 @@ enum Address {
     Unknown,
 }
 
+/// Gives a simulated process its listener for a port.
+#[derive(Clone)]
+#[expect(missing_debug_implementations, reason = "a function has none")]
+pub struct SimulatedNetwork(pub Arc<dyn Fn(u16) -> Listener + Send + Sync>);
+
 pub(crate) type Handshake = Arc<dyn Fn(Socket) -> Handshaking + Send + Sync>;
 type Handshaking = Pin<Box<dyn Future<Output = io::Result<Socket>> + Send>>;
 
@@ -78,6 +84,13 @@ impl Listener {
     ) -> Result<Self, BindError> {
         let name = format!("{address:?}");
         let named = |error| BindError::new(name.trim_matches('"'), error);
+        if let Some(SimulatedNetwork(listen)) = ambient::find() {
+            let first = address.to_socket_addrs().map_err(named)?.next();
+            let first = first.ok_or_else(|| named(io::ErrorKind::InvalidInput.into()))?;
+            let mut listener = listen(first.port());
+            listener.address = Address::Tcp(first);
+            return Ok(listener);
+        }
         #[cfg(unix)]
         let (socket, offer) = {
             let key = format!("tcp {}", name.trim_matches('"'));
@@ -111,6 +124,9 @@ impl Listener {
     /// ```
     #[cfg(unix)]
     pub fn inherit(runtime: &impl Network) -> Result<Option<Self>, BindError> {
+        if ambient::is_simulated() {
+            return Ok(None);
+        }
         let failed = |error| BindError::new("the socket in LISTEN_FDS", error);
         let (socket, offer) = match share("inherited".into(), inherit::next) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
@@ -158,6 +174,9 @@ impl Listener {
         runtime: &impl Network,
         path: impl AsRef<std::path::Path>,
     ) -> Result<Self, BindError> {
+        if let Some(SimulatedNetwork(listen)) = ambient::find() {
+            return Ok(listen(0));
+        }
         let path = path.as_ref();
         let failed = |error| BindError::new(path.display(), error);
         let key = format!("unix {}", path.display());

@@ -152,9 +152,9 @@ impl<S> Http<S> {
         self
     }
 
-    /// Also answers `Check` and `Watch` of `grpc.health.v1.Health`, in place of the service. The name
-    /// `""` or `readiness` follows `/readyz`, and `liveness` is always serving. A watch ends at the
-    /// drain.
+    /// Also answers `Check` and `Watch` of `grpc.health.v1.Health`, in place of the service. The
+    /// name `""` or `readiness` follows `/readyz`, and `liveness` is always serving. A watch ends
+    /// at the drain.
     #[must_use]
     pub fn grpc_probes(mut self) -> Self {
         self.grpc_probes = true;

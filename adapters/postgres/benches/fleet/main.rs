@@ -1,5 +1,5 @@
-//! `cargo bench -p tidegate-postgres -- [rates] [failover] [scale]`, against a server that it starts
-//! on loopback. With no name it runs all three.
+//! `cargo bench -p tidegate-postgres -- [rates] [failover] [scale]`, against a server that it
+//! starts on loopback. With no name it runs all three.
 
 #[cfg(unix)]
 mod failover;

@@ -89,7 +89,7 @@ impl Lease {
                 claimed.await;
                 // An owner that waited for its predecessor has taken its lease just now.
                 renewals.send_modify(|until| {
-                    *until = (Threads.now() + trusted_for(&beating)).min(*until)
+                    *until = (Threads.now() + trusted_for(&beating)).min(*until);
                 });
                 beat(&beating, &environment, &tokens, &renewals, observe).await;
             };

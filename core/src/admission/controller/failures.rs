@@ -33,7 +33,8 @@ impl Failures {
 
     /// Whether the window has enough more of them than usual to end it.
     pub(super) fn are_excessive(&self, window: &Window) -> bool {
-        // A trial compares the jobs that complete, and failures that take no time can crowd them out.
+        // A trial compares the jobs that complete, and failures that take no time can crowd them
+        // out.
         let fewest = match self.is_cut_on_trial() {
             true if window.completed < 8.0 && window.useful_time() > 0.5 => 4_096.0,
             true => 24.0,

@@ -17,7 +17,8 @@ pub(super) const FIRST_SIZE: usize = 8;
 ///
 /// With `serde` its keys are the builder's method names, with `weights` and `quotas` as maps and
 /// durations as `max_wait_ms` and `max_debt_ms`. Only `permits` is required: a number, or `"auto"`
-/// for [`Policy::adaptive`], which starts at `initial_permits`. A function of the tenant is left out.
+/// for [`Policy::adaptive`], which starts at `initial_permits`. A function of the tenant is left
+/// out.
 ///
 /// ```
 /// # use tidegate_core::admission::{Policy, Tenant};

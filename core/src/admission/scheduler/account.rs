@@ -5,7 +5,8 @@ use super::mode::{Empty, Mode};
 use crate::storage::{Chain, Keyed, Linked, Links, List};
 use crate::time::Instant;
 
-/// What the scheduler knows of one tenant in one lane. It exists while the tenant holds, waits or owes.
+/// What the scheduler knows of one tenant in one lane. It exists while the tenant holds, waits or
+/// owes.
 pub(super) struct Account<K, M: Mode> {
     pub(super) key: K,
     /// At most 1,000. With `deficit` it makes one word, which firmware pays for each tenant.
@@ -42,7 +43,8 @@ pub(super) enum Place {
 
 pub(super) const PEERS: u8 = 1;
 
-/// One tenant's permit-time in nanoseconds, or its cost. Charging by count leaves it as it was opened.
+/// One tenant's permit-time in nanoseconds, or its cost. Charging by count leaves it as it was
+/// opened.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Meter {
     /// Earned less spent. A tenant that is below zero owes.

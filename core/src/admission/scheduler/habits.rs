@@ -21,7 +21,8 @@ pub(super) struct Habits {
     pub(super) job_size: f32,
     /// How many mean jobs its requests may wait in an overload.
     pub(super) patience: f32,
-    /// The fractions of a request that its arrivals have been entitled to. At 1, the latest may queue.
+    /// The fractions of a request that its arrivals have been entitled to. At 1, the latest may
+    /// queue.
     pub(super) entitlement: f32,
 }
 

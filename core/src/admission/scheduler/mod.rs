@@ -46,8 +46,8 @@ use crate::time::{Clock, Instant};
 /// assigns it before returning; [`Scheduler::next_answered`] then tells whom to wake. Time is an
 /// argument, and an [`Instant`] will do for it. It is not read for plain requests by count.
 ///
-/// Priorities, costs, quotas and deadlines need a `Policy`. Under a [`StaticPolicy`], a [`Work`] has
-/// no effect. A driver that gives deadlines, or whose policy is adaptive, should call
+/// Priorities, costs, quotas and deadlines need a `Policy`. Under a [`StaticPolicy`], a [`Work`]
+/// has no effect. A driver that gives deadlines, or whose policy is adaptive, should call
 /// [`Scheduler::expire`] at each waiter's [`Scheduler::expiry`].
 ///
 /// [`StaticPolicy`]: super::StaticPolicy
@@ -418,7 +418,8 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
     }
 
     /// About how long the queue ahead of a new request from `tenant` will take, once the length
-    /// of a job is known. Jobs are measured under an adaptive policy, or after a deadline was given.
+    /// of a job is known. Jobs are measured under an adaptive policy, or after a deadline was
+    /// given.
     pub fn queue_time(&self, tenant: &P::Key) -> Option<Duration> {
         self.time_to_drain(tenant)
     }

@@ -9,7 +9,8 @@ use crate::admission::{
     Acquire, AcquireOwned, Key, Load, OwnedPermit, Permit, Policy, QuotaLeft, Refusal, Scheduler,
     Snapshot, Tenant, Work,
 };
-use crate::runtime::{Threads, block_on};
+use crate::runtime::block_on;
+use crate::runtime::default_timer::DefaultTimer;
 use crate::sync::Lock;
 use crate::time::{Clock, Instant, SharedTimer, TimerHandle};
 
@@ -31,9 +32,19 @@ pub struct Admission<K: Key = Tenant>(pub(in crate::admission) Arc<PoolState<K>>
 
 impl<K: Key> Admission<K> {
     /// A pool on the system's monotonic clock. Wait limits fire from the timer thread of
-    /// [`Threads`].
+    /// [`Threads`](crate::runtime::Threads).
+    ///
+    /// In a test it keeps the test's time instead: if it is made under a `ManualRuntime`, or once a
+    /// `Service` on a manual or paused clock uses it.
     pub fn new(policy: Policy<K>) -> Self {
-        Self::with_timer(policy, Threads)
+        let timer = DefaultTimer::new();
+        let mut state = PoolState::new(policy, TimerHandle::new(timer.clone()));
+        state.default_timer = Some(timer);
+        Self(Arc::new(state))
+    }
+
+    pub(crate) fn offer_timer(&self, timer: &TimerHandle) {
+        self.0.default_timer.iter().for_each(|own| own.offer(timer));
     }
 
     /// A pool that finds its own size: [`Admission::new`] with [`Policy::adaptive`].
@@ -96,8 +107,8 @@ impl<K: Key> Admission<K> {
         Ok(OwnedPermit::new(self.0.clone(), held))
     }
 
-    /// Takes `cost` from the tenant's quota for something that needs no permit, such as a message on
-    /// a socket that is open already. A refusal takes nothing.
+    /// Takes `cost` from the tenant's quota for something that needs no permit, such as a message
+    /// on a socket that is open already. A refusal takes nothing.
     #[inline]
     pub fn spend(&self, tenant: &K, cost: u32) -> Result<(), Refusal<K>> {
         let now = self.0.timer.now();

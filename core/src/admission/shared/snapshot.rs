@@ -29,8 +29,8 @@ pub struct Snapshot<K = Tenant> {
     pub load: Load,
     /// Every tenant that holds or waits, the busiest first.
     pub tenants: Vec<TenantSnapshot<K>>,
-    /// Up to 16 tenants that have just been refused for their quota, the latest first, each with how
-    /// long it has still to wait. One is listed until 5 s after that.
+    /// Up to 16 tenants that have just been refused for their quota, the latest first, each with
+    /// how long it has still to wait. One is listed until 5 s after that.
     pub over_quota: Vec<(K, Duration)>,
 }
 

@@ -9,6 +9,7 @@ use crate::admission::refusal::Unnamed;
 use crate::admission::scheduler::Sealed;
 use crate::admission::waiting::{Locked, Pool, WaiterData};
 use crate::admission::{Key, Policy, Refusal, Scheduler, Work};
+use crate::runtime::default_timer::DefaultTimer;
 use crate::storage::Growable;
 use crate::sync::atomic::{AtomicBool, Ordering};
 use crate::sync::{Lock, Mutex, Watched};
@@ -17,6 +18,8 @@ use crate::time::{Clock, Instant, TimerHandle};
 pub(in crate::admission) struct PoolState<K: Key> {
     pub(super) scheduler: Mutex<Scheduler<Policy<K>, Growable, Growable, WaiterData<Instant>>>,
     pub(super) timer: TimerHandle,
+    /// The same, if the pool was given none.
+    pub(super) default_timer: Option<DefaultTimer>,
     pub(super) observer: Observer<K>,
     pub(in crate::admission) revision: Watched<Revision>,
     /// A copy of the policy's function, so that it is called outside the scheduler's lock. The
@@ -46,6 +49,7 @@ impl<K: Key> PoolState<K> {
             weigher: Mutex::new(policy.weigher.clone()),
             scheduler: Mutex::new(Scheduler::new(policy)),
             timer,
+            default_timer: None,
             observer: Observer::new(),
             revision: Watched::new(Revision::default()),
             queue_watched: AtomicBool::new(false),

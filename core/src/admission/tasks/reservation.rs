@@ -118,8 +118,9 @@ impl Reservation<'_> {
     ///
     /// That reason is the end of the pool's scope, as when a shutdown abandons work, or a refusal.
     /// There is no refusal unless the [`Admission`](crate::admission::Admission) has a `max_wait`
-    /// or a quota, has other users, or was closed or made smaller meanwhile. A task that is aborted, or that
-    /// the runtime drops, drops `work`. A panic is the task's outcome, and is logged.
+    /// or a quota, has other users, or was closed or made smaller meanwhile. A task that is
+    /// aborted, or that the runtime drops, drops `work`. A panic is the task's outcome, and is
+    /// logged.
     pub fn spawn<F>(
         self,
         tenant: Tenant,

@@ -23,9 +23,17 @@ pub(in crate::journal) enum WallClock {
     Given(Arc<dyn Fn() -> SystemTime + Send + Sync>),
 }
 
+/// A simulation's clock, in place of the system's.
+#[derive(Clone)]
+#[expect(missing_debug_implementations, reason = "a function has none")]
+pub struct TimeOfDay(pub Arc<dyn Fn() -> SystemTime + Send + Sync>);
+
 impl WallClock {
     pub(in crate::journal) fn system() -> Self {
-        Self::System(millis(SystemTime::now()), Instant::now())
+        match crate::ambient::find() {
+            Some(TimeOfDay(read)) => Self::Given(read),
+            None => Self::System(millis(SystemTime::now()), Instant::now()),
+        }
     }
 
     pub(in crate::journal) fn now(&self) -> Now {

@@ -2,10 +2,9 @@
 
 use core::time::Duration;
 
-use hashbrown::HashMap;
-
 use crate::error::Chain;
 use crate::fencing::{Authority, Broker, ClaimError, EnvironmentId, Epoch, Fenced, Tenure, Token};
+use crate::hash::HashMap;
 use crate::journal::store::{StoreError, StoreErrorKind};
 use crate::journal::values::JournalError;
 use crate::storage::Growable;
@@ -74,7 +73,7 @@ impl Condition {
     pub(in crate::journal) fn new() -> Self {
         Self(Watched::new(State {
             broker: Broker::new(),
-            leases: HashMap::new(),
+            leases: HashMap::default(),
             trouble: None,
             closing: false,
             waiting: false,

@@ -12,6 +12,7 @@ pub(crate) mod predecessor;
 mod seam;
 
 pub(super) use begin::{Begun, Intent, Plan, Retention};
+pub use clock::TimeOfDay;
 pub(super) use clock::{Now, WallClock};
 pub(super) use condition::Condition;
 pub(super) use correction::Correction;

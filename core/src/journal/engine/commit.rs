@@ -127,7 +127,8 @@ impl Engine {
         let taken = Panic::catch(|| {
             store.take_over()?;
             let indexed = store.index().map(IndexSummary::read).transpose()?;
-            // After a compaction the log is short, and what is in memory is no longer what it holds.
+            // After a compaction the log is short, and what is in memory is no longer what it
+            // holds.
             let mut is_current = indexed.is_none_or(|now| now == fold.indexed)
                 && fold.indexed.through <= fold.tail().sequence();
             if is_current {

@@ -11,12 +11,11 @@ use alloc::vec::Vec;
 use core::ops::ControlFlow::{self, Break, Continue};
 use core::time::Duration;
 
-use hashbrown::HashMap;
-
 use super::fold::{Fold, damaged};
 use super::index_update::IndexUpdate;
 use super::snapshot::{Kept, Output, RecordFilter};
 use crate::fencing::{ActionKey, EnvironmentId};
+use crate::hash::HashMap;
 use crate::journal::backend::{Now, Retention};
 use crate::journal::format::{Batch, Chain, Damage, Kind, Position};
 use crate::journal::store::{Store, WriteError};

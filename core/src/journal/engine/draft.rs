@@ -2,11 +2,10 @@
 
 use alloc::vec::Vec;
 
-use hashbrown::HashMap;
-
 use super::fold::Fold;
 use super::lookup::Lookup;
 use crate::fencing::{ActionKey, EnvironmentId, History, Tenure, Token};
+use crate::hash::HashMap;
 use crate::journal::backend::{Now, Retention};
 use crate::journal::format::{Batch, Builder};
 use crate::journal::model::{
@@ -42,9 +41,9 @@ impl Scratch {
             builder: Builder::new(Vec::new(), writer),
             needs_barrier: false,
             unreadable: None,
-            actions: HashMap::new(),
-            environments: HashMap::new(),
-            indexed: HashMap::new(),
+            actions: HashMap::default(),
+            environments: HashMap::default(),
+            indexed: HashMap::default(),
             undo: Vec::new(),
         }
     }

@@ -6,10 +6,9 @@ use alloc::vec::Vec;
 use core::ops::ControlFlow;
 use core::time::Duration;
 
-use hashbrown::{HashMap, HashSet};
-
 use super::index::IndexSummary;
 use crate::fencing::{ActionKey, Attempt, EnvironmentId, JournalId};
+use crate::hash::{HashMap, HashSet};
 use crate::journal::format::{Batch, Chain, Damage, Kind, Position};
 use crate::journal::model::{Event, Ladder, Record, Seal, Source, UNLIMITED};
 use crate::journal::store::{Access, Recovery, Store, StoreError, StoreErrorKind};
@@ -57,17 +56,17 @@ impl Fold {
         Self {
             ladder: Ladder::new(),
             chain: Chain::START,
-            claims: HashMap::new(),
-            ages: HashMap::new(),
+            claims: HashMap::default(),
+            ages: HashMap::default(),
             id: None,
             seal: None,
             retention_at: 0,
             forgets_by_age: false,
-            ran_twice: HashSet::new(),
-            reopened: HashSet::new(),
+            ran_twice: HashSet::default(),
+            reopened: HashSet::default(),
             indexed: IndexSummary::default(),
             index_in_doubt: false,
-            touched: HashSet::new(),
+            touched: HashSet::default(),
             snapshot_bytes: 0,
             log_bytes: 0,
         }
@@ -100,7 +99,7 @@ impl Fold {
 
     fn complete(mut self, store: &mut dyn Store, access: Access) -> Result<Self, StoreError> {
         self.finish()?;
-        self.touched = HashSet::new();
+        self.touched = HashSet::default();
         self.read_index(store)?;
         // A reader's index may be newer than its log, since the owner goes on meanwhile.
         if access != Access::Read && self.indexed.through > self.tail().sequence() {
@@ -127,7 +126,7 @@ impl Fold {
         self.evict(&settled.filter(is_indexed).collect::<Vec<_>>());
         self.index_in_doubt = false;
         if self.indexed.through == 0 {
-            self.reopened = HashSet::new();
+            self.reopened = HashSet::default();
         }
         Ok(())
     }

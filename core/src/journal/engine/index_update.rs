@@ -4,11 +4,10 @@ use alloc::vec::Vec;
 use core::ops::ControlFlow;
 use core::time::Duration;
 
-use hashbrown::{HashMap, HashSet};
-
 use super::fold::Fold;
 use super::index::{self, IndexSummary, NameKey, name_key, record_key, scan_index};
 use crate::fencing::{ActionKey, EnvironmentId, JournalId};
+use crate::hash::{HashMap, HashSet};
 use crate::journal::backend::{Now, Retention};
 use crate::journal::format::Encoder;
 use crate::journal::store::{Index, StoreError};

@@ -2,10 +2,9 @@
 
 use alloc::vec::Vec;
 
-use hashbrown::HashMap;
-
 use super::fold::Fold;
 use crate::fencing::ActionKey;
+use crate::hash::HashMap;
 use crate::journal::format::{Builder, Damage, Kind, Position};
 use crate::journal::model::{Event, Record};
 use crate::journal::values::ActionStatus;
@@ -66,8 +65,8 @@ impl RecordFilter {
         Self {
             wanted,
             unsettled,
-            following: HashMap::new(),
-            open: HashMap::new(),
+            following: HashMap::default(),
+            open: HashMap::default(),
             missing: Vec::new(),
         }
     }

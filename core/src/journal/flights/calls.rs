@@ -4,12 +4,12 @@ use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use hashbrown::HashSet;
 use hashbrown::hash_map::Entry;
 
 use super::table::{Flight, Flights, Heard, Seen, State, Table};
 use super::ticket::Ticket;
 use crate::fencing::Token;
+use crate::hash::HashSet;
 use crate::journal::backend::{
     Backend, Begun, Correction, Ending, Examination, Finish, Intent, Reply, Unsettled, Wait, answer,
 };

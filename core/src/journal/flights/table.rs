@@ -5,9 +5,8 @@ use alloc::collections::VecDeque;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use hashbrown::HashMap;
-
 use crate::fencing::{ActionKey, EnvironmentId};
+use crate::hash::HashMap;
 use crate::journal::backend::{Backend, Condition, Ending, Finish};
 use crate::journal::values::{ActionStatus, JournalError, Unknown};
 use crate::storage::Growable;
@@ -152,10 +151,10 @@ impl Flights {
         sharing: Sharing,
     ) -> Self {
         let table = Table {
-            attempts: HashMap::new(),
-            asking: HashMap::new(),
+            attempts: HashMap::default(),
+            asking: HashMap::default(),
             owed: VecDeque::new(),
-            seen: HashMap::new(),
+            seen: HashMap::default(),
             if_left: (sharing == Sharing::Members).then_some(Ending::LetGo),
             pending: 0,
             running: 0,

@@ -6,6 +6,7 @@ use core::future::poll_fn;
 use core::pin::pin;
 use core::time::Duration;
 
+use super::onlooker::Onlooker;
 use super::owner::Owner;
 use crate::error::Chain;
 use crate::fencing::{Attempt, Authority, Fenced};
@@ -46,6 +47,7 @@ struct Cleared {
     is_resend: bool,
     /// When it is no longer kept running.
     limit: Instant,
+    _watched: Option<Box<dyn Send>>,
 }
 
 impl Owner {
@@ -196,6 +198,7 @@ impl Owner {
             authority,
             is_resend,
             limit,
+            _watched,
         } = match self.prepare(scope, action, wait).await? {
             Ok(cleared) => cleared,
             Err(answer) => return Ok(answer),
@@ -280,6 +283,11 @@ impl Owner {
                                 authority,
                                 is_resend,
                                 limit,
+                                _watched: Onlooker::tell(
+                                    &intent.action.name,
+                                    intent.lands(),
+                                    asked_at,
+                                ),
                             }));
                         }
                         Err(refusal) => {

@@ -6,6 +6,7 @@ mod hold;
 mod inspect;
 mod journal;
 mod membership;
+pub(crate) mod onlooker;
 mod options;
 mod owner;
 #[cfg(feature = "test-util")]

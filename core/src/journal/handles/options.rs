@@ -6,7 +6,6 @@ use core::num::NonZeroU32;
 use std::time::SystemTime;
 
 use super::journal::{Journal, Kind};
-use crate::SettingError;
 use crate::fencing::JournalId;
 use crate::journal::backend::WallClock;
 use crate::journal::engine::{Engine, Fold, panicked};
@@ -19,6 +18,8 @@ use crate::journal::values::JournalError;
 use crate::runtime::Panic;
 use crate::sync::oneshot::channel;
 use crate::telemetry::{log, metrics};
+use crate::time::TimerHandle;
+use crate::{SettingError, ambient};
 
 impl Journal {
     /// An empty journal that lasts as long as the process. It starts no thread.
@@ -160,7 +161,8 @@ impl JournalOptions {
             Place::Log(store) => store,
             Place::Table(table) => return self.open_table(table).await,
         };
-        if !store.is_blocking() {
+        // A test's clock would not wait for a thread.
+        if !store.is_blocking() || ambient::find::<TimerHandle>().is_some() {
             return self.recover(store, None).map(|(journal, _)| journal);
         }
         let (sender, opened) = channel();

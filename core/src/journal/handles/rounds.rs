@@ -7,11 +7,10 @@ use core::pin::Pin;
 use core::task::{Context, Poll};
 use core::time::Duration;
 
-use hashbrown::{HashMap, HashSet};
-
 use super::finding::{Reconciled, Unresolved, may_land};
 use super::hold::Terms;
 use crate::error::Chain;
+use crate::hash::{HashMap, HashSet};
 use crate::journal::flights::Listed;
 use crate::time::Instant;
 
@@ -56,8 +55,8 @@ impl<F: Future<Output = Reconciled>> Rounds<F> {
             waiting: VecDeque::new(),
             struck: VecDeque::new(),
             running: Vec::new(),
-            misses: HashMap::new(),
-            conclusive: HashSet::new(),
+            misses: HashMap::default(),
+            conclusive: HashSet::default(),
         }
     }
 

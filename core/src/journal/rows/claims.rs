@@ -3,12 +3,11 @@
 use alloc::sync::Arc;
 use core::time::Duration;
 
-use hashbrown::HashMap;
-
 use super::clock::TableClock;
 use super::op::Tenancy;
 use super::table::{EnvironmentRow, Header, Mode, PutEnvironment, Standing, Table};
 use crate::fencing::{Claim, ClaimError, EnvironmentId, Epoch, Fenced, History, Tenure, Token};
+use crate::hash::HashMap;
 use crate::journal::backend::Condition;
 use crate::journal::model::Violation;
 use crate::journal::store::{StoreError, StoreErrorKind};
@@ -40,8 +39,8 @@ impl Claims {
             table,
             condition,
             clock,
-            tenancies: HashMap::new(),
-            tried: HashMap::new(),
+            tenancies: HashMap::default(),
+            tried: HashMap::default(),
             last_unique: seed,
         }
     }

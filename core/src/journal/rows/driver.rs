@@ -12,13 +12,12 @@ use core::mem;
 use core::pin::Pin;
 use core::time::Duration;
 
-use hashbrown::{HashMap, HashSet};
-
 use super::claims::Claims;
 use super::op::{Change, Context, Op, Stored, deliver};
 use super::table::{Filter, Found, Guard, Row, Table, Write, WriteResult, Wrote};
 use crate::Digest;
 use crate::fencing::Token;
+use crate::hash::{HashMap, HashSet};
 use crate::journal::backend::Reply;
 use crate::journal::format::Position;
 use crate::journal::model::{AttemptStage, Violation};
@@ -226,7 +225,7 @@ impl Driver {
 
     /// The oldest call about each action, unless it is pausing.
     fn take_due(&mut self, now: Instant) -> Vec<Active> {
-        let mut seen = HashSet::with_capacity(self.active.len());
+        let mut seen = HashSet::with_capacity_and_hasher(self.active.len(), Default::default());
         let is_due = |active: &mut Active| {
             seen.insert(active.op.action()) && active.paused_until.is_none_or(|until| until <= now)
         };

@@ -91,6 +91,7 @@ impl Place {
 pub(in crate::journal) fn random(seed: Option<u64>) -> u64 {
     match seed {
         Some(seed) => fastrand::Rng::with_seed(seed).u64(..),
+        None if crate::ambient::is_simulated() => fastrand::u64(..),
         // The standard hasher is keyed by the operating system's randomness.
         None => std::hash::RandomState::new().hash_one(()),
     }

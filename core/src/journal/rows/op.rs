@@ -3,9 +3,8 @@
 use alloc::boxed::Box;
 use core::time::Duration;
 
-use hashbrown::HashMap;
-
 use crate::fencing::{ActionKey, EnvironmentId, Epoch, Token};
+use crate::hash::HashMap;
 use crate::journal::backend::{Now, Reply};
 use crate::journal::values::{Ack, ActionStatus, JournalError};
 

@@ -29,8 +29,8 @@ pub trait Store: Send + 'static {
     fn open(&mut self, access: Access, visit: &mut Visitor<'_>) -> Result<Recovery, StoreError>;
 
     /// Makes the store this process's to write to, after an opening that found a
-    /// [predecessor](Recovery::with_predecessor). The journal calls it once that one has left, until
-    /// it succeeds, and then reads on from the last tail that it knew.
+    /// [predecessor](Recovery::with_predecessor). The journal calls it once that one has left,
+    /// until it succeeds, and then reads on from the last tail that it knew.
     fn take_over(&mut self) -> Result<(), StoreError> {
         Ok(())
     }

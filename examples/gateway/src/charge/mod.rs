@@ -49,7 +49,7 @@ impl Charges {
         if !owner.is_waiting() {
             match settle_earlier_charges(service.scope(), &owner, &ledger).await {
                 Err(ReconcileError::Fenced(why)) => {
-                    tracing::warn!("replaced while starting: {why}")
+                    tracing::warn!("replaced while starting: {why}");
                 }
                 settled => settled?,
             }

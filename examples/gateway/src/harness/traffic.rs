@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use super::{Client, Setup, until};
 
-/// Clients of `/work` and `/charge` that never retry, so that every hiccup is seen. Half of them keep
-/// their connections, and the others connect for each request.
+/// Clients of `/work` and `/charge` that never retry, so that every hiccup is seen. Half of them
+/// keep their connections, and the others connect for each request.
 #[derive(Debug)]
 pub struct Traffic {
     progress: Arc<Progress>,
@@ -104,7 +104,7 @@ const TENANT: &str = "traffic";
 
 impl Progress {
     fn client(&self, address: SocketAddr, number: u32) -> Tally {
-        let (is_charging, keeps_alive) = (number % 2 == 0, number < 4);
+        let (is_charging, keeps_alive) = (number.is_multiple_of(2), number < 4);
         let (mut tally, mut kept) = (Tally::default(), None);
         for turn in (0_u64..).take_while(|_| !self.stop.load(Ordering::Relaxed)) {
             let id = format!("r{number}-{turn}");

@@ -36,6 +36,7 @@ fn finish(setup: &Setup, mut gateways: Succession, traffic: Traffic) -> Checked 
     traffic.until_charged(8)?;
     let tally = traffic.stop();
     assert_eq!(gateways.terminate()?["outcome"], "completed");
+    assert!(gateways.first.connect().is_err());
     tally.check(setup, setup.ledger()?)?;
     let summary = Inspector::new(FileStore::new(setup.state("journal"))).summarize()?;
     let counts = [
@@ -180,6 +181,11 @@ fn a_successor_that_exits_or_hangs_at_any_step_leaves_the_old_one_serving() {
             (None, "cannot start"),
             (Some("exit 7".into()), exits),
             (Some("exec sleep 600".into()), hangs),
+            // What it leaves behind must not keep the port open.
+            (
+                Some("exec 3<&0; sleep 60 >/dev/null 2>&1 & exit 7".into()),
+                exits,
+            ),
             // It has read the greeting and the descriptors.
             (Some("head -c 30 >/dev/null; kill -9 $$".into()), exits),
             (Some("exec sleep 600 </dev/null".into()), hangs),
@@ -189,7 +195,7 @@ fn a_successor_that_exits_or_hangs_at_any_step_leaves_the_old_one_serving() {
             // It has opened a journal too, and waits for the lock on its usage log.
             (Some(with("*/state/", "other")), hangs),
             // It has read this one's journal, and fails at the last step.
-            (Some(with("*/pid", "nowhere/pid")), exits),
+            (Some(with("*/pid", "nowhere/pid")), "(exit status: 1)"),
         ];
         for (number, (script, complaint)) in successors.into_iter().enumerate() {
             fs::remove_file(&link).or_else(|error| (number == 1).then_some(()).ok_or(error))?;

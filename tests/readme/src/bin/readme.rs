@@ -3,9 +3,9 @@
 include!(concat!(env!("OUT_DIR"), "/readme.rs"));
 
 /// The provider's address, from the environment.
-struct Provider;
+struct Address;
 
-impl std::fmt::Display for Provider {
+impl std::fmt::Display for Address {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&std::env::var("PROVIDER").map_err(|_| std::fmt::Error)?)
     }

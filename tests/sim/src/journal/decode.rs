@@ -8,7 +8,7 @@ use tidegate::journal::{
     Store, StoreError, Summary, Violation, Visitor, WriteError,
 };
 
-use super::SimDisk;
+use tidegate::test::SimDisk;
 
 const PATH: &str = "/journal";
 

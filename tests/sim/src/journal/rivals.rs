@@ -1,11 +1,7 @@
 //! Rolling deploys on a shared store, which loses some requests and replies of its own.
 
-use std::cell::RefCell;
-use std::pin::Pin;
-use std::rc::Rc;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::{Context, Poll, Waker};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -13,6 +9,7 @@ use tidegate::journal::{
     Access, Action, Batch, DispatchError, Dispatched, Durability, Journal, Lands, MemoryStore,
     Outcome, Owner, Position, Recovery, Store, StoreError, StoreErrorKind, Visitor, WriteError,
 };
+use tidegate::runtime::{ManualRuntime, Runtime, Task};
 use tidegate::scope::Scope;
 use tidegate::time::Timer;
 
@@ -40,11 +37,14 @@ struct World {
     rng: Rng,
     store: MemoryStore,
     is_stormy: Arc<AtomicBool>,
-    provider: Rc<RefCell<Provider>>,
+    runtime: ManualRuntime,
+    provider: Shared<Provider>,
     scope: Scope,
     /// Every process's owner, the latest last. The others live on, and clients still reach them.
     owners: Vec<Owner>,
-    calls: Vec<Call>,
+    calls: Vec<Task<()>>,
+    /// Those that have not been checked, in the order in which they came.
+    answers: Shared<Vec<Call>>,
     acknowledged: [bool; ACTIONS],
     /// How often each action's effect has told its own process that it applied.
     heard: [u32; ACTIONS],
@@ -54,19 +54,28 @@ struct World {
 struct Call {
     id: usize,
     owner: Owner,
-    answer: Pin<Box<dyn Future<Output = Result<Dispatched, DispatchError>>>>,
+    answer: Result<Dispatched, DispatchError>,
+}
+
+type Shared<T> = Arc<Mutex<T>>;
+
+fn lock<T>(shared: &Shared<T>) -> MutexGuard<'_, T> {
+    shared.lock().expect("nothing has panicked")
 }
 
 impl World {
-    fn new(rng: Rng) -> Self {
-        let mut provider = Provider::default();
+    fn new(mut rng: Rng) -> Self {
+        let (runtime, mut provider) = (ManualRuntime::with_seed(rng.u64(..)), Provider::default());
+        provider.clock = runtime.clock().clone();
         provider.charges = vec![0; ACTIONS];
         Self {
             rng,
             store: MemoryStore::new(),
             is_stormy: Arc::new(AtomicBool::new(true)),
             scope: Scope::root(provider.clock.clone()),
-            provider: Rc::new(RefCell::new(provider)),
+            provider: Arc::new(Mutex::new(provider)),
+            runtime,
+            answers: Shared::default(),
             owners: Vec::new(),
             calls: Vec::new(),
             acknowledged: [false; ACTIONS],
@@ -94,16 +103,19 @@ impl World {
                 (Some(owner), 13) => _ = owner.journal().compact_blocking(),
                 (Some(owner), 14) if self.rng.u8(..3) == 0 => self.settle_wrongly(owner.journal()),
                 (_, 15) if !self.calls.is_empty() => {
-                    drop(self.calls.swap_remove(self.rng.usize(..self.calls.len())));
+                    self.calls
+                        .swap_remove(self.rng.usize(..self.calls.len()))
+                        .abort();
                 }
-                _ => self
-                    .provider
-                    .borrow_mut()
-                    .pass(LANDS_WITHIN.mul_f32(self.rng.f32()))?,
+                _ => lock(&self.provider).pass(LANDS_WITHIN.mul_f32(self.rng.f32()))?,
             }
             self.poll_calls()?;
         }
-        self.finish().map(|()| self.tally)
+        let finished = self.finish();
+        // A task that is left holds its runtime.
+        self.calls.iter().for_each(Task::abort);
+        self.runtime.run_until_stalled();
+        finished.map(|()| self.tally)
     }
 
     fn take_over(&mut self) {
@@ -112,9 +124,7 @@ impl World {
             rng: self.rng.fork(),
             is_stormy: self.is_stormy.clone(),
         };
-        let journal = self
-            .provider
-            .borrow()
+        let journal = lock(&self.provider)
             .options(self.rng.u64(..))
             .open_blocking(store);
         let owner = journal
@@ -130,10 +140,11 @@ impl World {
         let (scope, provider, dispatcher) =
             (self.scope.clone(), self.provider.clone(), owner.clone());
         let lands_in = LANDS_WITHIN.mul_f32(self.rng.f32());
-        let answer = Box::pin(async move {
+        let answers = self.answers.clone();
+        let call = self.runtime.spawn(async move {
             let effect = async |_| {
                 if fate != 0 {
-                    provider.borrow_mut().send(id, lands_in);
+                    lock(&provider).send(id, lands_in);
                 }
                 let extra = if fate == 2 {
                     2 * LANDS_WITHIN
@@ -147,25 +158,20 @@ impl World {
                     Ok(Outcome::applied(receipt(id)))
                 }
             };
-            dispatcher
+            let answer = dispatcher
                 .dispatch(&scope, Action::new(id.to_string(), ""), effect)
-                .await
+                .await;
+            lock(&answers).push(Call { id, owner, answer });
         });
-        self.calls.push(Call { id, owner, answer });
+        self.calls.push(call);
     }
 
     fn poll_calls(&mut self) -> Result<(), String> {
-        for mut call in std::mem::take(&mut self.calls) {
-            let Poll::Ready(answer) = call
-                .answer
-                .as_mut()
-                .poll(&mut Context::from_waker(Waker::noop()))
-            else {
-                self.calls.push(call);
-                continue;
-            };
-            let (id, provider) = (call.id, self.provider.borrow());
-            match answer {
+        self.runtime.run_until_stalled();
+        self.calls.retain(|call| !call.is_finished());
+        for call in std::mem::take(&mut *lock(&self.answers)) {
+            let (id, provider) = (call.id, lock(&self.provider));
+            match call.answer {
                 Ok(done) => {
                     ensure!(
                         provider.charges[id] > 0 && done.receipt() == receipt(id),
@@ -189,7 +195,7 @@ impl World {
     }
 
     fn reconcile(&mut self, owner: &Owner) {
-        let provider = self.provider.borrow();
+        let provider = lock(&self.provider);
         if let Ok(round) = owner.reconcile_blocking(&self.scope, |unknown| {
             Ok(provider.look_up(unknown.name().parse()?))
         }) {
@@ -200,8 +206,7 @@ impl World {
     /// An operator says, without looking, that an attempt was not applied.
     fn settle_wrongly(&mut self, journal: &Journal) {
         if let Some(unknown) = journal.unknowns_blocking().unwrap_or_default().last() {
-            self.provider
-                .borrow_mut()
+            lock(&self.provider)
                 .excused
                 .extend(unknown.name().parse::<usize>());
             _ = journal.resolve_blocking(unknown.key().attempt(), Outcome::not_applied(""));
@@ -219,7 +224,7 @@ impl World {
             .cloned()
             .ok_or("nobody could take over")?;
         for round in 0..6 {
-            self.provider.borrow_mut().pass(4 * LANDS_WITHIN)?;
+            lock(&self.provider).pass(4 * LANDS_WITHIN)?;
             self.poll_calls()?;
             self.reconcile(&owner);
             if round > 2 {
@@ -245,7 +250,7 @@ impl World {
                 "action {id} ran twice, and that is not reported"
             );
             ensure!(
-                !is_reported || self.provider.borrow().excused.contains(&id),
+                !is_reported || lock(&self.provider).excused.contains(&id),
                 "action {id} is wrongly reported"
             );
             self.tally.ran_twice += u64::from(self.heard[id] > 1);

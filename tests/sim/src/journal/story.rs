@@ -12,9 +12,9 @@ use tidegate::journal::{
 use tidegate::runtime::block_on;
 use tidegate::scope::Scope;
 
-use super::disk::{Fault, SimDisk};
 use super::provider::{LANDS_WITHIN, Provider, receipt};
 use super::tally::{Breach, Tally, ensure};
+use tidegate::test::{DiskFault, SimDisk};
 
 /// Only this many of the latest actions are ever repeated, so a small retention still covers them.
 const WINDOW: usize = 3;
@@ -47,7 +47,7 @@ pub fn check(seed: u64) -> Result<Tally, Breach> {
 /// Tells it with one in `stride` of those faults.
 pub fn check_sample(seed: u64, stride: usize) -> Result<Tally, Breach> {
     let mut tally = Tally::default();
-    let mut tell = |fault: Option<(usize, Fault)>| {
+    let mut tell = |fault: Option<(usize, DiskFault)>| {
         let mut world = World::new(seed);
         if let Some((step, fault)) = fault {
             world.disk.plan(step, fault);
@@ -57,7 +57,7 @@ pub fn check_sample(seed: u64, stride: usize) -> Result<Tally, Breach> {
             if rng.bool() {
                 world
                     .disk
-                    .plan(step + rng.usize(1..24), Fault::ALL[rng.usize(..4)]);
+                    .plan(step + rng.usize(1..24), DiskFault::ALL[rng.usize(..4)]);
             }
         }
         let opportunities = world.run().map_err(|what| Breach { seed, fault, what })?;
@@ -132,7 +132,7 @@ impl World {
         }
     }
 
-    fn run(&mut self) -> Result<Vec<(usize, Fault)>, String> {
+    fn run(&mut self) -> Result<Vec<(usize, DiskFault)>, String> {
         if self.bulky {
             self.compact_after = 64 << 10;
             if let Retention::Count(count) = &mut self.retention {
@@ -142,15 +142,15 @@ impl World {
         for _ in 0..self.rng.usize(2..=3) {
             self.live()?;
             self.disk.stop(if self.rng.bool() {
-                Fault::PowerLoss
+                DiskFault::PowerLoss
             } else {
-                Fault::Kill
+                DiskFault::Kill
             });
             self.disk.restart();
             self.tally.crashes += 1;
         }
         let opportunities = self.disk.opportunities();
-        self.disk.stop(Fault::PowerLoss);
+        self.disk.stop(DiskFault::PowerLoss);
         self.disk.restart();
         self.disk.heal();
         self.finish()?;
@@ -192,7 +192,7 @@ impl World {
             self.believed_tail.take_if(|_| journal.trouble().is_some());
             self.closed = journal.close_blocking().is_ok().then_some(true);
         }
-        self.disk.stop(Fault::Kill);
+        self.disk.stop(DiskFault::Kill);
         Ok(())
     }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::AddAssign;
 
-use super::disk::Fault;
+use tidegate::test::DiskFault;
 
 macro_rules! tally {
     ($($field:ident: $what:literal,)+) => {
@@ -46,7 +46,7 @@ tally! {
 #[derive(Debug)]
 pub struct Breach {
     pub(super) seed: u64,
-    pub(super) fault: Option<(usize, Fault)>,
+    pub(super) fault: Option<(usize, DiskFault)>,
     pub(super) what: String,
 }
 

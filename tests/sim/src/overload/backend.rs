@@ -3,7 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
-/// What a backend does with more jobs than its capacity. Neither kind notices that a caller has left.
+/// What a backend does with more jobs than its capacity. Neither kind notices that a caller has
+/// left.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Backend {
     /// They wait their turn.

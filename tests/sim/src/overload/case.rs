@@ -38,12 +38,13 @@ pub enum Story {
     Fails(f64),
     /// From then on, the loudest tenant sends 20 times as many calls, and they all fail at once.
     OneTenantFails,
-    /// The loudest tenant begins only then, and asks for a third of the capacity in far longer jobs.
+    /// The loudest tenant begins only then, and asks for a third of the capacity in far longer
+    /// jobs.
     SlowTenant,
 }
 
-/// One run. A quarter of the capacity is asked for at the top priority. Four tenants share the rest:
-/// one asks for two thirds of its share, and the others make up the load as 1 to 2 to 4.
+/// One run. A quarter of the capacity is asked for at the top priority. Four tenants share the
+/// rest: one asks for two thirds of its share, and the others make up the load as 1 to 2 to 4.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Case {
     /// What the backend does with too much.

@@ -1,7 +1,7 @@
 //! Open-loop load on a limiter, in front of a backend whose capacity it is not told.
 //!
-//! A [`Case`] runs one [`Limiter`] in simulated time. Each [`Row`] is a promise over many cases, and
-//! [`chart`] draws the comparison in the manual.
+//! A [`Case`] runs one [`Limiter`] in simulated time. Each [`Row`] is a promise over many cases,
+//! and [`chart`] draws the comparison in the manual.
 
 mod backend;
 mod case;

@@ -31,6 +31,7 @@ pub(in crate::service) struct Notes {
     pub(super) shutdown: Option<(Trigger, Instant)>,
     pub(super) hooks: Vec<(String, Instant)>,
     pub(super) failed_upgrade: Option<String>,
+    pub(in crate::service) is_upgrading: bool,
 }
 
 impl Board {

@@ -44,6 +44,7 @@ pub(super) fn status(status: &Status) -> Value {
         "journals": Value::from_iter(status.journals.iter().map(journal)),
         "shutdown": shutdown,
         "predecessor": status.predecessor,
+        "upgrading": status.is_upgrading,
         "failed_upgrade": status.failed_upgrade,
     })
 }
@@ -69,6 +70,7 @@ fn service(status: &ServiceStatus) -> Value {
         "failures": status.failures,
         "last_error": status.last_error,
         "failing": status.is_failing,
+        "long_run_ms": status.long_run.map(millis),
         "optional": status.is_optional,
         "needs": status.needs,
         "children": status.children,

@@ -16,5 +16,5 @@ pub(super) use board::Board;
 pub use observer::KEYED_ACTION;
 pub use observer::Observer;
 #[cfg(all(feature = "admin", unix))]
-pub(super) use socket::AdminSocket;
+pub(super) use socket::{AdminSocket, CannotOpen};
 pub use value::{EffectStatus, FileStatus, JournalStatus, PoolStatus, ShutdownStatus, Status};

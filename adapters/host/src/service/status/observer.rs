@@ -91,6 +91,7 @@ impl Observer {
             journals,
             shutdown,
             predecessor: predecessor(),
+            is_upgrading: notes.is_upgrading,
             failed_upgrade: notes.failed_upgrade,
         }
     }

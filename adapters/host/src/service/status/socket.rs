@@ -38,6 +38,15 @@ pub(in crate::service) struct AdminSocket {
     listening: Mutex<Option<Listening>>,
 }
 
+#[derive(thiserror::Error)]
+#[error("cannot open the admin socket {0:?}: {1}")]
+pub(in crate::service) struct CannotOpen(
+    pub(in crate::service) PathBuf,
+    #[source] pub(in crate::service) io::Error,
+);
+
+tidegate_core::__private::debug_as_sentence!(chain: CannotOpen);
+
 struct Listening {
     _file: SocketFile,
     /// Its end is what stops the thread.

@@ -46,6 +46,9 @@ impl fmt::Display for Status {
         if let Some(pid) = self.predecessor {
             writeln!(f, "replacing process {pid}, which has not finished")?;
         }
+        if self.is_upgrading {
+            writeln!(f, "an upgrade is under way")?;
+        }
         if let Some(why) = &self.failed_upgrade {
             writeln!(f, "the last upgrade failed: {}", Printable(why))?;
         }

@@ -46,6 +46,8 @@ pub struct Status {
     pub shutdown: Option<ShutdownStatus>,
     /// The process that this one is replacing, until that has given up its journals.
     pub predecessor: Option<u32>,
+    /// Whether it has started a successor, which is not ready yet.
+    pub is_upgrading: bool,
     /// Why the last upgrade failed, if it did.
     pub failed_upgrade: Option<String>,
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tidegate_core::__private::Chain;
 use tidegate_core::admission::{Load, Tenant, TenantSnapshot};
 use tidegate_core::journal::StoreErrorKind;
-use tidegate_core::lifecycle::Phase;
+use tidegate_core::lifecycle::{NamedWork, Phase};
 use tidegate_core::supervisor::{ServiceState, ServiceStatus};
 
 use super::value::{EffectStatus, JournalStatus, PoolStatus, ShutdownStatus, Status};
@@ -15,9 +15,9 @@ use super::words::{Printable, Span, count};
 const FEW: usize = 5;
 
 impl Status {
-    /// What is wrong, one sentence to a line, with the root cause of the gravest trouble first: what
-    /// holds up a shutdown, or why the service is not ready, and then whatever else needs a look. If
-    /// nothing does, the one line says so.
+    /// What is wrong, one sentence to a line, with the root cause of the gravest trouble first:
+    /// what holds up a shutdown, or why the service is not ready, and then whatever else needs a
+    /// look. If nothing does, the one line says so.
     pub fn why(&self) -> Vec<String> {
         let mut lines = self.stoppages();
         lines.extend(self.troubles());
@@ -140,7 +140,9 @@ impl Status {
             Duration::ZERO => "has been told to give up".into(),
             left => format!("will be abandoned in {}", Span(left)),
         };
-        let work = self.work.iter().take(FEW);
+        // During the grace, work that has come since it began is only traffic.
+        let holds_up = |it: &&NamedWork| self.phase != Phase::Draining || it.age >= shutdown.since;
+        let work = self.work.iter().filter(holds_up).take(FEW);
         lines.extend(work.map(|work| format!("{work} holds up the shutdown, and {end}")));
         if self.work.is_empty() {
             let effects = self.journals.iter().flat_map(|it| &it.running).take(FEW);
@@ -221,8 +223,17 @@ impl Status {
             {
                 lines.push(self.outage(service));
             }
+            if let Some(time) = service.long_run.map(Span) {
+                let name = &service.name;
+                lines.push(format!(
+                    "service {name:?} has been in one run for {time}, which is more than its period"
+                ));
+            }
             let children = service.troubled_children.iter().filter(|it| it.is_failing);
             lines.extend(children.take(FEW).map(|child| self.outage(child)));
+        }
+        if self.is_upgrading {
+            lines.push("an upgrade is under way: the successor is not ready yet".into());
         }
         let failed = self.failed_upgrade.iter();
         lines.extend(failed.map(|why| format!("the last upgrade failed: {why}")));

@@ -81,7 +81,7 @@ pub(super) struct Contents {
 }
 
 impl Contents {
-    fn of(readings: Vec<Reading<Vec<u8>>>) -> Self {
+    pub(super) fn of(readings: Vec<Reading<Vec<u8>>>) -> Self {
         let digest = match &readings[..] {
             [only] => only.digest(),
             several => {

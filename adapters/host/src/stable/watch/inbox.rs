@@ -156,6 +156,21 @@ impl Inbox {
         !state.stopped
     }
 
+    /// [`wait`](Self::wait) for a task, which no event reaches.
+    #[cfg(feature = "test-util")]
+    pub(super) async fn interrupted(&self) -> bool {
+        loop {
+            let notified = self.wakeup.listen();
+            {
+                let mut state = self.lock();
+                if std::mem::take(&mut state.interrupted) || state.stopped {
+                    return !state.stopped;
+                }
+            }
+            notified.await;
+        }
+    }
+
     /// Takes the lock once `holds` is true, which `event` announces, or at `deadline`.
     fn lock_when(
         &self,

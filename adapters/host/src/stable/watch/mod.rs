@@ -3,7 +3,7 @@
 //! `route` finds the names that lead to a file, `events` listens for changes to those names, and
 //! `writers` finds a process that has the file open. `follower` weighs all three and reads what
 //! has settled, with `held` for files that are replaced too often to settle. `worker` is the thread
-//! that parses it, `handle` is what the user holds, and `reread` is what SIGHUP does.
+//! that has `loader` parse it, `handle` is what the user holds, and `reread` is what SIGHUP does.
 
 mod events;
 mod follower;
@@ -11,15 +11,21 @@ mod handle;
 mod held;
 mod inbox;
 mod listing;
+mod loader;
 mod parser;
 mod published;
 mod reread;
 mod route;
+#[cfg(feature = "test-util")]
+mod simulated;
 mod text;
 mod version;
 mod versions;
 mod worker;
 mod writers;
+
+#[cfg(feature = "test-util")]
+pub use simulated::SimulatedFiles;
 
 use std::path::{Path, PathBuf};
 

@@ -1,4 +1,5 @@
-//! Charging by cost. Amounts are 1,024ths of a unit, so that half a typical job is not rounded away.
+//! Charging by cost. Amounts are 1,024ths of a unit, so that half a typical job is not rounded
+//! away.
 //!
 //! A tenant pays a job's estimate when it starts, and the difference whenever that is corrected. It
 //! earns as it does by time, and may start a job of any cost while its balance is above zero.
@@ -9,8 +10,8 @@
 //! paid_out += cost                     at the same, if nobody is waiting
 //! ```
 //!
-//! Credit stops at `weight × (the last two quanta) + one typical job`, but a backlogged tenant keeps
-//! what corrections give back. That and debt both stop at 65,536 typical jobs.
+//! Credit stops at `weight × (the last two quanta) + one typical job`, but a backlogged tenant
+//! keeps what corrections give back. That and debt both stop at 65,536 typical jobs.
 
 use super::accrual::{Accrual, FIRST_GUESS, average};
 use super::charging::Charging;

@@ -87,7 +87,8 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
         self.tell_other_lanes(lane, tenant, -1);
     }
 
-    /// Whose waiter gives way when the total queue is full. `peer` would, in the arrival's own lane.
+    /// Whose waiter gives way when the total queue is full. `peer` would, in the arrival's own
+    /// lane.
     pub(in crate::admission::scheduler) fn any_to_displace(
         &self,
         lane: LaneOf<P>,
@@ -107,7 +108,8 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
         })
     }
 
-    /// The lowest lane gives way first. One that is due keeps a waiter, and can take a place for one.
+    /// The lowest lane gives way first. One that is due keeps a waiter, and can take a place for
+    /// one.
     fn to_displace(
         &self,
         lane: LaneOf<P>,

@@ -3,11 +3,10 @@
 use alloc::vec::Vec;
 use core::ops::ControlFlow;
 
-use hashbrown::HashMap;
-
 use super::reports::{Excerpt, Summary, Verified};
 use crate::Digest;
 use crate::fencing::{ActionKey, Tenure, Token};
+use crate::hash::HashMap;
 use crate::journal::format::{Damage, Position};
 use crate::journal::model::{AttemptStage, Details, Event, Record};
 use crate::journal::rows::table::{Filter, Mode, Row, Snapshot, Standing, Table};

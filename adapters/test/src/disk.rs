@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use fastrand::Rng;
-use tidegate::journal::{Disk, DiskFile, OpenMode};
+use tidegate_host::journal::{Disk, DiskFile, OpenMode};
 
 const PAGE: usize = 512;
 
 /// What goes wrong at a step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fault {
+pub enum DiskFault {
     /// The machine stops. Any subset of the unsynced pages and directory changes survives.
     PowerLoss,
     /// The process stops. What it wrote stays in the cache, unsynced.
@@ -24,7 +24,7 @@ pub enum Fault {
     Full,
 }
 
-impl Fault {
+impl DiskFault {
     /// Every fault.
     pub const ALL: [Self; 4] = [Self::PowerLoss, Self::Kill, Self::Error, Self::Full];
 }
@@ -43,9 +43,9 @@ struct State {
     capacity: usize,
     /// What kind each step so far was.
     steps: Vec<Step>,
-    planned: BTreeMap<usize, Fault>,
+    planned: BTreeMap<usize, DiskFault>,
     errors: usize,
-    stopped: Option<Fault>,
+    stopped: Option<DiskFault>,
     calm: bool,
 }
 
@@ -121,7 +121,7 @@ impl SimDisk {
     }
 
     /// Plans `fault` for the step with this number, counting from 0.
-    pub fn plan(&self, step: usize, fault: Fault) {
+    pub fn plan(&self, step: usize, fault: DiskFault) {
         self.state().planned.insert(step, fault);
     }
 
@@ -132,11 +132,11 @@ impl SimDisk {
 
     /// Each fault that makes a difference at each step taken. Stopping at a read is stopping at the
     /// next write.
-    pub fn opportunities(&self) -> Vec<(usize, Fault)> {
+    pub fn opportunities(&self) -> Vec<(usize, DiskFault)> {
         let faults = |kind| match kind {
-            Step::Look => &Fault::ALL[2..3],
-            Step::Other => &Fault::ALL[..3],
-            Step::Write => &Fault::ALL[..],
+            Step::Look => &DiskFault::ALL[2..3],
+            Step::Other => &DiskFault::ALL[..3],
+            Step::Write => &DiskFault::ALL[..],
         };
         let state = self.state();
         let steps = state.steps.iter().enumerate();
@@ -152,19 +152,23 @@ impl SimDisk {
 
     /// Stops the process or the machine now, unless a planned fault already has. Every call fails
     /// until the restart.
-    pub fn stop(&self, fault: Fault) {
+    pub fn stop(&self, fault: DiskFault) {
         let stopped = &mut self.state().stopped;
-        *stopped = if fault == Fault::PowerLoss {
+        *stopped = if fault == DiskFault::PowerLoss {
             Some(fault)
         } else {
             stopped.or(Some(fault))
         };
     }
 
-    /// Starts again, with what survived. Every file must have been dropped.
+    /// Starts again, with what survived. No file that was open may be used again.
     pub fn restart(&self) {
         let state = &mut *self.state();
-        if state.stopped.take() != Some(Fault::PowerLoss) {
+        state
+            .inodes
+            .iter_mut()
+            .for_each(|inode| inode.locked = false);
+        if state.stopped.take() != Some(DiskFault::PowerLoss) {
             return;
         }
         // All, none and some are each likely.
@@ -243,11 +247,11 @@ impl State {
         self.steps.push(kind);
         match fault {
             None => return Ok(false),
-            Some(Fault::Full) => {
+            Some(DiskFault::Full) => {
                 self.capacity = self.used() + self.rng.usize(..2 * PAGE);
                 return Ok(false);
             }
-            Some(Fault::Error) => {}
+            Some(DiskFault::Error) => {}
             stop => self.stopped = stop,
         }
         self.errors += 1;
