@@ -1,4 +1,4 @@
-//! The file's header and frames, as `docs/journal-format.md` lays them out.
+//! The file's header and frames, as `docs/internals/journal-format.md` lays them out.
 
 use std::io;
 

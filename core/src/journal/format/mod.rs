@@ -1,4 +1,4 @@
-//! Batches and records as bytes, in both directions, as `docs/journal-format.md` lays them out.
+//! Batches and records as bytes, in both directions, as `docs/internals/journal-format.md` lays them out.
 //! None of it needs `std` or an allocator.
 
 #![cfg_attr(

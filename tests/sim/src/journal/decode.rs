@@ -127,7 +127,7 @@ fn meaning(summary: &Summary) -> String {
 /// Recomputes a file's hashes and links, so that a mutation gets past them to the decoder and the
 /// rules.
 ///
-/// It follows `docs/journal-format.md` and shares no code with the library.
+/// It follows `docs/internals/journal-format.md` and shares no code with the library.
 pub fn rehash(file: &mut [u8]) {
     let Some((header, mut rest)) = file.split_at_mut_checked(72) else {
         return;

@@ -23,12 +23,12 @@ fn a_seed_replays_its_run() {
 
 #[test]
 fn the_chart_in_the_manual_is_current() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/admission.svg");
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/internals/admission.svg");
     assert!(
         std::fs::read_to_string(path)
             .unwrap()
             .lines()
             .eq(chart().lines()),
-        "run: cargo run -p tidegate-sim --bin admission-chart > docs/admission.svg"
+        "run: cargo run -p tidegate-sim --bin admission-chart > docs/internals/admission.svg"
     );
 }

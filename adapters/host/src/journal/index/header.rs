@@ -1,4 +1,4 @@
-//! The first bytes of the index file, as `docs/journal-format.md` lays them out.
+//! The first bytes of the index file, as `docs/internals/journal-format.md` lays them out.
 
 use std::io;
 
