@@ -52,3 +52,19 @@ cargo_for() {
     (use_rust_src && cargo "$command" "-Zbuild-std=$crates" --target "$target" "${@:4}")
   fi
 }
+
+# need_postgres: makes sure that tests can start a PostgreSQL server of their own.
+need_postgres() {
+  if [ -z "${PG_BIN:-}" ] && ! command -v initdb >/dev/null && ! compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null; then
+    if command -v apt-get >/dev/null; then
+      apt_install postgresql
+    else
+      conda_tool postgresql postgresql
+      export PG_BIN=$CACHE/postgresql/bin
+    fi
+  fi
+  # The library follows libpq's variables, and so does psql.
+  for variable in ${!PG@}; do
+    [ "$variable" = PG_BIN ] || unset "$variable"
+  done
+}

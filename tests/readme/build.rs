@@ -8,32 +8,21 @@ const LISTEN: (&str, &str) = ("\"127.0.0.1:8080\"", "std::env::var(\"LISTEN\")?.
 
 fn main() {
     let readme = read("../../README.md");
-    let program = readme
-        .split("```rust,no_run\n")
-        .nth(1)
-        .and_then(|rest| rest.split("```").next());
+    let parts = blocks(&readme);
+    assert!(parts[0].lines().count() < 40, "the service has grown");
+    let program = parts.concat();
     let provider = (
         "const PROVIDER: &str = \"http://127.0.0.1:9000/charges\";",
         "static PROVIDER: Address = Address;",
     );
-    write(
-        "readme.rs",
-        program.expect("the README has a program"),
-        &[LISTEN, provider],
-    );
+    write("readme.rs", &program, &[LISTEN, provider]);
 
-    let manual = read("../../docs/testing.md");
-    let test = manual
-        .split("```rs\n")
-        .nth(1)
-        .and_then(|rest| rest.split("```").next());
-    let test = test.expect("the manual has a crash test");
-    assert!(test.lines().count() <= 20, "the crash test has grown");
-    write(
-        "crash-test.rs",
-        &[program.unwrap_or_default(), test].concat(),
-        &[],
+    let test = blocks(&read("../../docs/testing.md")).concat();
+    assert!(
+        (1..=20).contains(&test.lines().count()),
+        "the crash test has grown"
     );
+    write("crash-test.rs", &(program + &test), &[]);
 
     // The first release's effect did nothing, so it is given a call to make.
     let effect = (
@@ -41,6 +30,12 @@ fn main() {
         "pay(format!(\"{} {bank}\", price.current())).await",
     );
     write("released.rs", &read("release-0.1.txt"), &[LISTEN, effect]);
+}
+
+/// The blocks that are no whole programs, and so no doctests.
+fn blocks(page: &str) -> Vec<&str> {
+    let starts = page.split("```rs\n").skip(1);
+    starts.filter_map(|rest| rest.split("```").next()).collect()
 }
 
 fn read(path: &str) -> String {

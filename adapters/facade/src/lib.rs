@@ -26,7 +26,7 @@
 //! | `watch` | the file watcher |
 //! | `postgres` | the journal and the fence across machines |
 //! | `serde`, `tracing`, `metrics`, `defmt` | support for that crate |
-//! | `test-util` | a deterministic runtime, and the suite for journal stores |
+//! | `test-util` | crash tests, a deterministic runtime, and the suite for journal stores |
 
 #![no_std]
 #![forbid(unsafe_code)]

@@ -14,12 +14,22 @@ pub(crate) struct Expected {
     pub(crate) everywhere: BTreeSet<(String, bool)>,
     /// How often each request landed at each resource when nothing was wrong.
     usual: BTreeMap<(usize, String, bool), usize>,
+    /// The most landings that an action had under one key, by resource and action.
+    usual_of_action: BTreeMap<(String, String), usize>,
     /// The requests that were refused then.
     usually_refused: BTreeSet<usize>,
 }
 
 impl Expected {
     pub(crate) fn learn(&mut self, calm: &Run) {
+        for it in &calm.landings {
+            let same = |other: &&Landing| {
+                (&other.resource, &other.key, &other.action) == (&it.resource, &it.key, &it.action)
+            };
+            let place = (it.resource.clone(), it.action.clone().unwrap_or_default());
+            let most = self.usual_of_action.entry(place).or_default();
+            *most = calm.landings.iter().filter(same).count().max(*most);
+        }
         for (number, order) in calm.orders.iter().enumerate() {
             if order.answer.as_ref().is_some_and(|it| it.status >= 400) {
                 self.usually_refused.insert(number);
@@ -50,10 +60,13 @@ pub(crate) fn check(run: &Run, expected: &Expected) -> Result<(), Failure> {
         }
     }
     if let Some((first, second)) = repeated(run, expected) {
-        let action = first.action.as_ref().or(second.action.as_ref());
-        let action = action.map_or("an effect outside the journal".into(), |it| {
-            format!("action {it:?}")
-        });
+        let action = match (&first.action, &second.action) {
+            (Some(one), Some(other)) if one != other => {
+                format!("one effect, as action {one:?} and as {other:?},")
+            }
+            (Some(name), _) | (_, Some(name)) => format!("action {name:?}"),
+            (None, None) => "an effect outside the journal".into(),
+        };
         let (resource, body) = (&first.resource, quoted(&second.body));
         let times = format!("at {:.3?} and at {:.3?}", first.at, second.at);
         let mut focus = focus(run, |order| order.is_in(&second.key, &second.body));
@@ -76,8 +89,16 @@ pub(crate) fn check(run: &Run, expected: &Expected) -> Result<(), Failure> {
         };
         // What it does when nothing is wrong, such as a charge and its refund, is the program's
         // choice.
+        let usual = expected
+            .usual
+            .iter()
+            .filter(|(it, _)| it.0 == number && !it.2);
+        let landed = order
+            .landings(&run.landings)
+            .filter(|it| !it.is_logged)
+            .count();
         if expected.usually_refused.contains(&number)
-            && expected.usual.keys().any(|it| it.0 == number && !it.2)
+            && landed == usual.map(|it| it.1).sum::<usize>()
         {
             continue;
         }
@@ -163,18 +184,21 @@ pub(crate) fn missing<'a>(
         .enumerate()
         .filter(|it| it.1.is_acknowledged());
     acknowledged.find_map(|(number, order)| {
-        let usual = expected
-            .usual
-            .keys()
-            .filter(|it| it.0 == number)
-            .map(|it| (&it.1, it.2));
-        let places: Vec<_> = usual
-            .chain(expected.everywhere.iter().map(|it| (&it.0, it.1)))
-            .collect();
-        let mut due = places.iter().filter(|(_, is_log)| with_logs || !is_log);
-        let lacks = |name: &String| !order.landings(landings).any(|it| it.resource == *name);
-        match due.find(|place| lacks(place.0)) {
-            Some((name, _)) => Some((order, format!("at {name}"))),
+        let usual = expected.usual.iter().filter(|(it, _)| it.0 == number);
+        let usual = usual
+            .map(|((_, name, is_log), &count)| (name, *is_log, if *is_log { 1 } else { count }));
+        let everywhere = expected.everywhere.iter().map(|it| (&it.0, it.1, 1));
+        let places: Vec<_> = usual.chain(everywhere).collect();
+        let mut due = places.iter().filter(|(_, is_log, _)| with_logs || !is_log);
+        let count = |name: &String| {
+            order
+                .landings(landings)
+                .filter(|it| it.resource == *name)
+                .count()
+        };
+        match due.find(|place| count(place.0) < place.2) {
+            Some((name, _, 1)) => Some((order, format!("at {name}"))),
+            Some((name, _, usual)) => Some((order, format!("at {name} all of its {usual} times"))),
             None if with_logs && places.is_empty() && order.landings(landings).next().is_none() => {
                 Some((
                     order,
@@ -186,8 +210,8 @@ pub(crate) fn missing<'a>(
     })
 }
 
-/// Two landings that are alike, or more of one request's than it usually has. Landings with one
-/// body are alike unless they have different keys, which different requests have marked.
+/// Two landings that are alike, or more of one request's or action's than it usually has. Landings
+/// with one body are alike unless they have different keys, which different requests have marked.
 fn repeated<'a>(run: &'a Run, expected: &Expected) -> Option<(&'a Landing, &'a Landing)> {
     let effects: Vec<_> = run
         .landings
@@ -219,7 +243,15 @@ fn repeated<'a>(run: &'a Run, expected: &Expected) -> Option<(&'a Landing, &'a L
                 order.is_in(&second.key, &second.body) && own().count() >= *usual.unwrap_or(&1);
             is_extra.then(|| own().next_back())?
         });
-        Some((alike.or(too_many)?, second))
+        let same_action = second.action.clone().and_then(|action| {
+            let usual = expected
+                .usual_of_action
+                .get(&(second.resource.clone(), action));
+            let own =
+                || earlier().filter(|it| (&it.key, &it.action) == (&second.key, &second.action));
+            (own().count() >= *usual.unwrap_or(&1)).then(|| own().next_back())?
+        });
+        Some((alike.or(too_many).or(same_action)?, second))
     })
 }
 

@@ -37,7 +37,7 @@ const AT_ANSWER: &[Fault] = &[
 /// A request that a client of a [`CrashTest`](crate::CrashTest) sends until it has a final answer.
 ///
 /// It is sent again, unchanged, after a broken connection, after 20 s of silence, and after 408,
-/// 409, 425, 429 or any 5xx. A 2xx acknowledges it.
+/// 409, 425, 429 or any 5xx. A 2xx or a 3xx acknowledges it.
 ///
 /// Its *mark* is the text by which its landings are known, in their bodies or keys. That is its
 /// body, so give each request a different one.
@@ -49,6 +49,8 @@ pub struct Request {
     headers: Vec<(String, String)>,
     body: Bytes,
     mark: Vec<u8>,
+    /// Whether it may have an effect, and nothing says how to recognise that.
+    pub(crate) lacks_mark: bool,
     port: Option<u16>,
     pub(crate) delay: Duration,
 }
@@ -57,6 +59,7 @@ impl Request {
     /// A request for `target`, which is a path and perhaps a query.
     pub fn new(method: Method, target: &str, body: impl AsRef<[u8]>) -> Self {
         Self {
+            lacks_mark: !method.is_safe() && body.as_ref().is_empty(),
             method,
             target: target.into(),
             headers: Vec::new(),
@@ -88,6 +91,7 @@ impl Request {
     pub fn mark(self, mark: impl AsRef<[u8]>) -> Self {
         Self {
             mark: mark.as_ref().into(),
+            lacks_mark: false,
             ..self
         }
     }

@@ -1,8 +1,9 @@
 //! Describing a crash test, and choosing its runs.
 
+use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{env, fmt};
+use std::{env, fmt, io};
 
 use fastrand::Rng;
 use tidegate_core::__private::Chain;
@@ -13,10 +14,11 @@ use crate::checks::{self, Expected};
 use crate::failure::{Breach, Failure};
 use crate::fault::{Fault, Offer, Place, Seed};
 use crate::machine::Node;
-use crate::record::Run;
+use crate::record::{Answer, Run};
 use crate::resource::Resource;
 use crate::scenario::Scenario;
 use crate::timeline::Focus;
+use crate::watchdog::Watchdog;
 
 type Check = Box<dyn Fn(&Run) -> Result<(), BoxError>>;
 
@@ -184,7 +186,20 @@ impl CrashTest {
             Ok(Ok(seed)) => {
                 let (run, verdict) = self.replay(seed);
                 println!("{}", run.timeline());
-                verdict
+                // Past the test harness, which would hide it.
+                _ = writeln!(
+                    io::stderr(),
+                    "TIDEGATE_SEED is set, so only that run is made"
+                );
+                let named = [seed.first, seed.second]
+                    .iter()
+                    .filter(|&&it| it > 0)
+                    .count();
+                assert!(
+                    run.faults() == named,
+                    "TIDEGATE_SEED names a fault that this scenario does not have"
+                );
+                checks::same(&run, &self.replay(seed).0).and(verdict)
             }
             Ok(Err(error)) => panic!("TIDEGATE_SEED: {error}"),
             Err(_) => self.try_run().map(drop),
@@ -213,26 +228,25 @@ impl CrashTest {
     }
 
     fn explore(&self, order: u64, summary: &mut Summary) -> Result<(), Failure> {
+        let watchdog = Watchdog::start();
         let (calm, expected) = self.calm(order);
         let play = |first, second| {
-            let run = self.scenario.play(
-                Seed {
-                    order,
-                    first,
-                    second,
-                },
-                &expected,
-            );
-            self.judge(&run, &expected).or_else(|failure| {
+            let seed = Seed {
+                order,
+                first,
+                second,
+            };
+            watchdog.begin(seed);
+            let run = self.scenario.play(seed, &expected);
+            let verdict = self.judge(&run, &expected);
+            // Some code runs only after a fault, so a sample of those runs is repeated too.
+            if verdict.is_err() || second == 0 && (u64::from(first) + order).is_multiple_of(2) {
                 checks::same(&run, &self.scenario.play(run.seed, &expected))?;
-                Err(failure)
-            })?;
-            Ok(run)
+            }
+            verdict.map(|()| run)
         };
         let first_time = play(0, 0)?;
-        checks::same(&first_time, &play(0, 0)?)?;
-        if calm.writes.is_empty() && self.checks.is_empty() {
-            let why = "nothing was written to any resource, so there is nothing to check".into();
+        if let Some(why) = self.idleness(&calm) {
             return Err(checks::failure(
                 &calm,
                 Breach::Scenario,
@@ -269,6 +283,30 @@ impl CrashTest {
         summary.double_faults += pairs.len();
         // By now the real clock has moved on.
         checks::same(&first_time, &play(0, 0)?)
+    }
+
+    /// Why a scenario with this run could prove nothing.
+    fn idleness(&self, calm: &Run) -> Option<String> {
+        let is_astray = |it: &&Answer| !it.mark.is_empty() && matches!(it.status, 404 | 405);
+        if let Some(Answer {
+            request, status, ..
+        }) = calm.answers().find(is_astray)
+        {
+            return Some(format!(
+                "{request} got {status}; if that is meant, give it an empty `mark`"
+            ));
+        }
+        let mut marked = calm
+            .orders
+            .iter()
+            .filter(|it| !it.mark.is_empty())
+            .peekable();
+        if marked.peek().is_some() {
+            let has_landed = marked.any(|order| order.landings(&calm.landings).next().is_some());
+            return (!has_landed).then(|| "no request landed, so there is nothing to check".into());
+        }
+        let is_idle = calm.writes.is_empty() && self.checks.is_empty();
+        is_idle.then(|| "nothing was written to any resource, so there is nothing to check".into())
     }
 
     /// The run with no fault, and what it shows of where requests land.
@@ -315,7 +353,12 @@ impl CrashTest {
         }
         #[cfg(feature = "http")]
         for request in self.scenario.clients.iter().flatten() {
-            if let Err(error) = request.build() {
+            if request.lacks_mark {
+                let request = request.order().request;
+                return refuse(format!(
+                    "{request} has no body to know its landings by: set its `mark`"
+                ));
+            } else if let Err(error) = request.build() {
                 return refuse(format!(
                     "{} cannot be sent: {error}",
                     request.order().request

@@ -30,6 +30,7 @@ mod replica;
 mod resource;
 mod scenario;
 mod timeline;
+mod watchdog;
 mod world;
 
 #[cfg(feature = "http")]

@@ -28,6 +28,8 @@ use crate::world::World;
 
 /// How late a write lands, and how long a freeze lasts, where nothing is declared to be sooner.
 pub(crate) const LONGEST_DELAY: Duration = Duration::from_secs(60);
+/// What a process does this soon after a look-up is taken to be the settling of an attempt.
+const SETTLING: Duration = Duration::from_millis(20);
 /// A run with more polls than this is taken to spin.
 const MOST_POLLS: u64 = 3_000_000;
 
@@ -135,7 +137,10 @@ impl Process {
         }
         let (may_freeze, state) = (!self.longest_freeze().is_zero(), self.state());
         let is_booted = state.lifecycle.is_some();
-        let is_recovery = !is_booted || state.looked_up_at == Some(self.world.now());
+        let is_recovery = !is_booted
+            || state
+                .looked_up_at
+                .is_some_and(|at| self.world.now() <= at + SETTLING);
         let matters = |fault: &&Fault| match fault {
             Fault::PowerLoss => state.has_disk,
             Fault::Freeze => may_freeze,
@@ -245,6 +250,10 @@ impl Process {
             .next()
             .filter(|_| state.effects.len() == 1))
             .cloned()
+    }
+
+    pub(crate) fn has_effects(&self) -> bool {
+        !self.state().effects.is_empty()
     }
 
     /// The soonest that the program's word runs out for an effect that is running.

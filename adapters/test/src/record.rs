@@ -153,6 +153,6 @@ impl Order {
     }
 
     pub(crate) fn is_acknowledged(&self) -> bool {
-        !self.mark.is_empty() && self.answer.as_ref().is_some_and(|it| it.status / 100 == 2)
+        !self.mark.is_empty() && self.answer.as_ref().is_some_and(|it| it.status < 400)
     }
 }

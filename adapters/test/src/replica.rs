@@ -140,12 +140,18 @@ impl Fleet {
         let own = process.clone();
         process.spawn(async move {
             let lived = catch_panic(async { live(&own, build(node).await?).await }).await;
+            let has_panicked = lived.is_err();
             if let Err(error) = lived.unwrap_or_else(|panic| Err(panic.into()))
                 && !own.is_dead()
             {
                 let why = format!("fails: {}", Chain(&*error));
                 own.note(Kind::Process, why.clone());
-                if own.world.state().chooser.taken.is_empty() {
+                // While faults last, it may fail and be restarted.
+                let is_calm = {
+                    let chooser = &own.world.state().chooser;
+                    chooser.taken.is_empty() || chooser.is_over && !own.froze.is_cancelled()
+                };
+                if is_calm || has_panicked {
                     own.world
                         .report(Trouble::Down(format!("{} {why}", own.name)));
                 }

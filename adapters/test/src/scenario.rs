@@ -17,6 +17,9 @@ use crate::world::World;
 /// How often the run looks at whether it can go on.
 const LOOK: Duration = Duration::from_millis(250);
 
+/// No fault lasts longer, but for what is declared.
+const LONGEST_FAULT: Duration = Duration::from_secs(360);
+
 pub(crate) struct Scenario {
     pub(crate) build: Build,
     pub(crate) replicas: usize,
@@ -89,16 +92,25 @@ impl Scenario {
             let is_quiet = {
                 let state = world.state();
                 let lost = checks::missing(&state.orders, &state.landings, expected, false);
-                state.in_flight == 0 && lost.is_none()
+                let is_over = |&end: &_| end <= world.now();
+                state.in_flight == 0 && state.outages.values().all(is_over) && lost.is_none()
             };
             is_quiet
                 && is_up()
+                && !fleet.living().iter().any(|it| it.has_effects())
                 && fleet.living().len() == self.replicas
                 && unknowns(fleet).await.is_some_and(|it| it.is_empty())
         };
-        if !until(world, settling, is_settled).await {
-            let left = unknowns(fleet).await.unwrap_or_default();
-            left.into_iter().for_each(|unknown| world.report(unknown));
+        // What has just been settled may be sent again, by the next periodic run.
+        let mut has_settled = until(world, settling, &is_settled).await;
+        if has_settled && !self.run_for.is_zero() && !world.state().chooser.taken.is_empty() {
+            world.sleep(self.run_for).await;
+            has_settled = until(world, settling, &is_settled).await;
+        }
+        if !has_settled {
+            let silent = || vec![Trouble::Down("a journal does not answer".into())];
+            let left = unknowns(fleet).await.unwrap_or_else(silent);
+            left.into_iter().for_each(|trouble| world.report(trouble));
             if !is_up() {
                 world.report(Trouble::Down("the service does not stay up".into()));
             }
@@ -164,8 +176,12 @@ impl Scenario {
 async fn until(world: &World, limit: Duration, holds: impl AsyncFn() -> bool) -> bool {
     let (end, mut pause) = (world.now() + limit, LOOK);
     while !holds().await {
-        // An attempt can rightly stay unknown for as long as was declared, once for each fault.
-        let end = end + world.state().longest_declared.saturating_mul(6);
+        // Each fault can rightly hold things up: by its own length, and by what has been declared.
+        let (faults, declared) = {
+            let state = world.state();
+            (state.chooser.taken.len() as u32, state.longest_declared)
+        };
+        let end = end + LONGEST_FAULT * faults + declared.saturating_mul(2 + 2 * faults);
         if world.now() >= end || world.state().troubles.iter().any(Trouble::is_fatal) {
             return false;
         }

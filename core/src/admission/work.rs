@@ -62,7 +62,7 @@ pub struct Work {
 
 /// What may be done to a request to relieve the pool.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(not(feature = "std"), expect(dead_code))]
+#[cfg_attr(not(feature = "std"), allow(dead_code))]
 pub(crate) enum Kind {
     /// It is charged, and may be shed.
     New,

@@ -71,8 +71,7 @@ impl Future for DefaultSleep {
 /// Whether `clock` does not move when the system's does, as a manual or a paused one does not.
 pub fn stands_still(clock: &impl Clock) -> bool {
     let (before, real) = (clock.now(), std::time::Instant::now());
-    while std::time::Instant::now() == real {
-        core::hint::spin_loop();
-    }
-    clock.now() == before
+    // The system's clock can be frozen too, as by libfaketime.
+    let has_ticked = (0..1_000_000).any(|_| std::time::Instant::now() != real);
+    has_ticked && clock.now() == before
 }

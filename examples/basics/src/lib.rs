@@ -9,15 +9,8 @@ macro_rules! compile {
             mod $page {}
         )+
 
-        #[test]
-        fn every_page_with_rust_in_it_is_compiled() {
-            for page in std::fs::read_dir("../../docs").unwrap().map(Result::unwrap) {
-                let path = format!("docs/{}", page.file_name().display());
-                let text = std::fs::read_to_string(page.path()).unwrap();
-                assert!(!text.contains("```rust") || [$($path),+].contains(&&*path), "{path}");
-                assert!(!text.contains("```rust,ignore"), "{path}");
-            }
-        }
+        /// The pages whose Rust is compiled.
+        pub const COMPILED: &[&str] = &[$($path),+];
     };
 }
 
@@ -25,21 +18,27 @@ compile! {
     readme: "README.md",
     admission: "docs/admission.md",
     firmware: "docs/firmware.md",
-    http: "docs/http.md",
     http_admission: "docs/http-admission.md",
-    operating: "docs/operating.md",
-    overload: "docs/overload.md",
+    http: "docs/http.md",
     idempotency: "docs/idempotency.md",
-    journal: "docs/journal.md",
     journal_storage: "docs/journal-storage.md",
+    journal: "docs/journal.md",
     lifecycle: "docs/lifecycle.md",
     migrating: "docs/migrating.md",
-    postgres: "docs/postgres.md",
+    operating: "docs/operating.md",
+    overload: "docs/overload.md",
     postgres_connecting: "docs/postgres-connecting.md",
+    postgres: "docs/postgres.md",
     readiness: "docs/readiness.md",
     runtimes: "docs/runtimes.md",
     scopes: "docs/scopes.md",
     stable_reads: "docs/stable-reads.md",
     streams: "docs/streams.md",
     supervisor: "docs/supervisor.md",
+    internals_firmware: "docs/internals/firmware.md",
+    internals_http: "docs/internals/http.md",
+    internals_journal: "docs/internals/journal.md",
+    internals_lifecycle: "docs/internals/lifecycle.md",
+    internals_postgres: "docs/internals/postgres.md",
+    internals_stable_reads: "docs/internals/stable-reads.md",
 }

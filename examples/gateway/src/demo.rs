@@ -7,7 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
-use gateway::{Gateway, Load, Setup, Signal, median, until};
+use gateway::{Gateway, Load, Provider, Setup, Signal, median, until};
 use tidegate::BoxError;
 
 use crate::args::Executor;
@@ -61,7 +61,9 @@ fn story(executor: Executor) -> Outcome {
     fairness(&gateway)?;
     stable_reads(&setup, &gateway)?;
     let gateway = effects(&setup, gateway)?;
-    lifecycle(&setup, gateway)
+    lifecycle(&setup, gateway)?;
+    payments(&setup)?;
+    overload(&setup)
 }
 
 fn readiness(gateway: &Gateway) -> Outcome {
@@ -214,6 +216,72 @@ fn lifecycle(setup: &Setup, mut gateway: Gateway) -> Outcome {
         written == served + 2,
         "{written} usage records are on disk for these {} requests",
         served + 2
+    );
+    Ok(())
+}
+
+fn payments(setup: &Setup) -> Outcome {
+    say("\n6. A payment is cut off by kill -9, at a provider that charges for every request.");
+    let provider = Provider::start()?;
+    let start = || setup.start_with(&["--provider", &provider.url()]);
+    let mut gateway = start()?;
+    provider.set_held(true);
+    let mut first = gateway.connect()?;
+    first.send_pay("acme", "order-3", "12.50 EUR")?;
+    until("the provider has the charge", || {
+        Ok(provider.received() == 1)
+    })?;
+    gateway.signal(Signal::KILL)?;
+    gateway.wait()?;
+
+    let gateway = start()?;
+    let retry = || gateway.connect()?.pay("acme", "order-3", "12.50 EUR");
+    let status = retry()?.status;
+    promise!(
+        status == 409,
+        "after the restart the client's retry got {status}, since the charge might yet land"
+    );
+    provider.set_held(false);
+    let took = until("the charge is settled", || Ok(retry()?.status != 409))?;
+    let (reply, charges) = (retry()?, provider.charges());
+    promise!(
+        reply.status == 200 && charges.len() == 1 && charges[0].receipt == reply.body,
+        "{} after it did, a retry got its receipt; charges at the provider: {}",
+        ms(took),
+        charges.len()
+    );
+    Ok(())
+}
+
+fn overload(setup: &Setup) -> Outcome {
+    say(
+        "\n7. Overload: 200 clients call a backend that runs 8 jobs of 20 ms, which nobody is told.",
+    );
+    std::fs::write(setup.config(), format!("permits = 'auto'\n{SHUTDOWN}"))?;
+    let provider = Provider::start()?;
+    provider.set_capacity(8, Duration::from_millis(20));
+    let gateway = setup.start_with(&["--provider", &provider.url()])?;
+    let loud = Load::calling(gateway.address, "loud", 200, "GET /proxy")?;
+    until("the pool sheds", || {
+        Ok(gateway.metric("tidegate_admission_shedding")? > 0.0)
+    })?;
+    until("the pool has settled", || Ok(loud.served() > 600))?;
+    let quiet = Load::calling(gateway.address, "quiet", 1, "GET /proxy")?;
+    until("the quiet tenant has been served", || {
+        Ok(quiet.served() >= 40)
+    })?;
+    let permits = gateway.metric("tidegate_admission_permits")?;
+    let (shed, wronged) = (loud.refused(), quiet.refused());
+    let (quiet, loud) = (median(quiet.stop()), median(loud.stop()));
+    promise!(
+        shed > 0 && permits < 40.0,
+        "the pool found a size of {permits}, and refused {shed} requests; the rest took {}",
+        ms(loud)
+    );
+    promise!(
+        wronged == 0,
+        "a quiet tenant was refused {wronged} times, and its median was {}",
+        ms(quiet)
     );
     Ok(())
 }

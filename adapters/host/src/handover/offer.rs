@@ -21,7 +21,6 @@ static OFFERS: Mutex<Vec<Weak<Item>>> = Mutex::new(Vec::new());
 #[derive(Clone)]
 pub struct Offer(pub(super) Arc<Item>);
 
-#[cfg_attr(not(unix), expect(dead_code))]
 pub(super) struct Item {
     pub(super) key: String,
     /// A copy of a listening socket, until it is withdrawn.
@@ -60,7 +59,7 @@ impl Offer {
 
     /// Closes the copy of the socket, which would keep it listening.
     pub fn withdraw(&self) {
-        drop(lock(&self.0.socket).take());
+        *lock(&self.0.socket) = None;
     }
 
     /// Gives the successor a connection that was accepted on the socket.

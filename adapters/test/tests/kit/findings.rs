@@ -12,7 +12,7 @@ use tidegate_core::lifecycle::Plan;
 use tidegate_core::runtime::{Threads, block_on};
 use tidegate_core::scope::Scope;
 use tidegate_core::supervisor::{Instance, SuperviseOptions};
-use tidegate_core::time::Timer;
+use tidegate_core::time::{Clock, Timer};
 use tidegate_host::journal::FileStore;
 use tidegate_host::service::Service;
 use tidegate_http::{Http, Listener};
@@ -294,4 +294,99 @@ fn crowds_of_children_dependants_and_unknowns_replay() {
         verdict.unwrap();
         assert!(run == again, "{seed}");
     }
+}
+
+/// Every 5 s it dispatches one action, whose writes differ, and takes a timeout for "not applied".
+fn invoicing() -> CrashTest {
+    let build = async |node: Node| {
+        let mut service = Service::new(node.runtime());
+        let owner = service
+            .effects(
+                FileStore::new("journal"),
+                "mail",
+                Lands::within(30 * SECOND),
+            )
+            .await?;
+        service.reconcile(&owner, async |_| Ok(Finding::applied("")));
+        service.every(
+            "invoice",
+            5 * SECOND,
+            SuperviseOptions::new(),
+            async move |run: Instance| {
+                let send = async |handoff: Handoff| {
+                    let text = format!("sent at {:?}", node.runtime().now());
+                    let sent = Resource::new("mailer")
+                        .write(handoff.idempotency_key(), text)
+                        .await;
+                    Ok(sent.map_or(Outcome::not_applied(""), |_| Outcome::applied("")))
+                };
+                Ok(owner
+                    .dispatch(run.scope(), Action::new("invoice 7", ""), send)
+                    .await
+                    .map(drop)?)
+            },
+        );
+        Ok(service)
+    };
+    CrashTest::new(build).run_for(6 * SECOND)
+}
+
+#[test]
+fn an_action_that_lands_twice_in_different_words_is_found_after_the_time_to_run() {
+    fails(
+        invoicing(),
+        Breach::LandedTwice,
+        r#"action "invoice 7" landed twice"#,
+    );
+}
+
+#[test]
+fn half_of_a_transfer_is_a_loss() {
+    let transfer = async |body: String| {
+        let bank = Resource::new("bank");
+        if bank
+            .look_up("debit")
+            .await
+            .map_err(|_| StatusCode::BAD_GATEWAY)?
+            .is_none()
+        {
+            for side in ["debit", "credit"] {
+                let written = bank.write(side, format!("{side} {body}")).await;
+                written.map_err(|_| StatusCode::BAD_GATEWAY)?;
+            }
+        }
+        Ok::<_, StatusCode>(())
+    };
+    let build = async move |node: Node| {
+        serve(
+            Service::new(node.runtime()),
+            Router::new().route("/", post(transfer)),
+        )
+    };
+    let test = CrashTest::new(build).client([Request::post("/", "12.50")]);
+    fails(test, Breach::Lost, "all of its 2 times");
+}
+
+#[test]
+fn requests_that_can_have_no_known_effect_are_refused() {
+    let with = |request| {
+        let routes = Router::new().route("/pay", post(async || StatusCode::BAD_REQUEST));
+        let build = async |node: Node| serve(Service::new(node.runtime()), routes);
+        CrashTest::new(build).client([request]).check(|_| Ok(()))
+    };
+    fails(
+        with(Request::post("/typo", "12.50")),
+        Breach::Scenario,
+        "POST /typo got 404",
+    );
+    fails(
+        with(Request::post("/pay", "")),
+        Breach::Scenario,
+        "set its `mark`",
+    );
+    fails(
+        with(Request::post("/pay", "12.50")),
+        Breach::Scenario,
+        "no request landed",
+    );
 }

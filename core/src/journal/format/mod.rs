@@ -1,5 +1,5 @@
-//! Batches and records as bytes, in both directions, as `docs/internals/journal-format.md` lays them out.
-//! None of it needs `std` or an allocator.
+//! Batches and records as bytes, in both directions, as `docs/internals/journal-format.md` lays
+//! them out. None of it needs `std` or an allocator.
 
 #![cfg_attr(
     not(feature = "std"),

@@ -43,7 +43,7 @@ impl Row {
     /// Checks the hash, and that the other fields agree with the record.
     pub(in crate::journal) fn status(&self) -> Result<ActionStatus, StoreError> {
         self.decode().map_err(|damage| {
-            let name = format_args!("the row of {}", self.action);
+            let name = alloc::format!("the row of {}", self.action);
             StoreError::damaged(name, self.sequence, damage)
         })
     }

@@ -7,7 +7,7 @@ use std::{io, mem};
 
 use super::Client;
 
-/// Clients of one tenant that each keep one `/work` request outstanding, until stopped or cut off.
+/// Clients of one tenant that each keep one request outstanding, until stopped or cut off.
 #[derive(Debug)]
 pub struct Load {
     progress: Arc<Progress>,
@@ -18,11 +18,22 @@ pub struct Load {
 struct Progress {
     stop: AtomicBool,
     served: AtomicU64,
+    refused: AtomicU64,
 }
 
 impl Load {
     /// Starts `clients` clients, whose requests each take `ms`.
     pub fn start(address: SocketAddr, tenant: &str, clients: usize, ms: u64) -> io::Result<Self> {
+        Self::calling(address, tenant, clients, &format!("GET /work?ms={ms}"))
+    }
+
+    /// Starts `clients` clients, which send `request`.
+    pub fn calling(
+        address: SocketAddr,
+        tenant: &str,
+        clients: usize,
+        request: &str,
+    ) -> io::Result<Self> {
         let mut load = Self {
             progress: Arc::default(),
             clients: Vec::new(),
@@ -33,7 +44,8 @@ impl Load {
                 tenant.to_owned(),
                 Client::connect(address)?,
             );
-            let work = move || progress.work(address, client, &tenant, ms);
+            let request = request.to_owned();
+            let work = move || progress.work(address, client, &tenant, &request);
             load.clients
                 .push(thread::Builder::new().stack_size(256 << 10).spawn(work)?);
         }
@@ -43,6 +55,11 @@ impl Load {
     /// How many requests have been answered 200 so far.
     pub fn served(&self) -> u64 {
         self.progress.served.load(Ordering::Relaxed)
+    }
+
+    /// How many have been answered otherwise.
+    pub fn refused(&self) -> u64 {
+        self.progress.refused.load(Ordering::Relaxed)
     }
 
     /// Waits for the outstanding requests, and gives the latency of each that was answered 200.
@@ -68,20 +85,20 @@ impl Progress {
         address: SocketAddr,
         mut client: Client,
         tenant: &str,
-        ms: u64,
+        request: &str,
     ) -> Vec<Duration> {
         let mut latencies = Vec::new();
         while !self.stop.load(Ordering::Relaxed) {
             let sent = Instant::now();
-            let Ok(reply) = client.call(&format!("GET /work?ms={ms}"), &[("x-tenant", tenant)])
-            else {
+            let Ok(reply) = client.call(request, &[("x-tenant", tenant)]) else {
                 break;
             };
             if reply.status == 200 {
                 latencies.push(sent.elapsed());
                 self.served.fetch_add(1, Ordering::Relaxed);
             } else {
-                thread::sleep(Duration::from_millis(5));
+                self.refused.fetch_add(1, Ordering::Relaxed);
+                thread::sleep(Duration::from_millis(100));
             }
             if reply.header("connection") == Some("close") {
                 let Ok(fresh) = Client::connect(address) else {

@@ -26,10 +26,7 @@ pub(super) fn hello() -> Measured {
     let runtime = Tokio::from(tokio.handle().clone());
     let routes = || Router::new().route("/", get(async || "hello"));
 
-    let fair = FairLayer::by_header(
-        Admission::new(Policy::builder(CONNECTIONS).build()?),
-        "x-tenant",
-    )?;
+    let fair = FairLayer::by_header(readme_pool()?, "x-tenant")?;
     let listener = Listener::bind(&runtime, "127.0.0.1:0")?;
     let mut ours = connect(listener.local_addr().ok_or("no address")?)?;
     let http = Http::new(listener, routes().layer(fair).with_state(()));
@@ -58,7 +55,7 @@ pub(super) fn admin() -> Measured {
     let start = |socket: Option<std::path::PathBuf>| {
         let mut service = tidegate::service::Service::new(runtime.clone()).embedded();
         socket.map(|path| service.admin(path)).transpose()?;
-        let pool = Admission::new(Policy::builder(CONNECTIONS).build()?);
+        let pool = readme_pool()?;
         let routes = Router::new().route("/", get(async || "hello"));
         let routes = routes.layer(FairLayer::by_header(pool, "x-tenant")?);
         let listener = Listener::bind(&runtime, "127.0.0.1:0")?;
@@ -73,6 +70,11 @@ pub(super) fn admin() -> Measured {
         || exchange(&mut on),
         || exchange(&mut off),
     )
+}
+
+fn readme_pool() -> Result<Admission, BoxError> {
+    let policy = Policy::builder(16).reserve(1).charge_by_time();
+    Ok(Admission::new(policy.build()?))
 }
 
 fn connect(address: SocketAddr) -> Result<Vec<TcpStream>, BoxError> {

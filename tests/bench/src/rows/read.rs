@@ -8,6 +8,9 @@ use crate::measure::{Measured, compare, timed};
 
 /// A blocking stable read of a file that was last changed long ago.
 pub(super) fn old_file(size: usize, times: usize) -> Measured {
+    // Once it has freed a block this large, glibc stops giving smaller ones back to the system.
+    // That would otherwise be much of the time, and would vary with the rows that came before.
+    drop(black_box(Vec::<u8>::with_capacity(16 << 20)));
     let folder = tempfile::tempdir()?;
     let path = folder.path().join("file");
     fs::write(&path, Vec::from_iter((0..size).map(|index| index as u8)))?;

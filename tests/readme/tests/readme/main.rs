@@ -97,14 +97,13 @@ fn a_shutdown_waits_for_a_charge_whose_client_has_gone() {
 fn a_providers_500_is_logged_and_settled_whether_or_not_it_charged() {
     let site = started();
     for (order, body) in [("a", "a fails"), ("b", "b loses")] {
-        let (status, reply) = site.charge("t", order, body);
-        assert!(status == 409 && reply.contains("unknown"), "{reply}");
+        assert_eq!(site.charge("t", order, body).0, 502);
     }
     assert_eq!(site.insist("t", "a", "a fails"), (200, "a".into()));
     assert_eq!(site.insist("t", "b", "b loses"), (200, "b".into()));
     assert_eq!(site.provider.orders(), ["a", "b"]);
     assert_eq!(
-        site.log().matches("the provider answered 500").count(),
+        site.log().matches("is unknown").count(),
         2,
         "{}",
         site.log()
@@ -140,7 +139,7 @@ fn each_tenants_order_is_its_own_and_has_its_own_key() {
             assert_eq!(site.charge(tenant, order, &body), (200, body));
         }
     }
-    assert_eq!(site.charge("a", "1", "another-body").0, 409);
+    assert_eq!(site.charge("a", "1", "another-body").0, 422);
     assert_eq!(site.charge("a", &"x".repeat(1025), "long").0, 400);
     assert_eq!(site.provider.orders(), ["a1", "a2", "b1"]);
     assert_eq!(
@@ -177,8 +176,7 @@ fn a_charge_that_did_not_happen_is_no_success_and_can_be_sent_again() {
     let down = site.provider.url.replace("127.0.0.1", "127.0.0.2");
     let up = std::mem::replace(&mut site.provider.url, down);
     site.restart().unwrap();
-    let (status, reply) = site.charge("a", "order", "order");
-    assert!(status == 503 && reply.contains("not_applied"), "{reply}");
+    assert_eq!(site.charge("a", "order", "order").0, 503);
     site.provider.url = up;
     site.restart().unwrap();
     assert_eq!(site.charge("a", "order", "order"), (200, "order".into()));

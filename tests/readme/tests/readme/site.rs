@@ -90,7 +90,11 @@ impl Site {
 
     /// Dropping the connection hangs up.
     pub(crate) fn send(&self, tenant: &str, order: &str, body: &str) -> TcpStream {
-        self.request(&format!("POST /charge/{order}"), tenant, body)
+        let headers = format!("x-tenant: {tenant}\r\nidempotency-key: {order}");
+        match self.program == env!("CARGO_BIN_EXE_released") {
+            true => self.request(&format!("POST /charge/{order}"), &headers, body),
+            false => self.request("POST /pay", &headers, body),
+        }
     }
 
     pub(crate) fn charge(&self, tenant: &str, order: &str, body: &str) -> (u16, String) {
@@ -106,14 +110,12 @@ impl Site {
     }
 
     pub(crate) fn probe(&self, path: &str) -> u16 {
-        reply(self.request(&format!("GET {path}"), "probe", "")).0
+        reply(self.request(&format!("GET {path}"), "x-tenant: probe", "")).0
     }
 
-    fn request(&self, line: &str, tenant: &str, body: &str) -> TcpStream {
+    fn request(&self, line: &str, headers: &str, body: &str) -> TcpStream {
         let (mut stream, len) = (TcpStream::connect(self.address).unwrap(), body.len());
-        let head = format!(
-            "host: test\r\nconnection: close\r\nx-tenant: {tenant}\r\ncontent-length: {len}"
-        );
+        let head = format!("host: test\r\nconnection: close\r\n{headers}\r\ncontent-length: {len}");
         stream
             .write_all(format!("{line} HTTP/1.1\r\n{head}\r\n\r\n{body}").as_bytes())
             .unwrap();

@@ -47,11 +47,14 @@ fn find_mistakes(verbose: bool) -> bool {
         }
     }
     let mut found = 0;
-    for &(mistake, shop, what) in MISTAKES {
+    for &(mistake, shop, breach, what) in MISTAKES {
         let result = crash_test(shop, Some(mistake)).try_run();
-        found += usize::from(result.is_err());
+        found += usize::from(result.as_ref().is_err_and(|it| it.breach == breach));
         match result {
             Ok(_) => println!("MISSED  {what}"),
+            Err(failure) if failure.breach != breach => {
+                println!("MISSED  {what}, for this: {failure}");
+            }
             Err(failure) if verbose => println!("found   {what}\n        {failure}\n"),
             Err(failure) => println!("found   {what}\n        {}", failure.message),
         }

@@ -6,7 +6,7 @@ mod ledger;
 
 use std::time::Duration;
 
-use tidegate::test::{CrashTest, Request, Resource};
+use tidegate::test::{Breach, CrashTest, Request, Resource};
 
 /// How the shop is deployed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,36 +20,36 @@ pub enum Shop {
 }
 
 macro_rules! mistakes {
-    ($($name:ident in $shop:ident: $what:literal,)+) => {
+    ($($name:ident in $shop:ident is $breach:ident: $what:literal,)+) => {
         /// A mistake that users make.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Mistake {
             $(#[doc = $what] $name,)+
         }
 
-        /// Each mistake, with the shop that it is made in and what it is.
-        pub const MISTAKES: &[(Mistake, Shop, &str)] = &[$((Mistake::$name, Shop::$shop, $what),)+];
+        /// Each mistake, with the shop that it is made in, the harm that it does, and what it is.
+        pub const MISTAKES: &[(Mistake, Shop, Breach, &str)] = &[$((Mistake::$name, Shop::$shop, Breach::$breach, $what),)+];
     };
 }
 
 mistakes! {
-    OutsideTheJournal in Single: "an effect outside the journal",
-    TimeoutIsNotApplied in Single: "a timeout reported as not applied",
-    CertainTooEarly in Single: "a reconciler that is certain too early",
-    ShortFlightLimit in Single: "a flight limit that is too short",
-    KeyChanges in Single: "a key that changes between retries",
-    SkipsTheFence in Ledger: "a write that skips the fence",
-    NoGuard in Single: "work spawned with no guard",
-    NoFlushHook in Single: "a buffer with no flush hook",
-    NoReconciler in Single: "no reconciler",
-    LooksUpByName in Single: "a look-up under another key than the charge's",
-    FailedLookUpIsNotFound in Single: "a failed look-up reported as not found",
-    MemoryJournal in Single: "a journal in memory",
-    FileForEachReplica in Fleet: "a file journal on each replica",
-    RetriesInsideTheEffect in Single: "a retry inside the effect",
-    ForgetsTooSoon in Single: "actions forgotten while clients still retry",
-    AnswersFirst in Single: "an answer sent before the effect",
-    UnknownIsDeclined in Single: "an unknown outcome reported as declined",
+    OutsideTheJournal in Single is LandedTwice: "an effect outside the journal",
+    TimeoutIsNotApplied in Single is LandedTwice: "a timeout reported as not applied",
+    CertainTooEarly in Single is LandedTwice: "a reconciler that is certain too early",
+    ShortFlightLimit in Single is LandedTwice: "a flight limit that is too short",
+    KeyChanges in Single is LandedTwice: "a key that changes between retries",
+    SkipsTheFence in Ledger is LandedTwice: "a write that skips the fence",
+    NoGuard in Single is Lost: "work spawned with no guard",
+    NoFlushHook in Single is Lost: "a buffer with no flush hook",
+    NoReconciler in Single is StaysUnknown: "no reconciler",
+    LooksUpByName in Single is LandedTwice: "a look-up under another key than the charge's",
+    FailedLookUpIsNotFound in Single is LandedTwice: "a failed look-up reported as not found",
+    MemoryJournal in Single is LandedTwice: "a journal in memory",
+    FileForEachReplica in Fleet is LandedTwice: "a file journal on each replica",
+    RetriesInsideTheEffect in Single is LandedTwice: "a retry inside the effect",
+    ForgetsTooSoon in Single is LandedTwice: "actions forgotten while clients still retry",
+    AnswersFirst in Single is Lost: "an answer sent before the effect",
+    UnknownIsDeclined in Single is RefusedButLanded: "an unknown outcome reported as declined",
 }
 
 /// The crash test of `shop`, built with `mistake` or with none.

@@ -23,7 +23,10 @@ fn a_seed_replays_its_run() {
 
 #[test]
 fn the_chart_in_the_manual_is_current() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/internals/admission.svg");
+    let path = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../../docs/internals/admission.svg"
+    );
     assert!(
         std::fs::read_to_string(path)
             .unwrap()

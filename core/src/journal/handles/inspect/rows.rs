@@ -129,7 +129,7 @@ fn check_epoch(row: &Row, highest: Option<Token>) -> Result<(), StoreError> {
         open: true,
     });
     Tenure::check(tenure, row.token).map_err(|never_issued| {
-        let name = format_args!("the row of {}", row.action);
+        let name = alloc::format!("the row of {}", row.action);
         StoreError::damaged(name, row.sequence, Damage::Impossible(never_issued.into()))
     })
 }

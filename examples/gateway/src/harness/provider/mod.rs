@@ -5,7 +5,7 @@ mod wire;
 use std::collections::{HashMap, HashSet};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fmt, io, thread};
 
 use self::wire::{Connection, Request};
@@ -58,6 +58,8 @@ struct Shared {
 struct State {
     script: Script,
     look_ups: Conduct,
+    /// When each worker of `GET /work` is next free, and how long a job takes.
+    workers: (Vec<Instant>, Duration),
     receipt_len: usize,
     is_held: bool,
     is_closed: bool,
@@ -75,6 +77,7 @@ impl Provider {
         let state = State {
             script: Arc::new(|_| (Conduct::Answer, Duration::ZERO)),
             look_ups: Conduct::Answer,
+            workers: Default::default(),
             receipt_len: 0,
             is_held: false,
             is_closed: false,
@@ -112,6 +115,11 @@ impl Provider {
     /// Treats every later look-up, and `GET /work`, like this.
     pub fn set_look_ups(&self, conduct: Conduct) {
         self.shared.lock().look_ups = conduct;
+    }
+
+    /// Makes `GET /work` take `job`, with `workers` running at once and the rest in a queue.
+    pub fn set_capacity(&self, workers: usize, job: Duration) {
+        self.shared.lock().workers = (vec![Instant::now(); workers], job);
     }
 
     /// Pads later receipts to `len` bytes.
@@ -195,7 +203,7 @@ impl Shared {
         let (conduct, found) = match (method.as_str(), path.strip_prefix("/charges/")) {
             ("POST", Some(key)) => self.charge(key, body),
             ("GET", Some(key)) => self.look_up(key),
-            ("GET", None) if path == "/work" => (self.lock().look_ups, Some((200, b"done".into()))),
+            ("GET", None) if path == "/work" => (self.work(), Some((200, b"done".into()))),
             _ => (Conduct::Fail(400), None),
         };
         let (status, receipt) = found.unwrap_or((404, b"no such charge".into()));
@@ -206,6 +214,18 @@ impl Shared {
             Conduct::LoseReply => Ok(()),
             Conduct::CutReply => connection.answer(status, &receipt, 1),
         }
+    }
+
+    fn work(&self) -> Conduct {
+        let (mut state, now) = (self.lock(), Instant::now());
+        let (conduct, (workers, job)) = (state.look_ups, &mut state.workers);
+        let end = workers.iter_mut().min().map_or(now, |free| {
+            *free = now.max(*free) + *job;
+            *free
+        });
+        drop(state);
+        thread::sleep(end - now);
+        conduct
     }
 
     fn charge(&self, key: &str, body: Vec<u8>) -> (Conduct, Option<(u16, Vec<u8>)>) {
