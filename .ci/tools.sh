@@ -11,7 +11,7 @@ conda_tool() {
     return 1
   fi
   rm -rf "${CACHE:?}/$1"
-  micromamba create --quiet --yes --prefix "$CACHE/$1" --channel conda-forge "$2" >&2
+  flock "$CACHE/conda.lock" micromamba create --quiet --yes --prefix "$CACHE/$1" --channel conda-forge "$2" >&2
   touch "$CACHE/$1/.installed"
 }
 
@@ -19,8 +19,9 @@ conda_tool() {
 apt_install() {
   local root=(env DEBIAN_FRONTEND=noninteractive)
   [ "$(id -u)" -eq 0 ] || root=(sudo "${root[@]}")
-  "${root[@]}" apt-get update --quiet
-  "${root[@]}" apt-get install --quiet --yes --no-install-recommends "$1"
+  # Two stages can run at once.
+  flock "$CACHE/apt.lock" "${root[@]}" apt-get update --quiet
+  flock "$CACHE/apt.lock" "${root[@]}" apt-get install --quiet --yes --no-install-recommends "$1"
 }
 
 # rustup_add KIND NAME: asks rustup, and remembers for a day if it could not deliver.
