@@ -403,6 +403,45 @@ mod admission {
     }
 
     #[test]
+    fn a_waiter_that_goes_ahead_with_no_lock_sees_what_the_last_holder_did() {
+        bounded(|| {
+            let (pool, done) = (pool(&ManualClock::new()), flag());
+            let (held, mut next) = (pool.try_acquire_owned(&'a'), pool.acquire_owned('b'));
+            assert!(poll_once(&mut next).is_pending());
+            let holder = thread::spawn({
+                let done = done.clone();
+                move || {
+                    done.store(true, Relaxed);
+                    drop(held);
+                }
+            });
+            if let Poll::Ready(permit) = poll_once(&mut next) {
+                assert!(permit.is_ok() && done.load(Relaxed));
+            }
+            holder.join().unwrap();
+            drop(next);
+            assert_eq!(pool.load(), Load::default());
+        });
+    }
+
+    #[test]
+    fn waiters_whose_notices_collide_both_get_their_permits() {
+        bounded(|| {
+            let pool =
+                Admission::with_timer(Policy::builder(2).build().unwrap(), ManualClock::new());
+            let held = [pool.try_acquire_owned(&'a'), pool.try_acquire_owned(&'a')];
+            let (mut first, mut second) = (pool.acquire_owned('b'), pool.acquire_owned('c'));
+            assert!(poll_once(&mut first).is_pending() && poll_once(&mut second).is_pending());
+            let other = thread::spawn(|| block_on(first).unwrap());
+            drop(held);
+            let permits = (block_on(second).unwrap(), other.join().unwrap());
+            assert_eq!(pool.load().in_flight, 2);
+            drop(permits);
+            assert_eq!(pool.load(), Load::default());
+        });
+    }
+
+    #[test]
     fn a_waiter_that_leaves_as_it_is_granted_is_refunded_once() {
         use tidegate_core::admission::{Quota, Work};
 

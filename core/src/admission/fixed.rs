@@ -4,7 +4,7 @@ use core::task::{Context, Poll};
 use core::time::Duration;
 
 use super::waiting::{Locked, Pool, WaiterData};
-use super::{Ending, Grant, Key, Load, Refusal, Scheduler, StaticPolicy, Ticket, Work};
+use super::{Arrival, Grant, Key, Load, Refusal, Scheduler, StaticPolicy, Ticket, Work};
 use crate::storage::Fixed;
 use crate::sync::{CriticalSection, Lock};
 use crate::time::{Clock, Instant, Timer};
@@ -139,18 +139,29 @@ impl<'a, K: Key, const TENANTS: usize, const WAITERS: usize> Future
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let (pool, tenant) = (self.pool, self.tenant);
-        pool.poll_permit(
-            &mut self.ticket,
-            (tenant, &Work::new()),
-            cx,
-            |_| (),
-            |_, _| (),
-        )
-        .map_ok(|grant| Permit {
-            pool,
-            grant: Some(grant),
-        })
-        .map_err(|refusal| refusal.naming(tenant))
+        let answer = match self.ticket {
+            Some(waiter) => pool.poll_answer(waiter, cx),
+            None => pool.update(|scheduler| {
+                let clock = pool.clock(scheduler.policy());
+                let data = || WaiterData::new(cx.waker().clone(), ());
+                match scheduler.enter(tenant, &Work::new(), &clock, data)? {
+                    Arrival::Admitted(grant) => Poll::Ready(Ok(grant)),
+                    Arrival::Queued(waiter) => {
+                        self.ticket = Some(waiter);
+                        Poll::Pending
+                    }
+                }
+            }),
+        };
+        if answer.is_ready() {
+            self.ticket = None;
+        }
+        answer
+            .map_ok(|grant| Permit {
+                pool,
+                grant: Some(grant),
+            })
+            .map_err(|refusal| refusal.naming(tenant))
     }
 }
 
@@ -158,7 +169,7 @@ impl<K: Key, const TENANTS: usize, const WAITERS: usize> Drop
     for Acquire<'_, '_, K, TENANTS, WAITERS>
 {
     fn drop(&mut self) {
-        self.pool.withdraw(&mut self.ticket);
+        self.pool.withdraw(self.ticket);
     }
 }
 
@@ -173,7 +184,8 @@ impl Clock for PolicyClock {
 impl<K: Key, const TENANTS: usize, const WAITERS: usize> Drop for Permit<'_, K, TENANTS, WAITERS> {
     fn drop(&mut self) {
         if let Some(grant) = self.grant.take() {
-            self.pool.release(grant, Ending::Completed);
+            let pool = self.pool;
+            pool.update(|scheduler| scheduler.release(grant, &pool.clock(scheduler.policy())));
         }
     }
 }

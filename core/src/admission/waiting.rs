@@ -3,7 +3,7 @@
 use core::task::{Context, Poll, Waker};
 
 use super::refusal::Unnamed;
-use super::{Arrival, Ending, Grant, Rules, Scheduler, Ticket, Work};
+use super::{Grant, Rules, Scheduler, Ticket, Work};
 use crate::storage::Storage;
 use crate::sync::{Lock, WakeBatch, keep_waker};
 use crate::time::Clock;
@@ -13,6 +13,14 @@ pub(super) struct WaiterData<N> {
     waker: Option<Waker>,
     #[cfg_attr(not(feature = "std"), expect(dead_code))]
     pub(super) note: N,
+}
+
+impl<N> WaiterData<N> {
+    #[inline]
+    pub(super) fn new(waker: Waker, note: N) -> Self {
+        let waker = Some(waker);
+        Self { waker, note }
+    }
 }
 
 pub(super) type Locked<P> = Scheduler<
@@ -40,6 +48,10 @@ pub(super) trait Pool: Sized {
 
     fn clock(&self, policy: &Self::Policy) -> Self::Clock<'_>;
 
+    /// Called under the lock for each waiter that has been answered, before it is woken.
+    #[inline]
+    fn answered(&self, _: &Locked<Self>, _: Ticket) {}
+
     /// Runs `change`, and then wakes the waiters it answered, after the lock is released.
     #[inline]
     fn update<R>(&self, change: impl FnOnce(&mut Locked<Self>) -> R) -> R {
@@ -47,7 +59,7 @@ pub(super) trait Pool: Sized {
         let result = self.lock().with(|scheduler| {
             let result = change(scheduler);
             if scheduler.has_answers() {
-                (first, more) = (next_waker::<Self>(scheduler), scheduler.has_answers());
+                (first, more) = (next_waker(self, scheduler), scheduler.has_answers());
             }
             result
         });
@@ -65,7 +77,7 @@ pub(super) trait Pool: Sized {
         let mut batch = WakeBatch::new();
         loop {
             self.lock()
-                .with(|scheduler| batch.fill(|| next_waker::<Self>(scheduler)));
+                .with(|scheduler| batch.fill(|| next_waker(self, scheduler)));
             if !batch.wake() {
                 return;
             }
@@ -84,69 +96,38 @@ pub(super) trait Pool: Sized {
         }
     }
 
-    /// Arrives at the first poll, and looks for the answer at later ones. `note` and `queued` are
-    /// called, under the lock, if the arrival queues.
+    /// Collects the answer of a waiter, or leaves its waker.
     #[inline]
-    fn poll_permit(
-        &self,
-        ticket: &mut Option<Ticket>,
-        (tenant, work): (&KeyOf<Self>, &Work),
-        cx: &Context<'_>,
-        note: impl FnOnce(&Self::Clock<'_>) -> Self::Note,
-        queued: impl FnOnce(&mut Locked<Self>, Ticket),
-    ) -> Poll<Answer> {
-        if let Some(waiter) = *ticket {
-            let mut _stale_waker = None;
-            return self
-                .lock()
-                .with(|scheduler| match scheduler.claim_as(waiter) {
-                    Some((answer, data)) => {
-                        (*ticket, _stale_waker) = (None, data.waker);
-                        Poll::Ready(answer)
-                    }
-                    None => {
-                        let data = scheduler.payload(waiter);
-                        _stale_waker =
-                            data.and_then(|data| keep_waker(&mut data.waker, cx.waker()));
-                        Poll::Pending
-                    }
-                });
-        }
-        self.update(|scheduler| {
-            let clock = self.clock(scheduler.policy());
-            let data = || WaiterData {
-                note: note(&clock),
-                waker: Some(cx.waker().clone()),
-            };
-            match scheduler.enter(tenant, work, &clock, data)? {
-                Arrival::Admitted(grant) => Poll::Ready(Ok(grant)),
-                Arrival::Queued(waiter) => {
-                    *ticket = Some(waiter);
-                    queued(scheduler, waiter);
+    fn poll_answer(&self, waiter: Ticket, cx: &Context<'_>) -> Poll<Answer> {
+        let mut _stale_waker = None;
+        self.lock()
+            .with(|scheduler| match scheduler.claim_as(waiter) {
+                Some((answer, data)) => {
+                    _stale_waker = data.waker;
+                    Poll::Ready(answer)
+                }
+                None => {
+                    let data = scheduler.payload(waiter);
+                    _stale_waker = data.and_then(|data| keep_waker(&mut data.waker, cx.waker()));
                     Poll::Pending
                 }
-            }
-        })
+            })
     }
 
     #[inline]
-    fn withdraw(&self, ticket: &mut Option<Ticket>) {
-        if let Some(waiter) = ticket.take() {
+    fn withdraw(&self, ticket: Option<Ticket>) {
+        if let Some(waiter) = ticket {
             drop(
                 self.update(|scheduler| scheduler.cancel(waiter, &self.clock(scheduler.policy()))),
             );
         }
     }
-
-    #[inline]
-    fn release(&self, grant: Grant, ending: Ending) {
-        self.update(|scheduler| {
-            scheduler.release_as(grant, ending, &self.clock(scheduler.policy()));
-        });
-    }
 }
 
 #[inline]
-fn next_waker<P: Pool>(scheduler: &mut Locked<P>) -> Option<Waker> {
-    scheduler.next_answered()?.1.waker.take()
+fn next_waker<P: Pool>(pool: &P, scheduler: &mut Locked<P>) -> Option<Waker> {
+    let (ticket, data) = scheduler.next_answered()?;
+    let waker = data.waker.take();
+    pool.answered(scheduler, ticket);
+    waker
 }

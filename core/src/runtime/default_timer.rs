@@ -6,6 +6,7 @@ use core::task::{Context, Poll};
 use core::time::Duration;
 use std::sync::OnceLock;
 
+use super::coarse;
 use super::threads::{ThreadSleep, Threads};
 use crate::ambient;
 use crate::time::{Clock, Instant, Sleep, Timer, TimerHandle};
@@ -26,6 +27,12 @@ impl DefaultTimer {
     pub(crate) fn new() -> Self {
         let test_timer = ambient::find().map(|timer| OnceLock::from((timer, Duration::ZERO)));
         Self(Arc::new(test_timer.unwrap_or_default()))
+    }
+
+    /// [`Clock::now`], or a few milliseconds less if that is quicker to read.
+    #[inline]
+    pub(crate) fn coarse_now(&self) -> Instant {
+        self.0.get().map_or_else(coarse::now, |_| self.now())
     }
 
     pub(crate) fn offer(&self, timer: &TimerHandle) {

@@ -7,6 +7,8 @@
 #[cfg(feature = "std")]
 pub(crate) mod block;
 #[cfg(feature = "std")]
+mod coarse;
+#[cfg(feature = "std")]
 pub(crate) mod default_timer;
 #[cfg(feature = "std")]
 mod handle;

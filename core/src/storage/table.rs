@@ -37,6 +37,12 @@ impl Tagged {
         Slot(NonZeroU32::new(self.0.get() as u32).unwrap_or(NonZeroU32::MAX))
     }
 
+    #[cfg(feature = "std")]
+    #[inline]
+    pub(crate) fn bits(self) -> u64 {
+        self.0.get()
+    }
+
     #[inline]
     fn tag(self) -> u32 {
         (self.0.get() >> 32) as u32

@@ -225,3 +225,16 @@ fn an_inherited_debt_keeps_its_size_under_a_new_quota_and_spares_a_named_tenant(
     let left = (1_000..1_100).map(|tenant| scheduler.quota_of(&tenant, &now).unwrap().remaining);
     assert_eq!(left.min(), Some(100_000 - 60));
 }
+
+#[test]
+fn a_permit_that_was_waited_for_corrects_its_cost_and_is_released() {
+    let (pool, _) = pool(Policy::builder(1).quota(Quota::per_minute(10)));
+    let held = pool.try_acquire(&'a').unwrap();
+    let mut waiter = queued(&pool, 'b', costing(6));
+    drop(held);
+    let mut permit = answer(&mut waiter).unwrap().unwrap();
+    permit.set_cost(2);
+    assert_eq!((remaining(&pool, 'b'), pool.load().in_flight), (8, 1));
+    drop(permit);
+    assert_eq!(pool.load().in_flight, 0);
+}

@@ -82,10 +82,10 @@ impl Owner {
     pub(crate) fn poll<T>(
         &mut self,
         cx: &mut Context<'_>,
-        work: impl FnOnce(&mut Context<'_>) -> Poll<T>,
+        work: impl FnOnce(&RequestState, &mut Context<'_>) -> Poll<T>,
     ) -> Poll<Result<T, Cut>> {
         if !self.state.is_abandoned() {
-            match (Panic::catch(|| work(cx)), self.state.origin()) {
+            match (Panic::catch(|| work(&self.state, cx)), self.state.origin()) {
                 // Whatever work makes of its scope being abandoned, the end is the same.
                 _ if self.state.is_abandoned() => {}
                 (Ok(Poll::Ready(output)), _) => return Poll::Ready(Ok(output)),
@@ -134,6 +134,7 @@ pub(crate) struct Turn {
     permits: Arc<Permits>,
     index: usize,
     has_quota: bool,
+    is_reported: bool,
     /// What the pool is told if the permit is freed now.
     pub(super) ending: Ending,
 }
@@ -167,6 +168,7 @@ impl Turn {
         );
         let has_quota = pool.admission.quota_of(&granted.tenant).is_some();
         let report = report(head);
+        let is_reported = report.is_some();
         let permits = state
             .permits
             .get_or_init(|| Permits::new(scope.timer().clone()));
@@ -185,6 +187,7 @@ impl Turn {
             permits: permits.clone(),
             index,
             has_quota,
+            is_reported,
             ending: Ending::Cancelled,
         })
     }
@@ -194,14 +197,16 @@ impl Turn {
     pub(super) fn respond(&self, mut status: StatusCode) -> Result<(), Problem> {
         let upgraded = self.state.asked.is_upgraded_by(status);
         let mut result = Ok(());
-        if upgraded || lock(&self.state.progress).stream == Some(StreamKind::Endless) {
+        if upgraded || self.state.stream() == Some(StreamKind::Endless) {
             match self.permits.exchange_for_stream(self.index) {
                 Ok(claim) if upgraded => lock(&self.state.session().claims).extend(claim),
                 Ok(claim) => self.permits.keep_claim(self.index, claim),
                 Err(problem) => (status, result) = (problem.status(), Err(problem)),
             }
         }
-        self.permits.note_status(self.index, status);
+        if self.is_reported {
+            self.permits.note_status(self.index, status);
+        }
         result
     }
 

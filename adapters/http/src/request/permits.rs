@@ -116,12 +116,11 @@ impl Permits {
     pub(super) fn with<R>(&self, change: impl FnOnce(&mut State) -> R) -> R {
         let mut state = lock(&self.state);
         let result = change(&mut state);
-        let deferred = mem::take(&mut state.deferred);
-        drop(state);
-        drop(deferred.stale);
-        // These were lent, or came back too late.
-        (deferred.permits.into_iter()).for_each(|permit| permit.end(Ending::Unmeasured));
-        deferred.wake.into_iter().for_each(Waker::wake);
+        if !state.deferred.is_empty() {
+            let deferred = mem::take(&mut state.deferred);
+            drop(state);
+            deferred.run();
+        }
         result
     }
 
@@ -417,6 +416,17 @@ impl Slot {
 }
 
 impl Deferred {
+    fn is_empty(&self) -> bool {
+        self.permits.is_empty() && self.wake.is_empty() && self.stale.is_none()
+    }
+
+    fn run(self) {
+        drop(self.stale);
+        // These were lent, or came back too late.
+        (self.permits.into_iter()).for_each(|permit| permit.end(Ending::Unmeasured));
+        self.wake.into_iter().for_each(Waker::wake);
+    }
+
     fn keep(&mut self, permit: Option<OwnedPermit>) {
         self.permits.extend(permit);
     }

@@ -169,7 +169,7 @@ impl Owner {
                     .is_some_and(|kind| is_type(kind, EVENT_STREAM))
             };
             let may_fall_silent = bytes_left.is_none()
-                && lock(&state.progress).stream != Some(StreamKind::Finite)
+                && state.stream() != Some(StreamKind::Finite)
                 && (state.asked.is_grpc() || events());
             messages = may_fall_silent.then(|| permits.timer.now());
         }
@@ -204,11 +204,10 @@ impl Delivery {
         mut body: Pin<&mut B>,
         cx: &mut Context<'_>,
     ) -> Poll<Next> {
-        let (state, handed_over) = (self.owner.state.clone(), &mut self.handed_over);
-        let last_message = self.last_message;
+        let (last_message, handed_over) = (self.last_message, &mut self.handed_over);
         let in_burst = (self.burst_began.zip(last_message))
             .is_some_and(|(began, latest)| latest - began < PATIENCE);
-        let polled = self.owner.poll(cx, |cx| {
+        let polled = self.owner.poll(cx, |state, cx| {
             if *handed_over && in_burst {
                 state.go_on_as_it_is(Side::Download);
             } else if *handed_over {
@@ -221,6 +220,7 @@ impl Delivery {
             }
             next
         });
+        let state = &self.owner.state;
         let frame = match ready!(polled) {
             Ok(Some(Ok(frame))) => frame,
             Ok(None) => {

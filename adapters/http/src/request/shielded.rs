@@ -49,7 +49,7 @@ impl<F: Future> Shielded<F> {
         let mut poll =
             |cx: &mut Context<'_>| lending(lender, || shield.watch(|| work.as_mut().poll(cx)));
         let ended = std::task::ready!(match &mut self.owner {
-            Some(owner) => owner.poll(cx, poll),
+            Some(owner) => owner.poll(cx, |_, cx| poll(cx)),
             None => poll(cx).map(Ok),
         });
         (self.work, self.state) = (None, None);

@@ -1,5 +1,6 @@
 //! Everything that is known of one request.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Context, Poll};
 
@@ -33,18 +34,20 @@ pub(crate) struct RequestState {
     pub(crate) upload: Option<Arc<Upload>>,
     pub(crate) scope: Scope,
     pub(super) permits: OnceLock<Arc<Permits>>,
-    pub(super) progress: Mutex<Progress>,
+    progress: Mutex<Progress>,
+    /// Whether `progress` has ever been changed. Most requests then never lock it.
+    has_progress: AtomicBool,
+    /// Whether the response has been handed over in full.
+    whole: AtomicBool,
     session: OnceLock<Arc<Session>>,
     /// `None` under a fair layer alone.
     admitted: Option<(Arc<Origin>, OwnedGuard)>,
 }
 
 #[derive(Default)]
-pub(super) struct Progress {
-    /// Whether the response has been handed over in full.
-    whole: bool,
+struct Progress {
     ended_by_close: bool,
-    pub(super) stream: Option<StreamKind>,
+    stream: Option<StreamKind>,
     /// Why the rest of the request's body was not delivered.
     upload_failure: Option<Problem>,
     format: Option<Format>,
@@ -76,6 +79,8 @@ impl RequestState {
             scope,
             permits: OnceLock::new(),
             progress: Mutex::default(),
+            has_progress: AtomicBool::new(false),
+            whole: AtomicBool::new(false),
             session: OnceLock::new(),
             admitted,
         })
@@ -123,36 +128,54 @@ impl RequestState {
     }
 
     pub(crate) fn declare_stream(&self, kind: StreamKind) {
-        lock(&self.progress).stream = Some(kind);
+        self.note(|progress| progress.stream = Some(kind));
+    }
+
+    pub(super) fn stream(&self) -> Option<StreamKind> {
+        self.noted(|progress| progress.stream)
     }
 
     pub(crate) fn note_ended_by_close(&self) {
-        lock(&self.progress).ended_by_close = true;
+        self.note(|progress| progress.ended_by_close = true);
     }
 
     pub(super) fn note_whole(&self) {
-        lock(&self.progress).whole = true;
+        self.whole.store(true, Ordering::Release);
     }
 
     pub(super) fn note_upload_failure(&self, problem: Problem) {
-        lock(&self.progress).upload_failure = Some(problem);
+        self.note(|progress| progress.upload_failure = Some(problem));
+    }
+
+    fn note(&self, change: impl FnOnce(&mut Progress)) {
+        change(&mut lock(&self.progress));
+        self.has_progress.store(true, Ordering::Release);
+    }
+
+    fn noted<R: Default>(&self, read: impl FnOnce(&mut Progress) -> R) -> R {
+        match self.has_progress.load(Ordering::Acquire) {
+            true => read(&mut lock(&self.progress)),
+            false => R::default(),
+        }
     }
 
     /// How the request would end if it ended now.
     pub(super) fn outcome(&self) -> RequestOutcome {
-        match &*lock(&self.progress) {
-            _ if self.is_abandoned() => RequestOutcome::Abandoned,
-            progress if progress.whole && !progress.ended_by_close => RequestOutcome::Completed,
-            _ => RequestOutcome::Cancelled,
+        if self.is_abandoned() {
+            RequestOutcome::Abandoned
+        } else if self.whole.load(Ordering::Acquire) && !self.noted(|it| it.ended_by_close) {
+            RequestOutcome::Completed
+        } else {
+            RequestOutcome::Cancelled
         }
     }
 
     pub(crate) fn set_format(&self, format: Format) {
-        lock(&self.progress).format = Some(format);
+        self.note(|progress| progress.format = Some(format));
     }
 
     fn format(&self) -> Option<Format> {
-        let own = lock(&self.progress).format.clone();
+        let own = self.noted(|progress| progress.format.clone());
         own.or_else(|| self.origin()?.format.clone())
     }
 
@@ -166,7 +189,7 @@ impl RequestState {
             return None;
         }
         let provisional = response.extensions_mut().remove::<Provisional>();
-        let upload_failure = lock(&self.progress).upload_failure.take();
+        let upload_failure = self.noted(|progress| progress.upload_failure.take());
         let differs = || !self.asked.is_plain() || self.format().is_some();
         let problem = upload_failure.or(provisional.filter(|_| differs()).map(|it| it.0))?;
         let mut amended = self.answer(problem);

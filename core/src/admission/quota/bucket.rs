@@ -62,6 +62,14 @@ impl Bucket {
         }
     }
 
+    /// Whether it will still owe something `after` that. Draining it now, or as late as that, then
+    /// comes to the same.
+    #[cfg(feature = "std")]
+    #[inline]
+    pub(super) fn owes_beyond(&self, after: Duration) -> bool {
+        self.owed > after.as_nanos() * u128::from(self.units)
+    }
+
     pub(super) fn drained(mut self, now: Instant) -> Self {
         self.drain(now);
         self

@@ -19,6 +19,9 @@ use crate::time::Instant;
 const MAX_ENTRIES: usize = 262_144;
 /// How many entries each new one looks at.
 const SWEEP: usize = 4;
+/// Ten times the longest tick of a coarse clock.
+#[cfg(feature = "std")]
+const STALE: Duration = Duration::from_millis(100);
 
 pub(in crate::admission) struct Ledger<K, S: Storage> {
     entries: KeyedTable<Entry<K>, S>,
@@ -76,6 +79,28 @@ impl<K: Clone + Eq + Hash, S: Storage> Ledger<K, S> {
     ) -> Result<(), Unnamed> {
         self.change(tenant, now, quota, |bucket| bucket.spend(cost))
             .unwrap_or(Ok(()))
+    }
+
+    /// [`Ledger::spend`] for a caller that knows a time up to [`STALE`] ago, and would rather not
+    /// read the `exact` one. That is needed only to refuse, or if the bucket may have emptied.
+    #[cfg(feature = "std")]
+    #[inline]
+    pub(in crate::admission) fn spend_soon_after(
+        &mut self,
+        (tenant, cost): (&K, u32),
+        (lately, exact): (Instant, impl Fn() -> Instant),
+        quota: impl FnOnce() -> Option<Assigned>,
+    ) -> Result<(), Unnamed> {
+        let Some(slot) = self.entries.get(tenant) else {
+            return self.spend(tenant, cost, exact(), quota);
+        };
+        let bucket = &mut self.entries.table[slot].bucket;
+        bucket.drain(lately);
+        if bucket.owes_beyond(STALE) && bucket.spend(cost).is_ok() {
+            return Ok(());
+        }
+        bucket.drain(exact());
+        bucket.spend(cost)
     }
 
     /// Replaces the cost `from`, which was spent at `spent_at`, with `to`. That can leave a debt
@@ -264,5 +289,47 @@ impl<K: Eq + Hash> Keyed for Entry<K> {
     #[inline]
     fn chain_mut(&mut self) -> &mut Chain {
         &mut self.chain
+    }
+}
+
+#[cfg(all(test, feature = "std"))]
+mod tests {
+    use super::*;
+    use crate::storage::Growable;
+
+    #[test]
+    fn a_stale_time_changes_no_answer() {
+        let mut random = fastrand::Rng::with_seed(7);
+        let (mut refused, mut readings) = (0, 0);
+        for burst in [1, 10, 1_000] {
+            let quota = Quota::new(1_000, Duration::from_secs(1)).burst(burst);
+            let is_its_own = false;
+            let assigned = || Some(Assigned { quota, is_its_own });
+            let [mut exact, mut stale] = [const { Ledger::<(), Growable>::new() }; 2];
+            let mut now = 1_000_000_000;
+            for _ in 0..10_000 {
+                let longest_gap = if random.u8(..) == 0 {
+                    800_000_000
+                } else {
+                    500_000
+                };
+                now += random.u64(..longest_gap);
+                let (at, cost) = (Instant::from_nanos(now), random.u32(..3));
+                let lately = Instant::from_nanos(now - now % 10_000_000);
+                let was_read = core::cell::Cell::new(false);
+                let read = || (was_read.set(true), at).1;
+                let answer = exact.spend(&(), cost, at, assigned);
+                assert_eq!(
+                    stale.spend_soon_after((&(), cost), (lately, read), assigned),
+                    answer
+                );
+                refused += u32::from(answer.is_err());
+                readings += u32::from(was_read.get());
+            }
+        }
+        assert!(
+            refused > 1_000 && readings < 25_000,
+            "{refused}, {readings}"
+        );
     }
 }

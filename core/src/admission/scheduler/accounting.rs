@@ -215,7 +215,8 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
     }
 
     /// A tenant with credit left starts no new round, which would pay the others for nothing.
-    #[inline]
+    #[cfg_attr(feature = "std", inline(always))]
+    #[cfg_attr(not(feature = "std"), inline)]
     pub(super) fn enter_round<E: Path>(&mut self, lane: LaneOf<P>, tenant: Slot) {
         let own = &mut self.lanes[lane];
         let accounts = &mut own.accounts.table;

@@ -241,7 +241,8 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
         Some(slot)
     }
 
-    #[inline]
+    #[cfg_attr(feature = "std", inline(always))]
+    #[cfg_attr(not(feature = "std"), inline)]
     fn account_for<E: Path>(
         &mut self,
         lane: LaneOf<P>,

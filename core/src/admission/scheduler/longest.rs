@@ -17,7 +17,8 @@ impl<Q: Storage> Longest<Q> {
     }
 
     /// Sets the tenant's queue length to one more or one less than it was.
-    #[inline]
+    #[cfg_attr(feature = "std", inline(always))]
+    #[cfg_attr(not(feature = "std"), inline)]
     pub(super) fn set<K, M: Mode, S: Storage>(
         &mut self,
         accounts: &mut Table<Account<K, M>, S>,

@@ -36,7 +36,7 @@ pub(super) use rules::Sealed;
 pub use rules::{Key, Rules};
 
 use super::{Ending, Priority, QuotaLeft, Refusal, Work};
-use crate::storage::{Storage, Tagged};
+use crate::storage::{Slot, Storage, Tagged};
 use crate::time::{Clock, Instant};
 
 /// Deficit round robin over tenants: deterministic, with no lock, waker or timer, and amortised
@@ -124,6 +124,15 @@ impl Grant {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Ticket(Tagged);
 
+#[cfg(feature = "std")]
+impl Ticket {
+    /// Never 0. Waiters that are present together differ in the lower half.
+    #[inline]
+    pub(super) fn bits(self) -> u64 {
+        self.0.bits()
+    }
+}
+
 /// What one tenant, or the whole pool, holds and waits for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
@@ -205,7 +214,11 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
     #[inline]
     pub fn release_as(&mut self, grant: Grant, ending: Ending, clock: &impl Clock) {
         if self.is_engaged() {
-            return self.release_engaged(grant, ending, clock);
+            let (tenant, terms) = (grant.tenant, grant.terms());
+            if self.holder_of(tenant, terms.priority).is_some() {
+                self.take_back_engaged(tenant.slot(), (grant.since, terms), ending, clock);
+            }
+            return;
         }
         if self.holder_of(grant.tenant, Priority::Normal).is_some() {
             if !P::Mode::FULL {
@@ -214,6 +227,28 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
             self.take_back::<Short<P>>(grant.tenant.slot(), grant.since, Terms::PLAIN, ending);
             self.dispatch();
         }
+    }
+
+    /// [`Scheduler::claim`] and [`Scheduler::release_as`] in one step, for a waiter that was granted.
+    #[cfg(feature = "std")]
+    #[inline]
+    pub(super) fn release_uncollected(
+        &mut self,
+        ticket: Ticket,
+        ending: Ending,
+        clock: &impl Clock,
+    ) {
+        let waiter = &self.queue.waiters[ticket.0.slot()];
+        let (State::Granted { tenant, since }, terms) = (waiter.state, waiter.request().terms)
+        else {
+            return;
+        };
+        self.queue.discard_told(ticket.0.slot());
+        if self.is_engaged() {
+            return self.take_back_engaged(tenant, (since, terms), ending, clock);
+        }
+        self.take_back::<Short<P>>(tenant, since, Terms::PLAIN, ending);
+        self.dispatch();
     }
 
     /// Replaces the cost of a running job, in its tenant's balance and quota.
@@ -455,6 +490,13 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
         self.queue.has_answers()
     }
 
+    #[cfg(feature = "std")]
+    #[inline]
+    pub(super) fn is_granted(&self, ticket: Ticket) -> bool {
+        let state = self.queue.waiters[ticket.0.slot()].state;
+        matches!(state, State::Granted { .. })
+    }
+
     #[inline]
     fn weighed(&self, tenant: &P::Key, mut work: Work) -> Work {
         if self.policy.has_weight_function() {
@@ -464,13 +506,16 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
     }
 
     #[inline(never)]
-    fn release_engaged(&mut self, grant: Grant, ending: Ending, clock: &impl Clock) {
-        let terms = grant.terms();
-        if self.holder_of(grant.tenant, terms.priority).is_some() {
-            self.tick(clock);
-            self.take_back::<General>(grant.tenant.slot(), grant.since, terms, ending);
-            self.dispatch();
-        }
+    fn take_back_engaged(
+        &mut self,
+        tenant: Slot,
+        (since, terms): (Instant, Terms),
+        ending: Ending,
+        clock: &impl Clock,
+    ) {
+        self.tick(clock);
+        self.take_back::<General>(tenant, since, terms, ending);
+        self.dispatch();
     }
 
     #[inline(always)]

@@ -5,6 +5,7 @@
 
 use core::marker::PhantomData;
 use core::ops::{Deref, DerefMut, Index, IndexMut};
+use core::panic::{RefUnwindSafe, UnwindSafe};
 
 use crate::admission::Priority;
 
@@ -22,7 +23,12 @@ pub trait Mode: 'static {
     type Only<T: Empty>: Empty + DerefMut<Target = T>;
     /// The path that is taken while overload control is not engaged.
     type Short: Path;
+    /// A `bool` if the mode is `FULL`. Otherwise it takes no room, and is never set.
+    type Flag: Copy + Send + Sync + Unpin + UnwindSafe + RefUnwindSafe;
+    const SET: Self::Flag;
+    const UNSET: Self::Flag;
 
+    fn is_set(flag: Self::Flag) -> bool;
     fn lane(priority: Priority) -> Self::Lane;
     fn priority(lane: Self::Lane) -> Priority;
 }
@@ -67,6 +73,14 @@ impl Mode for Plain {
     type Only<T: Empty> = Absent<T>;
     // One path, so that nothing is compiled twice.
     type Short = General;
+    type Flag = ();
+    const SET: () = ();
+    const UNSET: () = ();
+
+    #[inline(always)]
+    fn is_set((): ()) -> bool {
+        false
+    }
 
     #[inline(always)]
     fn lane(_: Priority) {}
@@ -91,6 +105,14 @@ impl Mode for Full {
     type Lanes<T: Empty> = One<[T; 3]>;
     type Only<T: Empty> = One<T>;
     type Short = Unengaged;
+    type Flag = bool;
+    const SET: bool = true;
+    const UNSET: bool = false;
+
+    #[inline(always)]
+    fn is_set(flag: bool) -> bool {
+        flag
+    }
 
     #[inline(always)]
     fn lane(priority: Priority) -> Priority {

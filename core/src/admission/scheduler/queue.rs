@@ -60,7 +60,8 @@ impl<M: Mode, Q: Storage, W> Queue<M, Q, W> {
         }
     }
 
-    #[inline]
+    #[cfg_attr(feature = "std", inline(always))]
+    #[cfg_attr(not(feature = "std"), inline)]
     pub(super) fn push<K, S: Storage>(
         &mut self,
         lane: &mut Lane<K, M, S, Q>,
@@ -85,7 +86,8 @@ impl<M: Mode, Q: Storage, W> Queue<M, Q, W> {
     }
 
     /// Takes a waiter out of its tenant's queue. It stays in the table, to be answered.
-    #[inline]
+    #[cfg_attr(feature = "std", inline(always))]
+    #[cfg_attr(not(feature = "std"), inline)]
     pub(super) fn unqueue<K, S: Storage>(
         &mut self,
         lane: &mut Lane<K, M, S, Q>,
@@ -116,6 +118,13 @@ impl<M: Mode, Q: Storage, W> Queue<M, Q, W> {
         let waiter = self.answered.pop_front(&mut self.waiters)?;
         self.waiters[waiter].told = true;
         Some(waiter)
+    }
+
+    /// [`Queue::collect`] for one that is known to have been told, dropping its payload.
+    #[cfg(feature = "std")]
+    #[inline]
+    pub(super) fn discard_told(&mut self, waiter: Slot) {
+        self.waiters.discard(waiter);
     }
 
     /// Forgets a waiter that has been answered.

@@ -151,7 +151,8 @@ impl<M: Mode> Round<M> {
     }
 
     /// Moves the tenant from whichever list it is on to the one for `place`.
-    #[inline]
+    #[cfg_attr(feature = "std", inline(always))]
+    #[cfg_attr(not(feature = "std"), inline)]
     pub(super) fn put<K, S: Storage>(
         &mut self,
         accounts: &mut Table<Account<K, M>, S>,
@@ -181,7 +182,8 @@ impl<M: Mode> Round<M> {
     }
 
     /// The first tenant of `round` that may have a permit. Those ahead of it step aside.
-    #[inline]
+    #[cfg_attr(feature = "std", inline(always))]
+    #[cfg_attr(not(feature = "std"), inline)]
     fn first_servable<K, S: Storage>(
         &mut self,
         accounts: &mut Table<Account<K, M>, S>,

@@ -2,6 +2,7 @@
 
 use alloc::sync::Arc;
 use core::fmt;
+use core::mem::take;
 use core::pin::Pin;
 use core::task::{Context, Poll, ready};
 use core::time::Duration;
@@ -10,10 +11,10 @@ use futures_core::FusedFuture;
 
 use super::observe::Trace;
 use super::permit::{Held, OwnedPermit, Permit};
-use super::state::{PoolState, ReadOnce};
+use super::state::PoolState;
 use crate::admission::refusal::Unnamed;
-use crate::admission::waiting::{Locked, Pool};
-use crate::admission::{Key, Refusal, Tenant, Ticket, Work};
+use crate::admission::waiting::{Answer, Locked, Pool, WaiterData};
+use crate::admission::{Arrival, Key, Refusal, Tenant, Ticket, Work};
 use crate::time::{Clock, Instant, Sleep, Timer};
 
 /// Waits for a [`Permit`].
@@ -86,6 +87,14 @@ impl Wait {
         }
     }
 
+    /// Try it before [`Wait::poll`]. It is apart so that the permit is built in place.
+    #[inline(always)]
+    fn take_notice<K: Key>(&mut self, pool: &PoolState<K>) -> Option<Held> {
+        let ticket = self.ticket.take_if(|ticket| pool.notices.take(*ticket))?;
+        self.sleep = None;
+        Some(Held::assigned(ticket, take(&mut self.trace), pool))
+    }
+
     #[inline]
     fn poll<K: Key>(
         &mut self,
@@ -93,56 +102,80 @@ impl Wait {
         tenant: &K,
         cx: &mut Context<'_>,
     ) -> Poll<Result<Held, Unnamed>> {
-        let arriving = self.ticket.is_none();
-        if arriving {
-            pool.weigh(tenant, &mut self.work);
-            self.trace = pool.trace(tenant, &self.work);
-        }
-        let (mut since, mut expiry) = (Instant::ZERO, None);
-        let note = |clock: &ReadOnce<'_>| {
-            since = clock.now();
-            since
+        let answer = match self.ticket {
+            None => self.arrive(pool, tenant, cx),
+            Some(ticket) => pool.poll_answer(ticket, cx),
         };
-        let (limit, default) = (&mut self.limit, self.default_limit);
-        let queued = |scheduler: &mut Locked<PoolState<K>>, ticket| {
-            *limit = scheduler
-                .policy()
-                .max_wait
-                .map_or(default, Limit::new)
-                .min(*limit);
-            expiry = scheduler.expiry(ticket);
-        };
-        let answer =
-            match pool.poll_permit(&mut self.ticket, (tenant, &self.work), cx, note, queued) {
-                Poll::Ready(answer) => answer,
-                Poll::Pending => {
-                    if arriving {
-                        self.trace.queued(since);
-                        pool.announce_queue();
-                        if self.limit != Limit::NONE || expiry.is_some() {
-                            self.ends = since + self.limit.duration();
-                            self.sleep_until(pool, expiry);
-                        }
-                    }
-                    let Some(sleep) = &mut self.sleep else {
-                        return Poll::Pending;
-                    };
-                    ready!(Pin::new(sleep).poll(cx));
-                    if pool.timer.now() < self.ends {
-                        return self.poll_after_expiry(pool, tenant, cx);
-                    }
-                    pool.withdraw(&mut self.ticket);
-                    Err(Refusal::TimedOut {
-                        limit: self.limit.duration(),
-                    })
+        let answer = match answer {
+            Poll::Ready(answer) => answer,
+            Poll::Pending => {
+                let Some(sleep) = &mut self.sleep else {
+                    return Poll::Pending;
+                };
+                ready!(Pin::new(sleep).poll(cx));
+                if pool.timer.now() < self.ends {
+                    return self.poll_after_expiry(pool, tenant, cx);
                 }
-            };
+                pool.withdraw(self.ticket);
+                Err(Refusal::TimedOut {
+                    limit: self.limit.duration(),
+                })
+            }
+        };
+        self.forget_ticket(pool);
         self.sleep = None;
-        Poll::Ready(Held::from_answer(
-            answer,
-            core::mem::take(&mut self.trace),
-            pool,
-        ))
+        Poll::Ready(Held::from_answer(answer, take(&mut self.trace), pool))
+    }
+
+    #[inline]
+    fn arrive<K: Key>(
+        &mut self,
+        pool: &PoolState<K>,
+        tenant: &K,
+        cx: &Context<'_>,
+    ) -> Poll<Answer> {
+        pool.weigh(tenant, &mut self.work);
+        self.trace = pool.trace(tenant, &self.work);
+        let (mut since, mut expiry) = (Instant::ZERO, None);
+        let answer = pool.update(|scheduler| {
+            let clock = pool.clock(scheduler.policy());
+            let most = scheduler.policy().max_wait;
+            let limit = most.map_or(self.default_limit, Limit::new).min(self.limit);
+            // Otherwise its arrival time is only for a snapshot to show.
+            let is_timed = limit != Limit::NONE || self.trace.is_measured();
+            if !is_timed && scheduler.only_joins_queue(&self.work) {
+                clock.coarse_now();
+            }
+            let data = || {
+                since = clock.now();
+                WaiterData::new(cx.waker().clone(), since)
+            };
+            match scheduler.enter(tenant, &self.work, &clock, data)? {
+                Arrival::Admitted(grant) => Poll::Ready(Ok(grant)),
+                Arrival::Queued(ticket) => {
+                    (self.ticket, self.limit) = (Some(ticket), limit);
+                    expiry = scheduler.expiry(ticket);
+                    Poll::Pending
+                }
+            }
+        });
+        if answer.is_pending() {
+            self.trace.queued(since);
+            pool.announce_queue();
+            if self.limit != Limit::NONE || expiry.is_some() {
+                self.ends = since + self.limit.duration();
+                self.sleep_until(pool, expiry);
+            }
+        }
+        answer
+    }
+
+    /// Call it once the scheduler has forgotten it too.
+    #[inline]
+    fn forget_ticket<K: Key>(&mut self, pool: &PoolState<K>) {
+        if let Some(ticket) = self.ticket.take() {
+            pool.notices.take(ticket);
+        }
     }
 
     /// The scheduler either refuses it now, or gives a later time.
@@ -179,7 +212,8 @@ impl Wait {
     #[inline]
     fn give_up<K: Key>(&mut self, pool: &PoolState<K>) {
         self.trace.end();
-        pool.withdraw(&mut self.ticket);
+        pool.withdraw(self.ticket);
+        self.forget_ticket(pool);
     }
 }
 
@@ -250,12 +284,16 @@ impl<K: Key> AcquireOwned<K> {
 impl<'a, K: Key> Future for Acquire<'a, '_, K> {
     type Output = Result<Permit<'a, K>, Refusal<K>>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.get_mut();
         let Some(pool) = this.pool else {
             return Poll::Pending;
         };
+        if let Some(held) = this.wait.take_notice(pool) {
+            this.pool = None;
+            return Poll::Ready(Ok(Permit::new(pool, held)));
+        }
         let held = ready!(this.wait.poll(pool, this.tenant, cx));
         this.pool = None;
         Poll::Ready(Ok(Permit::new(
@@ -274,8 +312,11 @@ impl<K: Key> Future for AcquireOwned<K> {
         let Some(pool) = &this.pool else {
             return Poll::Pending;
         };
-        let held = ready!(this.wait.poll(pool, &this.tenant, cx))
-            .map_err(|refusal| pool.refuse(refusal, &this.tenant));
+        let held = match this.wait.take_notice(pool) {
+            Some(held) => Ok(held),
+            None => ready!(this.wait.poll(pool, &this.tenant, cx))
+                .map_err(|refusal| pool.refuse(refusal, &this.tenant)),
+        };
         match this.pool.take() {
             Some(pool) => Poll::Ready(Ok(OwnedPermit::new(pool, held?))),
             None => Poll::Pending,

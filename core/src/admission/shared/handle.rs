@@ -111,11 +111,8 @@ impl<K: Key> Admission<K> {
     /// on a socket that is open already. A refusal takes nothing.
     #[inline]
     pub fn spend(&self, tenant: &K, cost: u32) -> Result<(), Refusal<K>> {
-        let now = self.0.timer.now();
-        let spent = self
-            .0
-            .scheduler
-            .with(|scheduler| scheduler.spend_at(tenant, cost, now));
+        let times = (self.0.coarse_now(), || self.0.now());
+        let spent = (self.0.scheduler).with(|scheduler| scheduler.spend(tenant, cost, times));
         spent.map_err(|refusal| {
             let work = Work::new().cost(cost);
             self.0.trace(tenant, &work).refused(refusal.label());

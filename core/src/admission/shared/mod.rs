@@ -2,6 +2,7 @@
 
 mod acquire;
 mod handle;
+mod notices;
 mod observe;
 mod permit;
 mod snapshot;

@@ -38,6 +38,9 @@ mod unmeasured {
         ) -> Self {
             Self(())
         }
+        pub(crate) fn is_measured(&self) -> bool {
+            false
+        }
         pub(crate) fn queued(&mut self, _: Instant) {}
         pub(crate) fn granted(&mut self, _: &TimerHandle) {}
         pub(crate) fn set_cost(&mut self, _: u32) {}
@@ -255,6 +258,11 @@ mod measured {
                 work: *work,
             };
             Self(observer.0.get().map(|labels| Box::new(request(labels))))
+        }
+
+        #[inline]
+        pub(crate) fn is_measured(&self) -> bool {
+            self.0.is_some()
         }
 
         #[inline]

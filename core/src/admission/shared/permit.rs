@@ -7,7 +7,7 @@ use super::observe::Trace;
 use super::state::PoolState;
 use crate::admission::refusal::Unnamed;
 use crate::admission::waiting::{Answer, Pool};
-use crate::admission::{Ending, Grant, Key, Refusal, Tenant, Work};
+use crate::admission::{Ending, Grant, Key, Refusal, Tenant, Ticket, Work};
 use crate::sync::Lock;
 
 /// One permit, which is released when dropped.
@@ -25,7 +25,9 @@ pub struct OwnedPermit<K: Key = Tenant> {
 }
 
 pub(super) struct Held {
+    /// `None` once it is released, and while the scheduler still keeps it under `ticket`.
     grant: Option<Grant>,
+    ticket: Option<Ticket>,
     trace: Trace,
 }
 
@@ -56,6 +58,7 @@ impl Held {
                 trace.granted(&pool.timer);
                 Ok(Self {
                     grant: Some(grant),
+                    ticket: None,
                     trace,
                 })
             }
@@ -66,21 +69,45 @@ impl Held {
         }
     }
 
-    fn set_cost<K: Key>(&mut self, pool: &PoolState<K>, cost: u32) {
-        if let Some(grant) = &mut self.grant {
-            self.trace.set_cost(cost);
-            pool.scheduler
-                .with(|scheduler| scheduler.set_cost(grant, cost, &pool.timer));
+    /// For a waiter that knows of its grant, and has not collected it. Its waker is gone, so
+    /// collecting it drops nothing under the lock.
+    #[inline]
+    pub(super) fn assigned<K: Key>(ticket: Ticket, mut trace: Trace, pool: &PoolState<K>) -> Self {
+        trace.granted(&pool.timer);
+        Self {
+            grant: None,
+            ticket: Some(ticket),
+            trace,
         }
+    }
+
+    fn set_cost<K: Key>(&mut self, pool: &PoolState<K>, cost: u32) {
+        self.trace.set_cost(cost);
+        pool.scheduler.with(|scheduler| {
+            if let Some(ticket) = self.ticket.take() {
+                self.grant = scheduler.claim_as::<()>(ticket).and_then(|it| it.0.ok());
+            }
+            if let Some(grant) = &mut self.grant {
+                scheduler.set_cost(grant, cost, &pool.timer);
+            }
+        });
     }
 
     #[inline]
     fn release<K: Key>(&mut self, pool: &PoolState<K>, ending: Ending) {
-        if let Some(grant) = self.grant.take() {
-            self.trace.end();
-            pool.release(grant, ending);
-            pool.report_size();
+        if self.grant.is_none() && self.ticket.is_none() {
+            return;
         }
+        self.trace.end();
+        pool.update(|scheduler| {
+            let clock = pool.clock(scheduler.policy());
+            if let Some(ticket) = self.ticket.take() {
+                scheduler.release_uncollected(ticket, ending, &clock);
+            } else if let Some(grant) = self.grant.take() {
+                scheduler.release_as(grant, ending, &clock);
+            }
+        });
+        pool.report_size();
     }
 }
 

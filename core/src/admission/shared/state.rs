@@ -3,12 +3,13 @@
 use alloc::vec::Vec;
 use core::cell::OnceCell;
 
+use super::notices::Notices;
 use super::observe::{Observer, Trace};
 use crate::admission::policy::Weigher;
 use crate::admission::refusal::Unnamed;
 use crate::admission::scheduler::Sealed;
 use crate::admission::waiting::{Locked, Pool, WaiterData};
-use crate::admission::{Key, Policy, Refusal, Scheduler, Work};
+use crate::admission::{Key, Policy, Refusal, Scheduler, Ticket, Work};
 use crate::runtime::default_timer::DefaultTimer;
 use crate::storage::Growable;
 use crate::sync::atomic::{AtomicBool, Ordering};
@@ -17,6 +18,7 @@ use crate::time::{Clock, Instant, TimerHandle};
 
 pub(in crate::admission) struct PoolState<K: Key> {
     pub(super) scheduler: Mutex<Scheduler<Policy<K>, Growable, Growable, WaiterData<Instant>>>,
+    pub(super) notices: Notices,
     pub(super) timer: TimerHandle,
     /// The same, if the pool was given none.
     pub(super) default_timer: Option<DefaultTimer>,
@@ -48,6 +50,7 @@ impl<K: Key> PoolState<K> {
             has_quotas: AtomicBool::new(policy.has_quotas()),
             weigher: Mutex::new(policy.weigher.clone()),
             scheduler: Mutex::new(Scheduler::new(policy)),
+            notices: Notices::new(),
             timer,
             default_timer: None,
             observer: Observer::new(),
@@ -70,6 +73,17 @@ impl<K: Key> PoolState<K> {
             (weigher, scheduler.set_policy(policy, &self.timer))
         });
         self.report_size();
+    }
+
+    #[inline]
+    pub(super) fn now(&self) -> Instant {
+        (self.default_timer.as_ref()).map_or_else(|| self.timer.now(), Clock::now)
+    }
+
+    /// The time, or on the system's clock a few milliseconds less, which is quicker to read.
+    #[inline]
+    pub(super) fn coarse_now(&self) -> Instant {
+        (self.default_timer.as_ref()).map_or_else(|| self.timer.now(), DefaultTimer::coarse_now)
     }
 
     #[inline]
@@ -156,7 +170,7 @@ impl<K: Key> Pool for PoolState<K> {
     type Waiters = Growable;
     /// When the waiter arrived.
     type Note = Instant;
-    type Clock<'a> = ReadOnce<'a>;
+    type Clock<'a> = ReadOnce<'a, K>;
 
     #[inline]
     fn lock(&self) -> &impl Lock<Data = Locked<Self>> {
@@ -164,15 +178,30 @@ impl<K: Key> Pool for PoolState<K> {
     }
 
     #[inline]
-    fn clock(&self, _: &Policy<K>) -> ReadOnce<'_> {
-        ReadOnce(&self.timer, OnceCell::new())
+    fn clock(&self, _: &Policy<K>) -> ReadOnce<'_, K> {
+        ReadOnce(self, OnceCell::new())
+    }
+
+    #[inline]
+    fn answered(&self, scheduler: &Locked<Self>, ticket: Ticket) {
+        if scheduler.is_granted(ticket) {
+            self.notices.post(ticket);
+        }
     }
 }
 
 /// A clock for one call of the scheduler, which may ask more than once.
-pub(in crate::admission) struct ReadOnce<'a>(&'a TimerHandle, OnceCell<Instant>);
+pub(in crate::admission) struct ReadOnce<'a, K: Key>(&'a PoolState<K>, OnceCell<Instant>);
 
-impl Clock for ReadOnce<'_> {
+impl<K: Key> ReadOnce<'_, K> {
+    /// Settles for [`PoolState::coarse_now`], unless the time has been read already.
+    #[inline]
+    pub(super) fn coarse_now(&self) -> Instant {
+        *self.1.get_or_init(|| self.0.coarse_now())
+    }
+}
+
+impl<K: Key> Clock for ReadOnce<'_, K> {
     #[inline]
     fn now(&self) -> Instant {
         *self.1.get_or_init(|| self.0.now())

@@ -51,6 +51,7 @@ impl Accrual {
         }
     }
 
+    #[inline]
     pub(super) fn next_round(&mut self, shortfall: u64) {
         let last_round = HitRate::of(take(&mut self.grants), take(&mut self.misses));
         self.start_round(shortfall, last_round);
@@ -61,6 +62,7 @@ impl Accrual {
     /// A round pays half a typical job for each unit of weight, so that a grant takes two visits
     /// whatever the scale of the jobs. After a round with a low hit rate it
     /// pays double: one tenant's short jobs must not cost a pass over all the others each.
+    #[inline]
     pub(super) fn start_round(&mut self, shortfall: u64, last_round: HitRate) {
         let [last, _] = self.quanta;
         let least = match last_round {
@@ -78,6 +80,7 @@ impl Accrual {
     /// A turn that has run long ends whatever credit is left, or deposits that come back when jobs
     /// get shorter could keep a newcomer out. The bound grows with the tenants, so that it never
     /// costs a pass over them for each grant.
+    #[inline]
     pub(super) fn visit(
         &mut self,
         (tenant, weight): (Slot, u32),
@@ -98,6 +101,7 @@ impl Accrual {
         lacking
     }
 
+    #[inline]
     pub(super) fn pay(&mut self, amount: u64) {
         self.paid_out = self.paid_out.wrapping_add(amount.min(1 << 62));
     }
@@ -112,6 +116,7 @@ pub(super) enum HitRate {
 }
 
 impl HitRate {
+    #[inline]
     pub(super) fn of(grants: usize, misses: usize) -> Self {
         match misses / grants.saturating_add(2) {
             0..8 => Self::High,
@@ -121,6 +126,7 @@ impl HitRate {
     }
 }
 
+#[inline]
 pub(super) fn average(so_far: u64, sample: u64) -> u64 {
     so_far - so_far / 8 + sample / 8
 }

@@ -26,13 +26,23 @@ use crate::time::Instant;
 
 /// The way of charging that a policy has chosen.
 ///
-/// `None` is by count, whose hooks are inlined. Any other is reached only through this reference,
-/// so firmware links it only if a policy names it. The reference is doubled to keep it to one word.
-pub struct Discipline<'a, K, M: Mode>(Option<&'a &'a dyn Charging<K, M>>);
+/// `None` is by count, whose hooks are inlined. Firmware reaches any other only through this
+/// reference, and so links it only if a policy names it. The reference is doubled to keep it to one
+/// word. A policy that is chosen at run time links all of them anyway, and inlines time as well.
+pub struct Discipline<'a, K, M: Mode> {
+    chosen: Option<&'a &'a dyn Charging<K, M>>,
+    is_by_time: M::Flag,
+}
 
 impl<K, M: Mode> Discipline<'_, K, M> {
-    pub(in crate::admission) const BY_COUNT: Self = Self(None);
-    pub(in crate::admission) const BY_TIME: Self = Self(Some(&(&ByTime as &dyn Charging<K, M>)));
+    pub(in crate::admission) const BY_COUNT: Self = Self {
+        chosen: None,
+        is_by_time: M::UNSET,
+    };
+    pub(in crate::admission) const BY_TIME: Self = Self {
+        chosen: Some(&(&ByTime as &dyn Charging<K, M>)),
+        is_by_time: M::SET,
+    };
 
     /// Links every discipline, so it is for policies that are chosen at run time.
     #[cfg(feature = "alloc")]
@@ -42,7 +52,10 @@ impl<K, M: Mode> Discipline<'_, K, M> {
         match charge {
             Charge::Count => Self::BY_COUNT,
             Charge::Time => Self::BY_TIME,
-            Charge::Cost => Self(Some(&(&cost::ByCost as &dyn Charging<K, M>))),
+            Charge::Cost => Self {
+                chosen: Some(&(&cost::ByCost as &dyn Charging<K, M>)),
+                is_by_time: M::UNSET,
+            },
         }
     }
 }
@@ -52,7 +65,8 @@ macro_rules! forward {
     ($(fn $hook:ident($($argument:ident: $type:ty),*) $(-> $output:ty)?;)*) => {$(
         #[inline(always)]
         fn $hook(&self, $($argument: $type),*) $(-> $output)? {
-            match self.0 {
+            match self.chosen {
+                _ if M::is_set(self.is_by_time) => Charging::<K, M>::$hook(&ByTime, $($argument),*),
                 None => Charging::<K, M>::$hook(&ByCount, $($argument),*),
                 Some(chosen) => chosen.$hook($($argument),*),
             }

@@ -34,26 +34,32 @@ const LEAST_CHARGE: u64 = 1_000;
 pub(super) struct ByTime;
 
 impl<K, M: Mode> Charging<K, M> for ByTime {
+    #[inline]
     fn reads_clock(&self) -> bool {
         true
     }
 
+    #[inline]
     fn tick(&self, accrual: &mut Accrual, now: Instant, uncontended: bool, limits: &Limits) {
         accrual.tick(now, uncontended, limits);
     }
 
+    #[inline]
     fn settle(&self, accrual: &Accrual, account: &mut Account<K, M>, limits: &Limits) {
         accrual.settle(account, limits);
     }
 
+    #[inline]
     fn has_credit(&self, accrual: &Accrual, account: &Account<K, M>) -> bool {
         accrual.shortfall(account).is_none()
     }
 
+    #[inline]
     fn start_round(&self, accrual: &mut Accrual, shortfall: u64) {
         accrual.next_round(shortfall);
     }
 
+    #[inline(always)]
     fn visit(
         &self,
         accrual: &mut Accrual,
@@ -67,16 +73,19 @@ impl<K, M: Mode> Charging<K, M> for ByTime {
         accrual.visit((tenant, account.weight()), active_weight, lacking)
     }
 
+    #[inline]
     fn job_start(&self, accrual: &Accrual) -> Instant {
         accrual.now
     }
 
     /// Only a visit ends a turn.
+    #[inline]
     fn charge_grant(&self, account: &mut Account<K, M>) -> bool {
         account.meter.balance = account.meter.balance.saturating_sub_unsigned(LEAST_CHARGE);
         false
     }
 
+    #[inline]
     fn job_ended(
         &self,
         accrual: &mut Accrual,
@@ -93,6 +102,7 @@ impl<K, M: Mode> Charging<K, M> for ByTime {
 impl Accrual {
     /// Moves the time on. Capacity that nobody was waiting for is free, so while `uncontended`
     /// the accrual pays out as fast as any tenant can spend.
+    #[inline]
     fn tick(&mut self, now: Instant, uncontended: bool, limits: &Limits) {
         let passed = now.as_nanos().saturating_sub(self.now.as_nanos());
         self.now = self.now.max(now);
@@ -102,6 +112,7 @@ impl Accrual {
     }
 
     /// Brings the balance up to date. Call it before `held` or `queued` changes.
+    #[inline]
     fn settle<K, M: Mode>(&self, account: &mut Account<K, M>, limits: &Limits) {
         let (weight, meter) = (u64::from(account.weight()), account.meter);
         let held_for = self
@@ -137,12 +148,14 @@ impl Accrual {
     }
 
     /// How much must be paid out before a settled tenant may start a job, if it may not now.
+    #[inline]
     fn shortfall<K, M: Mode>(&self, account: &Account<K, M>) -> Option<u64> {
         let lacking = self.deposits(account).saturating_sub(account.meter.balance);
         Some(u64::try_from(lacking).ok()? / u64::from(account.weight()) + 1)
     }
 
     /// Learns from a job that began at `since`.
+    #[inline]
     fn learn<K, M: Mode>(&mut self, account: &mut Account<K, M>, since: Instant, limits: &Limits) {
         let Some(job) = self.now.as_nanos().checked_sub(since.as_nanos()) else {
             return;
@@ -154,6 +167,7 @@ impl Accrual {
         self.typical_turn = average(self.typical_turn, job / u64::from(account.weight()));
     }
 
+    #[inline]
     fn job(&self, meter: &Meter) -> u64 {
         if meter.typical_job == 0 {
             self.typical_job
@@ -162,12 +176,14 @@ impl Accrual {
         }
     }
 
+    #[inline]
     fn deposits<K, M: Mode>(&self, account: &Account<K, M>) -> i64 {
         let deposits = self.job(&account.meter).saturating_mul(account.held.into());
         deposits.min(1 << 61) as i64
     }
 }
 
+#[inline]
 fn max_debt(limits: &Limits) -> u64 {
     limits.max_debt.as_secs() * 1_000_000_000 + u64::from(limits.max_debt.subsec_nanos())
 }

@@ -14,20 +14,24 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
     #[inline]
     pub(super) fn pay(&mut self, tenant: &P::Key, terms: &mut Terms) -> Result<(), Unnamed> {
         if self.policy.has_quotas() && terms.kind != Kind::Resumed {
-            self.spend_at(tenant, terms.cost, self.overload.now)?;
+            let (now, quota) = (self.overload.now, || assigned(&self.policy, tenant));
+            self.overload.ledger.spend(tenant, terms.cost, now, quota)?;
             terms.paid = true;
         }
         Ok(())
     }
 
+    /// Takes a cost from a quota. `times` are one that may be a little stale, and the exact one.
+    #[cfg(feature = "std")]
     #[inline]
-    pub(in crate::admission) fn spend_at(
+    pub(in crate::admission) fn spend(
         &mut self,
         tenant: &P::Key,
         cost: u32,
-        now: Instant,
+        times: (Instant, impl Fn() -> Instant),
     ) -> Result<(), Unnamed> {
-        (self.overload.ledger).spend(tenant, cost, now, || assigned(&self.policy, tenant))
+        let quota = || assigned(&self.policy, tenant);
+        (self.overload.ledger).spend_soon_after((tenant, cost), times, quota)
     }
 
     pub(super) fn refund(&mut self, tenant: &P::Key, request: Request) {

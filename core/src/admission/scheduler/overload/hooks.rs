@@ -22,6 +22,15 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
         P::Mode::FULL && (self.overload.engaged || self.policy.engages() || *work != Work::new())
     }
 
+    /// Whether this arrival can only wait behind others, with no job, deadline or quota timed from
+    /// now. A time that is a little stale then serves as well as the true one.
+    #[cfg(feature = "std")]
+    #[inline]
+    pub(in crate::admission) fn only_joins_queue(&self, work: &Work) -> bool {
+        let keeps_time = self.overload.remembers || self.is_mixed() || self.policy.has_quotas();
+        self.free() == 0 && self.queue.len > 0 && !keeps_time && *work == Work::new()
+    }
+
     /// Measures the lengths of jobs from now on, for deadlines and for the time to wait.
     #[cfg(feature = "std")]
     pub(in crate::admission) fn remember_jobs(&mut self) {
