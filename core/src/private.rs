@@ -275,6 +275,13 @@ mod with_std {
         one.is(other)
     }
 
+    /// Gives the reconciler's owner, if its settings are in range.
+    pub fn check_reconciler(
+        reconciler: &crate::journal::Reconciler,
+    ) -> Result<&Owner, crate::SettingError> {
+        reconciler.check()
+    }
+
     /// Whether a close that is held up has no outcome to write, and no lock to give up.
     pub fn can_be_left(journal: &Journal) -> bool {
         journal.can_be_left()

@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 use tidegate_core::__private::location_of;
 use tidegate_core::BoxError;
 use tidegate_core::fencing::Token;
-use tidegate_core::journal::{Environment, Journal, Location, Owner, TakeOver};
+use tidegate_core::journal::{Environment, IntoOwner, Journal, Location, Owner};
 use tidegate_core::runtime::{Runtime, RuntimeHandle};
 use tidegate_core::time::Instant;
 
@@ -84,7 +84,7 @@ impl From<MemoryDatabase> for Location {
     }
 }
 
-impl TakeOver for MemoryDatabase {
+impl IntoOwner for MemoryDatabase {
     async fn into_owner(self, environment: Environment) -> Result<Owner, BoxError> {
         Journal::open(self).await?.into_owner(environment).await
     }

@@ -37,12 +37,17 @@ mod world;
 pub use client::Request;
 pub use crash_test::{CrashTest, Summary};
 pub use database::MemoryDatabase;
-pub use disk::{DiskFault, SimDisk};
 pub use failure::{Breach, Failure};
 pub use fault::{ParseSeedError, Seed};
 pub use machine::Node;
 pub use record::{Answer, Landing, Run};
 pub use resource::{Reply, Resource};
+
+/// For tidegate's own simulations.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::disk::{DiskFault, SimDisk};
+}
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

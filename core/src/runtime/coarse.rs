@@ -1,6 +1,7 @@
 //! The system's monotonic clock as of the kernel's last tick, which is 1 to 10 ms ago at most.
 //!
-//! It takes a fifth as long to read as the exact one. Only Linux has it.
+//! It takes a fifth as long to read as the exact one. Only Linux has it. It is read past libc, so
+//! libfaketime does not move it.
 
 use super::threads::Threads;
 use crate::time::{Clock, Instant};

@@ -48,10 +48,7 @@ pub(crate) async fn run(
         }),
         None => Live::new(Config::parse("")?),
     };
-    let listener = match Listener::inherit(&runtime)? {
-        Some(listener) => listener,
-        None => Listener::bind(&runtime, &args.listen)?,
-    };
+    let listener = Listener::inherit_or_bind(&runtime, &args.listen)?;
     let address = listener.to_string();
     fs::create_dir_all(&args.state)
         .map_err(|error| format!("cannot create {:?}: {error}", args.state))?;

@@ -11,7 +11,6 @@ mod demo;
 mod lines;
 mod output;
 mod pay;
-mod problem;
 mod provider;
 mod routes;
 mod url;

@@ -10,12 +10,11 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, post};
 use tidegate::BoxError;
-use tidegate::http::{IdempotencyLayer, KeyedRequest, NotApplied, finding_of};
-use tidegate::journal::{Finding, Lands, TakeOver, Unknown};
+use tidegate::http::{IdempotencyLayer, KeyedRequest, NotApplied, Problem, finding_of};
+use tidegate::journal::{Finding, IntoOwner, Lands, Unknown};
 use tidegate::service::Service;
 
 use crate::args::Args;
-use crate::problem::problem;
 use crate::provider::{Failure, Provider};
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
@@ -24,7 +23,7 @@ const DAY: Duration = Duration::from_secs(24 * 3600);
 /// ledger's reconciler is never asked about one.
 pub(crate) async fn open(
     service: &mut Service,
-    journal: impl TakeOver,
+    journal: impl IntoOwner,
     provider: Option<Provider>,
     args: &Args,
 ) -> Result<Option<MethodRouter>, BoxError> {
@@ -56,13 +55,13 @@ async fn pay(
         Ok(receipt) => receipt,
         Err(Failure::NotSent) => {
             let why = "the provider is out of reach, and nothing was charged";
-            let refusal = problem(StatusCode::SERVICE_UNAVAILABLE, "unavailable", why);
+            let refusal = Problem::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", why);
             (Extension(NotApplied), refusal).into_response()
         }
         Err(Failure::Uncertain(error)) => {
             tracing::warn!(%key, "a charge got no certain answer: {error}");
             let why = "the charge may or may not have been made: repeat it with the same key";
-            problem(StatusCode::BAD_GATEWAY, "unknown", why)
+            Problem::new(StatusCode::BAD_GATEWAY, "unknown", why).into_response()
         }
     }
 }

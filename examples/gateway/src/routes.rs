@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use tidegate::Live;
 use tidegate::http::events::{Event, EventStream};
 use tidegate::http::websocket::Upgrade;
-use tidegate::http::{FairLayer, InFlight};
+use tidegate::http::{FairLayer, InFlight, Problem};
 use tidegate::scope::{Scope, StepError};
 use tidegate::stable::{WatchState, Watcher};
 use tidegate::supervisor::Supervised;
@@ -26,7 +26,6 @@ use tidegate::time::Timer;
 
 use crate::charge::{self, Charges};
 use crate::config::Config;
-use crate::problem::problem;
 use crate::provider::Provider;
 
 pub(crate) struct App {
@@ -85,22 +84,27 @@ async fn work(
             Json(json!({ "greeting": app.config.get().greeting, "generation": generation }))
                 .into_response()
         }
-        Err(error) => problem(StatusCode::SERVICE_UNAVAILABLE, "unavailable", error),
+        Err(error) => {
+            Problem::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", error).into_response()
+        }
     }
 }
 
 /// The fair layer takes the 502 as a sign of overload.
 async fn proxy(State(app): AppState, Extension(scope): Extension<Scope>) -> Response {
     let Some(provider) = &app.provider else {
-        return problem(
+        return Problem::new(
             StatusCode::NOT_FOUND,
             "no_provider",
             "the gateway was given no --provider",
-        );
+        )
+        .into_response();
     };
     let call = async |_| Ok(provider.work().await?);
     let reply = scope.within("proxy", Duration::from_secs(30), call).await;
-    reply.unwrap_or_else(|error| problem(StatusCode::BAD_GATEWAY, "bad_gateway", error))
+    reply.unwrap_or_else(|error| {
+        Problem::new(StatusCode::BAD_GATEWAY, "bad_gateway", error).into_response()
+    })
 }
 
 #[derive(Deserialize)]
@@ -125,11 +129,12 @@ async fn chunks(Extension(scope): Extension<Scope>, Query(asked): Query<Chunks>)
     const MAX_SIZE: usize = 64 << 20;
     let Chunks { chunks, ms, size } = asked;
     if size > MAX_SIZE {
-        return problem(
+        return Problem::new(
             StatusCode::BAD_REQUEST,
             "bad_size",
             format!("size is {size}, but must be at most {MAX_SIZE}"),
-        );
+        )
+        .into_response();
     }
     let chunk = Bytes::from(vec![b'x'; size]);
     let body = stream::unfold(0, move |sent| {

@@ -2,7 +2,7 @@
 
 use tidegate::journal::*;
 use tidegate::scope::Scope;
-use tidegate::test::{DiskFault, SimDisk};
+use tidegate::test::__private::{DiskFault, SimDisk};
 use tidegate::time::ManualClock;
 use tidegate_sim::journal::{Tally, check_rivals, check_sample};
 

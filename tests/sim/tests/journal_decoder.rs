@@ -9,7 +9,7 @@ use proptest::test_runner::{Config, RngSeed};
 use tidegate::Digest;
 use tidegate::fencing::*;
 use tidegate::journal::*;
-use tidegate::test::SimDisk;
+use tidegate::test::__private::SimDisk;
 use tidegate_sim::journal::{examine, rehash};
 
 const FIXTURE: &[u8] =

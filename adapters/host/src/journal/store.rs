@@ -7,8 +7,8 @@ use std::path::PathBuf;
 
 use tidegate_core::BoxError;
 use tidegate_core::journal::{
-    Access, Batch, Durability, Environment, Index, Journal, Owner, Position, Recovery, Store,
-    StoreError, StoreErrorKind, TakeOver, Visitor, WriteError,
+    Access, Batch, Durability, Environment, Index, IntoOwner, Journal, Owner, Position, Recovery,
+    Store, StoreError, StoreErrorKind, Visitor, WriteError,
 };
 
 use super::disk::{Disk, OpenMode};
@@ -394,7 +394,7 @@ impl Store for FileStore {
     }
 }
 
-impl TakeOver for FileStore {
+impl IntoOwner for FileStore {
     async fn into_owner(self, environment: Environment) -> Result<Owner, BoxError> {
         Journal::open(self).await?.into_owner(environment).await
     }

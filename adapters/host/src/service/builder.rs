@@ -3,9 +3,12 @@ use std::hash::Hash;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use futures_lite::FutureExt;
 use futures_lite::future::Boxed;
 use tidegate_core::__private::ambient::is_simulated;
+use tidegate_core::__private::predecessor;
 use tidegate_core::__private::{log, observe_services};
+use tidegate_core::journal::Owner;
 use tidegate_core::lifecycle::{Lifecycle, Plan};
 use tidegate_core::runtime::{Runtime, RuntimeHandle};
 use tidegate_core::scope::Scope;
@@ -56,6 +59,10 @@ pub struct Service {
     pub(super) outside: Outside,
     /// Tasks that start with the servers, and end by themselves at the close.
     pub(super) background: Vec<Boxed<()>>,
+    /// The owners that have a reconciler.
+    pub(super) reconciled: Vec<Owner>,
+    /// The first declaration that cannot be honoured, which fails the boot.
+    pub(super) mistake: Option<String>,
     pub(super) plan: Box<dyn Fn() -> Plan + Send>,
     /// The plan, once the shutdown has read it.
     pub(super) chosen_plan: Arc<OnceLock<Plan>>,
@@ -84,6 +91,8 @@ impl Service {
             probes: Vec::new(),
             outside: Outside::default(),
             background: Vec::new(),
+            reconciled: Vec::new(),
+            mistake: None,
             plan: Box::new(Plan::default),
             chosen_plan: Arc::default(),
             owns_process: !is_simulated(),
@@ -173,7 +182,8 @@ impl Service {
         self.supervisor.once(name, options, run)
     }
 
-    /// Declares a periodic service, as [`Supervisor::every`] does.
+    /// Declares a periodic service, as [`Supervisor::every`] does. In an upgrade, its first run
+    /// waits until the last process has finished.
     pub fn every<F>(
         &mut self,
         name: &str,
@@ -184,6 +194,16 @@ impl Service {
     where
         F: Future<Output = Result<(), BoxError>> + Send + 'static,
     {
+        let lifecycle = self.lifecycle().clone();
+        let run = move |instance| async move {
+            if predecessor::is_present() {
+                lifecycle.closed().or(outside::outlast_predecessor()).await;
+            }
+            match predecessor::is_present() {
+                true => Ok(()),
+                false => run(instance).await,
+            }
+        };
         self.supervisor.every(name, period, options, run)
     }
 

@@ -40,6 +40,7 @@ pub(super) async fn run(service: Service, runtime: RuntimeHandle) -> Report {
         board,
         outside,
         background,
+        mistake,
         plan,
         chosen_plan,
         signals,
@@ -53,6 +54,7 @@ pub(super) async fn run(service: Service, runtime: RuntimeHandle) -> Report {
     let plan = Arc::new(Mutex::new(plan));
     let plan = move || Panic::catch(|| lock(&plan)());
     let boot = || {
+        mistake.map_or(Ok(()), Err)?;
         let boot_plan = plan().map_err(|panic| format!("reading the plan {panic}"))?;
         if owns_process {
             signals

@@ -8,11 +8,13 @@ use std::time::Duration;
 
 use futures_lite::FutureExt;
 use futures_lite::future::Boxed;
-use tidegate_core::__private::{Chain, can_be_left, in_flight, log, watch_unknowns};
+use tidegate_core::__private::{
+    Chain, can_be_left, check_reconciler, in_flight, log, watch_unknowns,
+};
 use tidegate_core::BoxError;
 use tidegate_core::journal::{
-    Environment, Finding, Journal, JournalError, Lands, Owner, ReconcileError, Reconciler,
-    TakeOver, Unknown,
+    Environment, Finding, IntoOwner, Journal, JournalError, Lands, Owner, ReconcileError,
+    Reconciler, Unknown,
 };
 use tidegate_core::scope::Scope;
 use tidegate_core::time::{Clock, Timer};
@@ -27,7 +29,7 @@ impl Service {
     ///
     /// `journal` is a [`FileStore`], which one process has at a time, or a PostgreSQL `Database`,
     /// which any number of replicas share. It can also be a [`Journal`] that you have opened with
-    /// options of your own, or a sole owner's `Lease`. `lands` is your word on when an effect that
+    /// options of your own, or a sole owner's `Lease`. `lands` declares when an effect that
     /// was cut off can no longer land.
     ///
     /// The service is ready only while the journal can be written to and the owner has not been
@@ -56,7 +58,7 @@ impl Service {
     /// Dropping the future may use up an epoch.
     pub async fn effects(
         &mut self,
-        journal: impl TakeOver,
+        journal: impl IntoOwner,
         environment: impl Into<Environment>,
         lands: Lands,
     ) -> Result<Owner, BoxError> {
@@ -88,6 +90,9 @@ impl Service {
 
     /// Keeps a [`Reconciler`] running from the start until the close. Give it an owner, for the
     /// default settings, or a reconciler of your own.
+    ///
+    /// It is asked about every unknown attempt in its environment. A second one there fails the
+    /// boot, since each could settle the other's attempts as not found.
     pub fn reconcile<F>(
         &mut self,
         reconciler: impl Into<Reconciler>,
@@ -95,7 +100,7 @@ impl Service {
     ) where
         F: Future<Output = Result<Finding, BoxError>> + Send + 'static,
     {
-        let reconciler = reconciler.into();
+        let reconciler = self.appoint(reconciler.into());
         self.until_closed(|scope| async move { reconciler.run(&scope, ask).await });
     }
 
@@ -108,7 +113,7 @@ impl Service {
     ) where
         F: Future<Output = Result<Vec<Finding>, BoxError>> + Send + 'static,
     {
-        let reconciler = reconciler.into();
+        let reconciler = self.appoint(reconciler.into());
         self.until_closed(|scope| async move { reconciler.run_in_groups(&scope, ask).await });
     }
 
@@ -144,16 +149,33 @@ impl Service {
         self.board.notes().journals.clone()
     }
 
+    fn appoint(&mut self, reconciler: Reconciler) -> Reconciler {
+        let mistake = match check_reconciler(&reconciler) {
+            Err(error) => Some(format!("a reconciler cannot start: {error}")),
+            Ok(owner) => {
+                let (journal, environment) = (owner.journal(), owner.environment());
+                let is_same =
+                    |it: &Owner| it.journal() == journal && it.environment() == environment;
+                let is_second = self.reconciled.iter().any(is_same);
+                self.reconciled.push(owner.clone());
+                is_second.then(|| {
+                    format!(
+                        "{environment} has two reconcilers, which could settle each other's \
+                         attempts as not found: give each resource its own environment"
+                    )
+                })
+            }
+        };
+        self.mistake = self.mistake.take().or(mistake);
+        reconciler
+    }
+
     fn until_closed<F>(&mut self, run: impl FnOnce(Scope) -> F)
     where
         F: Future<Output = ReconcileError> + Send + 'static,
     {
         let (run, closed) = (run(self.scope().clone()), self.lifecycle().closed());
-        let run = async {
-            if let error @ ReconcileError::Setting(_) = run.await {
-                log!(ERROR, error = Chain(&error), "a reconciler could not start");
-            }
-        };
+        let run = async { drop(run.await) };
         let task: Boxed<()> = Box::pin(closed.or(run));
         self.background.push(task);
     }

@@ -6,9 +6,8 @@ use std::time::Duration;
 
 #[cfg(unix)]
 use tidegate_core::__private::claimed;
-use tidegate_core::__private::log;
+use tidegate_core::__private::{log, predecessor};
 use tidegate_core::lifecycle::Lifecycle;
-#[cfg(unix)]
 use tidegate_core::runtime::{Runtime, Threads};
 
 use super::pid_file::PidFile;
@@ -38,6 +37,14 @@ pub(super) async fn turn_to_serve() {
     #[cfg(unix)]
     if let Some(successor) = Successor::get() {
         successor.go().await;
+    }
+}
+
+/// Waits until the process that this one replaces has finished, if there is one.
+pub(super) async fn outlast_predecessor() {
+    if predecessor::is_present() {
+        let left = Threads.unblock(|| predecessor::leaves_within(Duration::MAX));
+        drop(left.await);
     }
 }
 
@@ -85,18 +92,10 @@ impl Outside {
         systemd: Systemd,
         bound: Box<dyn Fn() -> Duration + Send>,
     ) {
-        use tidegate_core::__private::predecessor;
-
         let Some(upgrades) = self.upgrades.clone() else {
             return;
         };
-        if predecessor::is_present() {
-            drop(
-                Threads
-                    .unblock(|| predecessor::leaves_within(Duration::MAX))
-                    .await,
-            );
-        }
+        outlast_predecessor().await;
         let claims: Vec<_> = board.notes().owners.iter().map(claimed).collect();
         for claim in claims {
             claim.await;

@@ -157,14 +157,16 @@ mod system {
     use signal_hook::iterator::{Handle, Signals};
     use signal_hook::low_level;
 
-    use super::{StopSignal, lock};
+    use super::{StopSignal, lock, log};
 
     pub(super) fn handle_stop() -> io::Result<()> {
         handle(SIGTERM)?;
         handle(SIGINT)
     }
 
+    /// SIGUSR2 too, so that asking for an upgrade that is not allowed does not end the process.
     pub(super) fn handle_reload() -> io::Result<()> {
+        handle(SIGUSR2)?;
         handle(SIGHUP)
     }
 
@@ -190,7 +192,10 @@ mod system {
             SIGHUP => return super::reload(),
             SIGUSR2 => {
                 let request = lock(&super::UPGRADE).as_ref().and_then(|it| it.upgrade());
-                return request.into_iter().for_each(|request| request());
+                return match request {
+                    Some(request) => request(),
+                    None => log!(WARN, "ignoring SIGUSR2, since upgrades are not allowed"),
+                };
             }
             SIGINT => StopSignal::Interrupt,
             _ => StopSignal::Terminate,

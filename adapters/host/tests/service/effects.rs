@@ -111,3 +111,29 @@ fn two_environments_of_one_journal_close_it_once() {
     rig.drain_at(0, &service);
     assert_eq!(rig.run(service).hooks.len(), 1);
 }
+
+#[test]
+fn a_second_reconciler_in_one_environment_or_a_bad_one_fails_the_boot() {
+    let boot = |second: fn(&Owner) -> Reconciler| {
+        let (rig, mut service) = Rig::new();
+        let owner = payments(&mut service, &MemoryStore::new());
+        service.reconcile(&owner, async |_| Ok(Finding::NotFound));
+        service.reconcile(second(&owner), async |_| Ok(Finding::NotFound));
+        rig.drain_at(1, &service);
+        rig.run(service)
+    };
+    fn mail(owner: &Owner) -> Reconciler {
+        Reconciler::new(&owner.journal().claim_blocking("mail").unwrap())
+    }
+    assert_eq!(boot(mail).outcome(), ShutdownOutcome::Completed);
+    for (report, cause) in [
+        (boot(Reconciler::new), "has two reconcilers"),
+        (
+            boot(|it| mail(it).every(secs(0))),
+            "the pause between rounds",
+        ),
+    ] {
+        assert_eq!(report.exit_code(), 1);
+        assert!(report.to_string().contains(cause), "{report}");
+    }
+}

@@ -6,11 +6,12 @@ use std::sync::mpsc;
 use std::{fs, thread};
 
 use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR2};
 use signal_hook::low_level::raise;
-use tidegate_core::__private::block_on_timeout;
+use tidegate_core::__private::{block_on_timeout, predecessor};
 use tidegate_core::lifecycle::Plan;
 use tidegate_core::runtime::{Runtime, Threads};
+use tidegate_core::supervisor::SuperviseOptions;
 use tidegate_host::service::{Service, ShutdownOutcome};
 use tidegate_host::stable::FileOptions;
 
@@ -18,6 +19,36 @@ use crate::support::{Folder, PATIENCE, Process, alone, child_argument, ms, this_
 
 fn prompt() -> Service {
     Service::new(Threads).with_plan(Plan::builder().drain_grace(ms(0)).build().unwrap())
+}
+
+#[test]
+fn sigusr2_does_not_end_a_process_that_allows_no_upgrades() {
+    alone(|| {
+        let mut service = prompt();
+        let lifecycle = service.lifecycle().clone();
+        service.on_ready(move || {
+            raise(SIGUSR2).unwrap();
+            lifecycle.drain();
+        });
+        let report = block_on_timeout(PATIENCE, service.run()).unwrap();
+        assert_eq!(report.outcome(), ShutdownOutcome::Completed);
+    });
+}
+
+#[test]
+fn a_periodic_service_does_not_run_beside_the_last_process() {
+    alone(|| {
+        let (mut service, (ran, runs)) = (prompt(), mpsc::channel());
+        predecessor::set_present(true);
+        let sweep = async move |_| Ok(ran.send(predecessor::is_present())?);
+        service.every("sweep", PATIENCE * 2, SuperviseOptions::new(), sweep);
+        service.on_ready(|| predecessor::set_present(false));
+        let (lifecycle, running) = (service.lifecycle().clone(), Threads.spawn(service.run()));
+        assert_eq!(runs.recv_timeout(PATIENCE), Ok(false));
+        lifecycle.drain();
+        let report = block_on_timeout(PATIENCE, running).unwrap().unwrap();
+        assert_eq!(report.outcome(), ShutdownOutcome::Completed);
+    });
 }
 
 #[test]

@@ -112,16 +112,6 @@ impl Listener {
     ///
     /// Such a socket outlives the process. So its server stops accepting at the drain, and leaves
     /// what connects after that for the next process.
-    ///
-    /// ```
-    /// # use tidegate_http::Listener;
-    /// # let runtime = tidegate_smol::Smol::global();
-    /// let listener = match Listener::inherit(&runtime)? {
-    ///     Some(listener) => listener,
-    ///     None => Listener::bind(&runtime, "127.0.0.1:0")?,
-    /// };
-    /// # Ok::<(), tidegate_http::BindError>(())
-    /// ```
     #[cfg(unix)]
     pub fn inherit(runtime: &impl Network) -> Result<Option<Self>, BindError> {
         if ambient::is_simulated() {
@@ -154,6 +144,14 @@ impl Listener {
     #[cfg(not(unix))]
     pub fn inherit(_: &impl Network) -> Result<Option<Self>, BindError> {
         Ok(None)
+    }
+
+    /// [`Listener::inherit`], or [`Listener::bind`] if no socket was passed in.
+    pub fn inherit_or_bind(
+        runtime: &impl Network,
+        address: impl ToSocketAddrs + fmt::Debug,
+    ) -> Result<Self, BindError> {
+        Self::inherit(runtime)?.map_or_else(|| Self::bind(runtime, address), Ok)
     }
 
     /// Takes over a TCP socket that is already listening. It is not handed to a successor.

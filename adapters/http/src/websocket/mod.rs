@@ -28,8 +28,8 @@ use std::fmt;
 use std::time::Duration;
 
 use http::header::{
-    CONNECTION, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_KEY, SEC_WEBSOCKET_PROTOCOL,
-    SEC_WEBSOCKET_VERSION, UPGRADE,
+    AUTHORIZATION, CONNECTION, COOKIE, HOST, ORIGIN, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_KEY,
+    SEC_WEBSOCKET_PROTOCOL, SEC_WEBSOCKET_VERSION, UPGRADE,
 };
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, Version};
@@ -48,6 +48,7 @@ use crate::request::{InFlight, ResponseBody};
 pub struct Upgrade {
     head: Parts,
     protocol: Option<HeaderValue>,
+    is_origin_listed: bool,
     options: Options,
 }
 
@@ -57,6 +58,7 @@ impl Upgrade {
         Self {
             head: request.into_parts().0,
             protocol: None,
+            is_origin_listed: false,
             options: Options {
                 max_message_size: 1 << 20,
                 keep_alive: Duration::from_secs(20),
@@ -108,8 +110,22 @@ impl Upgrade {
         self
     }
 
+    /// Lets pages of these origins, such as `https://app.example.com`, connect with their visitor's
+    /// credentials.
+    ///
+    /// A browser adds its cookies to a handshake whichever page asks for it. So one that has a
+    /// `Cookie` or `Authorization`, and an `Origin` that is neither its `Host` nor listed here, is
+    /// answered 403.
+    pub fn origins(mut self, allowed: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        let origin = text_of(&self.head.headers, &ORIGIN);
+        self.is_origin_listed =
+            (allowed.into_iter()).any(|listed| listed.as_ref().eq_ignore_ascii_case(origin));
+        self
+    }
+
     /// Answers the handshake, and runs `handler` in a task of its own once that answer is sent.
-    /// A request that is no valid handshake is answered 400 or 426 instead.
+    /// A request that is no valid handshake is answered 400 or 426 instead, and one from
+    /// [another site](Upgrade::origins) 403.
     ///
     /// The socket holds a guard until the handler ends, but no permit. It closes with code 1000
     /// when the handler returns, or 1011 if that fails or panics.
@@ -163,12 +179,24 @@ impl Upgrade {
             return Err(required("the request does not ask for a WebSocket"));
         } else if !has(SEC_WEBSOCKET_VERSION, "13") {
             return Err(required("the sec-websocket-version header must be 13"));
+        } else if self.borrows_credentials() {
+            let why = "a page of another origin may not connect with its visitor's credentials";
+            return Err(Problem::new(StatusCode::FORBIDDEN, "bad_origin", why));
         }
         (headers.get(SEC_WEBSOCKET_KEY))
             .filter(|key| key.len() == 24)
             .map(|key| tungstenite::handshake::derive_accept_key(key.as_bytes()))
             .and_then(|accept| accept.parse().ok())
             .ok_or_else(|| bad("the sec-websocket-key header must be 16 bytes in base64"))
+    }
+
+    fn borrows_credentials(&self) -> bool {
+        let headers = &self.head.headers;
+        let origin = text_of(headers, &ORIGIN).split_once("://");
+        let is_own = origin.is_some_and(|(_, it)| it.eq_ignore_ascii_case(text_of(headers, &HOST)));
+        headers.contains_key(ORIGIN)
+            && !(is_own || self.is_origin_listed)
+            && (headers.contains_key(COOKIE) || headers.contains_key(AUTHORIZATION))
     }
 
     fn session(&mut self) -> Result<Session, &'static str> {
@@ -192,6 +220,11 @@ impl fmt::Debug for Upgrade {
     }
 }
 
+fn text_of<'a>(headers: &'a HeaderMap, name: &HeaderName) -> &'a str {
+    let text = headers.get(name).and_then(|value| value.to_str().ok());
+    text.unwrap_or_default()
+}
+
 fn tokens<'a>(
     headers: &'a HeaderMap,
     name: &HeaderName,
@@ -200,4 +233,46 @@ fn tokens<'a>(
     values
         .filter_map(|value| value.to_str().ok())
         .flat_map(|list| list.split(',').map(str::trim))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_its_own_and_listed_origins_may_use_a_visitors_credentials() {
+        let refusal = |headers: &[(&str, &str)]| {
+            let handshake = [
+                ("host", "shop.example:8080"),
+                ("connection", "upgrade"),
+                ("upgrade", "websocket"),
+                ("sec-websocket-version", "13"),
+                ("sec-websocket-key", "dGhlIHNhbXBsZSBub25jZQ=="),
+            ];
+            let request = (handshake.iter().chain(headers))
+                .fold(Request::builder(), |it, &(name, value)| {
+                    it.header(name, value)
+                });
+            let upgrade = Upgrade::new(request.body(()).unwrap()).origins(["https://app.example"]);
+            upgrade.check().err().map(|it| it.status().as_u16())
+        };
+        for credentials in [("cookie", "session=1"), ("authorization", "Basic YTpi")] {
+            assert_eq!(refusal(&[credentials]), None);
+            for (origin, expected) in [
+                ("https://Shop.example:8080", None),
+                ("https://app.example", None),
+                ("http://app.example", Some(403)),
+                ("https://shop.example", Some(403)),
+                ("https://shop.example:8080.other.example", Some(403)),
+                ("null", Some(403)),
+            ] {
+                assert_eq!(
+                    refusal(&[credentials, ("origin", origin)]),
+                    expected,
+                    "{origin}"
+                );
+                assert_eq!(refusal(&[("origin", origin)]), None, "{origin}");
+            }
+        }
+    }
 }

@@ -8,7 +8,7 @@ use futures_lite::future::or;
 use tidegate_core::__private::{Chain, claimed, ending, log, observer, set_fence};
 use tidegate_core::BoxError;
 use tidegate_core::fencing::Token;
-use tidegate_core::journal::{Environment, Owner, TakeOver};
+use tidegate_core::journal::{Environment, IntoOwner, Owner};
 use tidegate_core::runtime::Threads;
 use tidegate_core::time::{Clock, Instant, Timer};
 use tokio::sync::watch;
@@ -178,7 +178,7 @@ async fn beat(
 
 /// For a sole owner. The lease must be that of `environment`. It then lasts as long as the owner or
 /// a clone of it.
-impl TakeOver for Lease {
+impl IntoOwner for Lease {
     async fn into_owner(self, environment: Environment) -> Result<Owner, BoxError> {
         let owner = (&self).into_owner(environment).await?;
         self.follow_owner(Some(self.held.clone()));
@@ -187,7 +187,7 @@ impl TakeOver for Lease {
 }
 
 /// The same, for a program that keeps the lease.
-impl TakeOver for &Lease {
+impl IntoOwner for &Lease {
     async fn into_owner(self, environment: Environment) -> Result<Owner, BoxError> {
         let held = self.owner.environment();
         match held.id() == environment.id() {

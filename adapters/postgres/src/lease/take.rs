@@ -5,7 +5,9 @@ use tidegate_core::__private::{
 };
 use tidegate_core::BoxError;
 use tidegate_core::fencing::{ClaimError, EnvironmentId, Epoch, Token};
-use tidegate_core::journal::{Environment, Journal, JournalError, Owner, StoreErrorKind, TakeOver};
+use tidegate_core::journal::{
+    Environment, IntoOwner, Journal, JournalError, Owner, StoreErrorKind,
+};
 use tidegate_core::runtime::Threads;
 use tidegate_core::scope::Scope;
 use tidegate_core::time::{Clock, Instant, Timer};
@@ -21,7 +23,7 @@ use crate::schema::{self, Layout};
 use crate::store::signed;
 
 /// It [joins](Journal::join) the environment, so any number of replicas can do the same.
-impl TakeOver for &Database {
+impl IntoOwner for &Database {
     async fn into_owner(self, environment: Environment) -> Result<Owner, BoxError> {
         Ok(Journal::open(self.store()).await?.join(environment).await?)
     }

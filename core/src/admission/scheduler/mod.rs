@@ -452,13 +452,6 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
         self.quota_at(tenant, clock.now())
     }
 
-    /// About how long the queue ahead of a new request from `tenant` will take, once the length
-    /// of a job is known. Jobs are measured under an adaptive policy, or after a deadline was
-    /// given.
-    pub fn queue_time(&self, tenant: &P::Key) -> Option<Duration> {
-        self.time_to_drain(tenant)
-    }
-
     /// Each account that holds or waits, with its weight, its priority and its oldest waiter.
     #[cfg(feature = "std")]
     pub(super) fn active(

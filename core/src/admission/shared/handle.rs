@@ -111,7 +111,8 @@ impl<K: Key> Admission<K> {
     /// on a socket that is open already. A refusal takes nothing.
     #[inline]
     pub fn spend(&self, tenant: &K, cost: u32) -> Result<(), Refusal<K>> {
-        let times = (self.0.coarse_now(), || self.0.now());
+        let (lately, is_coarse) = (self.0.coarse_now(), self.0.default_timer.is_some());
+        let times = (lately, || if is_coarse { self.0.now() } else { lately });
         let spent = (self.0.scheduler).with(|scheduler| scheduler.spend(tenant, cost, times));
         spent.map_err(|refusal| {
             let work = Work::new().cost(cost);

@@ -2,7 +2,9 @@
 //!
 //! The ticket of each waiter that is granted is posted in a cell, under the lock. A waiter that
 //! finds its own there goes ahead, and its permit collects the grant when it is released, under
-//! the lock that it then takes anyway. A cell is only a hint: another ticket may replace it, or
+//! the lock that it then takes anyway. Until then it keeps its entry in the table of waiters.
+//!
+//! A cell is only a hint: another ticket may replace it, or
 //! another waiter wipe it, and its waiter then asks the scheduler.
 
 use crate::admission::Ticket;

@@ -4,6 +4,7 @@ pub(crate) mod dispatch;
 mod finding;
 mod hold;
 mod inspect;
+mod into_owner;
 mod journal;
 mod membership;
 pub(crate) mod onlooker;
@@ -17,14 +18,13 @@ mod rounds;
 mod succession;
 #[cfg(feature = "test-util")]
 mod suite;
-mod take_over;
 
 pub use finding::{Finding, Reconciled, Unresolved};
 pub use inspect::{Excerpt, Inspector, Summary, Verified};
+pub use into_owner::IntoOwner;
 pub use journal::Journal;
 pub use options::JournalOptions;
 pub use owner::Owner;
 pub use reconciler::Reconciler;
 #[cfg(feature = "test-util")]
 pub use suite::StoreSuite;
-pub use take_over::TakeOver;

@@ -151,6 +151,13 @@ impl Reconciler {
         self.drive(scope, LARGE_GROUP, ask).await
     }
 
+    /// Gives its owner, if its settings are in range.
+    pub(crate) fn check(&self) -> Result<&Owner, SettingError> {
+        SettingError::check_nonzero("the pause between rounds", self.pause)?;
+        SettingError::check_nonzero("the time limit", self.time_limit)?;
+        Ok(&self.owner)
+    }
+
     /// Rounds that look nothing up, for as long as no reconciler is running.
     pub(crate) async fn watch(self, scope: &Scope) -> ReconcileError {
         loop {
@@ -182,11 +189,7 @@ impl Reconciler {
             }
         }
 
-        let checked = SettingError::check_nonzero("the pause between rounds", self.pause);
-        if let Err(error) = checked.and(SettingError::check_nonzero(
-            "the time limit",
-            self.time_limit,
-        )) {
+        if let Err(error) = self.check() {
             return error.into();
         }
         self.owner.hold.terms.update(|terms| terms.reconcilers += 1);

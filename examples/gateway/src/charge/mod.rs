@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde_json::json;
 use tidegate::BoxError;
 use tidegate::admission::Tenant;
-use tidegate::http::error_response;
+use tidegate::http::{Problem, error_response};
 use tidegate::journal::{
     Action, DispatchError, Dispatched, Journal, Outcome, Owner, ReconcileError,
 };
@@ -24,7 +24,6 @@ use tidegate::time::Timer;
 
 use self::ledger::Ledger;
 use crate::args::Args;
-use crate::problem::problem;
 
 #[derive(Clone)]
 pub(crate) struct Charges {
@@ -110,7 +109,8 @@ pub(crate) async fn handle(
     Query(charge): Query<Charge>,
 ) -> Response {
     if let Err(error) = Tenant::new(&charge.id) {
-        return problem(StatusCode::BAD_REQUEST, "bad_id", format!("id: {error}"));
+        return Problem::new(StatusCode::BAD_REQUEST, "bad_id", format!("id: {error}"))
+            .into_response();
     }
     let (code, status) = match charges.dispatch(&scope, charge).await {
         Ok(Dispatched::Applied(_)) => (StatusCode::OK, "applied"),
@@ -121,11 +121,8 @@ pub(crate) async fn handle(
                 String::from_utf8_lossy(settlement.receipt())
             );
             let why = "the charge was not applied, and can be sent again";
-            return problem(
-                StatusCode::SERVICE_UNAVAILABLE,
-                "unavailable",
-                why.to_owned(),
-            );
+            return Problem::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", why)
+                .into_response();
         }
         Err(DispatchError::InProgress { .. }) => (StatusCode::CONFLICT, "in-progress"),
         Err(DispatchError::Unknown { .. } | DispatchError::Unrecorded { .. }) => {

@@ -8,7 +8,7 @@ use tidegate::journal::{
     Store, StoreError, Summary, Violation, Visitor, WriteError,
 };
 
-use tidegate::test::SimDisk;
+use tidegate::test::__private::SimDisk;
 
 const PATH: &str = "/journal";
 

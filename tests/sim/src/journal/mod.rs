@@ -2,7 +2,7 @@
 //!
 //! In [`check`], a seed picks a story: a few lives of a process that claims, dispatches, reconciles
 //! and compacts, on a new file or one of version 1. The story is told once to count its I/O steps,
-//! and then again for each [`DiskFault`](tidegate::test::DiskFault) at each step. Every telling
+//! and then again for each [`DiskFault`](tidegate::test::__private::DiskFault) at each step. Every telling
 //! ends with a loss of power, after which the faults stop and the journal must reopen and finish
 //! the work.
 //!

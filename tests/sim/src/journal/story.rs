@@ -14,7 +14,7 @@ use tidegate::scope::Scope;
 
 use super::provider::{LANDS_WITHIN, Provider, receipt};
 use super::tally::{Breach, Tally, ensure};
-use tidegate::test::{DiskFault, SimDisk};
+use tidegate::test::__private::{DiskFault, SimDisk};
 
 /// Only this many of the latest actions are ever repeated, so a small retention still covers them.
 const WINDOW: usize = 3;

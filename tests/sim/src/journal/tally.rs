@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::AddAssign;
 
-use tidegate::test::DiskFault;
+use tidegate::test::__private::DiskFault;
 
 macro_rules! tally {
     ($($field:ident: $what:literal,)+) => {

@@ -82,7 +82,7 @@ pub(super) async fn build(
 
     let policy = |text: &str| Ok::<_, BoxError>(Policy::builder(text.parse()?).build()?);
     let config = service.watch("shop.toml", policy).await?;
-    let pool = service.pool("requests", config.map(|policy| Policy::clone(policy)));
+    let pool = service.pool("requests", config.live());
     let routes = Router::new().route("/charge/{order}", post(charge));
     let routes = routes
         .layer(FairLayer::by_header(pool, "x-tenant")?)

@@ -7,8 +7,8 @@ use tidegate::BoxError;
 use tidegate::admission::Admission;
 use tidegate::http::{FairLayer, Http, Listener, error_response};
 use tidegate::journal::{
-    Action, Dispatched, Environment, Finding, Handoff, Journal, Lands, Owner, Reconciler, TakeOver,
-    Unknown,
+    Action, Dispatched, Environment, Finding, Handoff, IntoOwner, Journal, Lands, Owner,
+    Reconciler, Unknown,
 };
 use tidegate::scope::Scope;
 use tidegate::service::Service;
@@ -20,7 +20,7 @@ use super::cards::outcome;
 /// Claims the environment, and so replaces its last owner.
 struct Sole(Journal);
 
-impl TakeOver for Sole {
+impl IntoOwner for Sole {
     async fn into_owner(self, environment: Environment) -> Result<Owner, BoxError> {
         Ok(self.0.claim(environment).await?)
     }

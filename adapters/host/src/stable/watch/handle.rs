@@ -111,6 +111,14 @@ impl<T: Send + Sync + 'static> Watcher<T> {
         });
         live
     }
+
+    /// [`map`](Self::map) for the whole value.
+    pub fn live(&self) -> Live<T>
+    where
+        T: Clone,
+    {
+        self.map(|version| T::clone(version))
+    }
 }
 
 impl<T> Clone for Watcher<T> {

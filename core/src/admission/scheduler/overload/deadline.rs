@@ -143,10 +143,9 @@ impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
     }
 
     /// The lesser of the times that the whole queue, and the tenant's own at its share, will take.
-    pub(in crate::admission::scheduler) fn time_to_drain(
-        &self,
-        tenant: &P::Key,
-    ) -> Option<Duration> {
+    /// It is `None` until the length of a job is known.
+    #[cfg(feature = "std")]
+    pub(in crate::admission) fn queue_time(&self, tenant: &P::Key) -> Option<Duration> {
         let mean_job = self.is_engaged().then(|| self.overload.mean_job)?;
         let (limits, mut own, mut weights) = (self.policy.limits(), 1.0, (0, 0));
         for &lane in self.lanes_in_use() {

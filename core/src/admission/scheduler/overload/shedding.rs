@@ -41,7 +41,7 @@ const PATIENCE_IN_DOUBT: f32 = 10.0;
 impl<P: Rules, S: Storage, Q: Storage, W> Scheduler<P, S, Q, W> {
     /// Whether the pool is in a lasting overload, and refuses tenants that are over their share.
     #[inline]
-    pub fn is_shedding(&self) -> bool {
+    pub(in crate::admission) fn is_shedding(&self) -> bool {
         P::Mode::FULL && self.overload.pressure == Pressure::Shedding
     }
 

@@ -1,4 +1,4 @@
-//! What a service can take an environment over in.
+//! Where a service can keep its effects.
 
 use super::journal::Journal;
 use super::owner::Owner;
@@ -6,7 +6,7 @@ use crate::BoxError;
 use crate::journal::values::Environment;
 
 /// A journal, or a place that holds one: a `FileStore`, or a PostgreSQL `Database`.
-pub trait TakeOver {
+pub trait IntoOwner {
     /// Opens the journal if it is not open, and [joins](Journal::join) `environment` in it. On a
     /// file, that is to become its owner.
     fn into_owner(
@@ -15,13 +15,13 @@ pub trait TakeOver {
     ) -> impl Future<Output = Result<Owner, BoxError>> + Send;
 }
 
-impl TakeOver for &Journal {
+impl IntoOwner for &Journal {
     async fn into_owner(self, environment: Environment) -> Result<Owner, BoxError> {
         Ok(self.join(environment).await?)
     }
 }
 
-impl TakeOver for Journal {
+impl IntoOwner for Journal {
     async fn into_owner(self, environment: Environment) -> Result<Owner, BoxError> {
         Ok(self.join(environment).await?)
     }
