@@ -38,16 +38,24 @@ fn sigusr2_does_not_end_a_process_that_allows_no_upgrades() {
 #[test]
 fn a_periodic_service_does_not_run_beside_the_last_process() {
     alone(|| {
-        let (mut service, (ran, runs)) = (prompt(), mpsc::channel());
         predecessor::set_present(true);
-        let sweep = async move |_| Ok(ran.send(predecessor::is_present())?);
-        service.every("sweep", PATIENCE * 2, SuperviseOptions::new(), sweep);
-        service.on_ready(|| predecessor::set_present(false));
-        let (lifecycle, running) = (service.lifecycle().clone(), Threads.spawn(service.run()));
-        assert_eq!(runs.recv_timeout(PATIENCE), Ok(false));
-        lifecycle.drain();
-        let report = block_on_timeout(PATIENCE, running).unwrap().unwrap();
-        assert_eq!(report.outcome(), ShutdownOutcome::Completed);
+        for it_leaves in [false, true] {
+            let (mut service, (ran, runs)) = (prompt(), mpsc::channel());
+            let sweep = async move |_| Ok(ran.send(predecessor::is_present())?);
+            service.every("sweep", PATIENCE * 2, SuperviseOptions::new(), sweep);
+            let (ready, started) = mpsc::channel();
+            service.on_ready(move || ready.send(()).unwrap());
+            let (lifecycle, running) = (service.lifecycle().clone(), Threads.spawn(service.run()));
+            started.recv_timeout(PATIENCE).unwrap();
+            if it_leaves {
+                predecessor::set_present(false);
+                assert_eq!(runs.recv_timeout(PATIENCE), Ok(false));
+            }
+            lifecycle.drain();
+            let report = block_on_timeout(PATIENCE, running).unwrap().unwrap();
+            assert_eq!(report.outcome(), ShutdownOutcome::Completed);
+            assert_eq!(runs.try_iter().count(), 0);
+        }
     });
 }
 
