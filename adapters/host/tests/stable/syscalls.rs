@@ -43,8 +43,11 @@ fn trace(kinds: &[&str], work: impl FnOnce(&Path)) -> Vec<String> {
         let name = line.split_once('(')?.0.rsplit(' ').next()?;
         let is_named = |names: &str| names.split(',').any(|n| n.trim_start_matches('?') == name);
         let (kind, _) = KINDS.iter().find(|kind| is_named(kind.1))?;
-        let inside = line.split_once(path)?.1.starts_with('/');
-        let subject = if inside { "file" } else { "folder" };
+        let subject = match line.split_once(path)?.1 {
+            name if name.starts_with("/journal.index") => "index",
+            name if name.starts_with('/') => "file",
+            _ => "folder",
+        };
         kinds.contains(kind).then(|| format!("{kind} {subject}"))
     };
     let lines = fs::read_to_string(output.path("trace")).unwrap();
@@ -88,10 +91,13 @@ fn a_journal_syncs_its_folder_after_a_rename_and_its_file_before_it_acknowledges
     });
     let created = "write file, sync file, rename file";
     let opened = "write file, sync file, sync folder";
-    let appended = "write file, sync file";
-    let compacted = "write file, sync file, rename file, sync folder";
+    // A new file is first given the journal's permissions, which are synced.
+    let indexed = "sync index, write index, sync index, sync folder";
+    let compacted = "sync file, write file, sync file, rename file, sync folder";
+    // Zeros, the frame, and then a note of what has been acknowledged.
+    let appended = "write file, sync file, write file, sync file, write index";
     assert_eq!(
         calls.join(", "),
-        [created, opened, appended, compacted, appended].join(", ")
+        [created, opened, indexed, appended, compacted, appended].join(", ")
     );
 }
