@@ -33,6 +33,11 @@ pub fn without_writer_search(options: crate::stable::FileOptions) -> crate::stab
     options.without_writer_search()
 }
 
+/// The owners that a service dispatches through.
+pub fn owners_of(service: &crate::service::Service) -> Vec<tidegate_core::journal::Owner> {
+    service.owners()
+}
+
 /// The journals that a service closes.
 pub fn journals_of(service: &crate::service::Service) -> Vec<tidegate_core::journal::Journal> {
     service.journals()

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use futures_lite::future::yield_now;
 use tidegate_core::__private::ambient::{self, Begun, Parts};
-use tidegate_core::journal::Journal;
+use tidegate_core::journal::{Journal, Owner};
 use tidegate_core::lifecycle::Lifecycle;
 use tidegate_core::runtime::{BlockingPool, BoxJob, BoxTask, Spawner};
 use tidegate_core::scope::Scope;
@@ -59,6 +59,7 @@ pub(crate) struct State {
     /// Known once it has booted.
     pub(crate) lifecycle: Option<Lifecycle>,
     pub(crate) journals: Vec<Journal>,
+    pub(crate) owners: Vec<Owner>,
     pub(crate) signalled_at: Option<Instant>,
     /// Each is cancelled to make a client of this process hang up.
     pub(crate) calls: Vec<Scope>,
@@ -195,7 +196,8 @@ impl Process {
             let parts = process.state().parts.take();
             let _entered = parts.as_ref().map(Parts::enter);
             let journals = std::mem::take(&mut process.state().journals);
-            drop(journals);
+            let owners = std::mem::take(&mut process.state().owners);
+            drop((owners, journals));
         }));
         self.state().lifecycle = None;
     }

@@ -8,9 +8,10 @@ use futures_lite::FutureExt;
 use futures_lite::future::Boxed;
 use tidegate_core::__private::{Chain, catch_panic};
 use tidegate_core::BoxError;
+use tidegate_core::fencing::Fenced;
 use tidegate_core::runtime::{Runtime, Spawner};
 use tidegate_core::time::Timer;
-use tidegate_host::__private::journals_of;
+use tidegate_host::__private::{journals_of, owners_of};
 use tidegate_host::service::{Service, ShutdownOutcome};
 
 use crate::database::MemoryDatabase;
@@ -90,7 +91,8 @@ impl Fleet {
                 if is_replaced.await {
                     let thaw = process.state().thaws_at;
                     fleet.outside.sleep_until(thaw + OVERLAP).await;
-                    return fleet.terminate(&process);
+                    fleet.terminate(&process);
+                    return fleet.restart_superseded(&process);
                 }
                 fleet.world.sleep(RESTART).await;
             }
@@ -108,6 +110,16 @@ impl Fleet {
     fn terminate(&self, process: &Process) {
         process.note(Kind::Process, "gets SIGTERM".into());
         process.signal(false);
+    }
+
+    /// A sole owner that froze before its claim takes over from its own replacement when it thaws.
+    fn restart_superseded(&self, thawed: &Process) {
+        for process in self.living().iter().filter(|it| it.name != thawed.name) {
+            let owners = process.state().owners.clone();
+            if (owners.iter()).any(|it| matches!(it.authorize(), Err(Fenced::Superseded { .. }))) {
+                self.terminate(process);
+            }
+        }
     }
 
     /// Only a replica whose state is in the database can be started elsewhere.
@@ -165,6 +177,7 @@ impl Fleet {
 async fn live(process: &Process, service: Service) -> Result<(), BoxError> {
     process.go_on().await;
     process.state().journals = journals_of(&service);
+    process.state().owners = owners_of(&service);
     process.state().lifecycle = Some(service.lifecycle().clone());
     let report = service.run().await;
     process.go_on().await;

@@ -42,3 +42,14 @@ fn seeds_of_the_correct_shops_pass_and_replay() {
         }
     }
 }
+
+#[test]
+fn a_replacement_that_the_thawed_owner_took_over_from_is_restarted() {
+    let (run, verdict) = crash_test(Shop::Ledger, None).replay("4694-2-100".parse().unwrap());
+    verdict.unwrap();
+    let timeline = run.timeline();
+    assert!(
+        timeline.contains("process 2   logs: this process no longer owns"),
+        "{timeline}"
+    );
+}

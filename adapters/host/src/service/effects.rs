@@ -145,6 +145,10 @@ impl Service {
             .stage(FlushStage::Close);
     }
 
+    pub(crate) fn owners(&self) -> Vec<Owner> {
+        self.board.notes().owners.clone()
+    }
+
     pub(crate) fn journals(&self) -> Vec<Journal> {
         self.board.notes().journals.clone()
     }

@@ -1,5 +1,6 @@
 //! Logging in at one address, encrypted or not as `sslmode` says. It runs on the driver's thread.
 
+use std::future::poll_fn;
 use std::io;
 use std::time::Duration;
 
@@ -7,12 +8,12 @@ use futures_lite::future::or;
 use rustls::CertificateError;
 use rustls::pki_types::ServerName;
 use tidegate_core::journal::StoreErrorKind::{Denied, Unavailable};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::oneshot;
-use tokio_postgres::Config;
 use tokio_postgres::config::{SslMode, SslNegotiation};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::tls::{ChannelBinding, MakeTlsConnect, TlsConnect, TlsStream};
+use tokio_postgres::{AsyncMessage, Config, Connection};
 
 use super::dial::Session;
 use super::driver::lost_task;
@@ -111,7 +112,7 @@ impl Login<'_> {
             fault: Fault::in_login(error),
         })?;
         let (hang_up, told) = oneshot::channel::<Duration>();
-        tokio::spawn(or(async { drop(socket.await) }, async {
+        tokio::spawn(or(drive(socket), async {
             tokio::time::sleep(told.await.unwrap_or_default()).await;
         }));
         Ok((client, hang_up))
@@ -183,4 +184,23 @@ fn fails_in_libpq_too(error: &rustls::Error) -> bool {
                 | CertificateError::NotValidYetContext { .. }
         )
     )
+}
+
+/// Carries a session's messages until it ends.
+///
+/// If the wait for a synchronous standby is cancelled, the server warns and then reports success,
+/// for a commit that a failover can lose. Hanging up at the warning makes that a lost reply, which
+/// is in doubt until a later commit has reached the standby.
+async fn drive<S, T>(mut socket: Connection<S, T>)
+where
+    S: AsyncRead + AsyncWrite + Unpin,
+    T: AsyncRead + AsyncWrite + Unpin,
+{
+    while let Some(Ok(message)) = poll_fn(|cx| socket.poll_message(cx)).await {
+        // Its text is translated, and its code is that of any warning.
+        if matches!(message, AsyncMessage::Notice(it) if it.routine() == Some("SyncRepWaitForLSN"))
+        {
+            return;
+        }
+    }
 }

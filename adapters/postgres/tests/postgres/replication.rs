@@ -9,12 +9,17 @@ use tidegate_postgres::Error;
 use crate::server::{Server, eventually};
 use crate::{INSERT, LEDGER, claim, database, dispatch, take_over};
 
-/// Runs `work` with a standby that never answers, ending each session that waits for it.
-fn unreplicated<T: Send>(server: &Server, work: impl FnOnce() -> T + Send) -> T {
-    let end = || {
-        server.sql(
-            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'",
-        )
+/// The two functions by which an operator can stop a session's wait for a standby. After the second
+/// the server reports success.
+const TERMINATE: &str = "pg_terminate_backend";
+const CANCEL: &str = "pg_cancel_backend";
+
+/// Runs `work` with a standby that never answers, calling `stop` on each session that waits for it.
+fn unreplicated<T: Send>(server: &Server, stop: &str, work: impl FnOnce() -> T + Send) -> T {
+    let end = |stop: &str| {
+        server.sql(&format!(
+            "SELECT {stop}(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
+        ))
     };
     let name = |standby: &str| {
         server.sql(&format!(
@@ -29,13 +34,15 @@ fn unreplicated<T: Send>(server: &Server, work: impl FnOnce() -> T + Send) -> T 
         let write = psql.args(["-Xqc", "CREATE TABLE probe (); DROP TABLE probe"]);
         thread::scope(|threads| {
             let written = threads.spawn(|| write.output().unwrap().status.success());
-            eventually("the probe ends", || (end(), written.is_finished()).1);
+            eventually("the probe ends", || {
+                (end(TERMINATE), written.is_finished()).1
+            });
             !written.join().unwrap()
         })
     });
     let done = thread::scope(|threads| {
         let work = threads.spawn(work);
-        eventually("the work ends", || (end(), work.is_finished()).1);
+        eventually("the work ends", || (end(stop), work.is_finished()).1);
         work.join().unwrap()
     });
     name("");
@@ -47,14 +54,16 @@ fn unreplicated<T: Send>(server: &Server, work: impl FnOnce() -> T + Send) -> T 
 fn a_prepare_that_no_standby_has_stays_in_doubt() {
     let server = Server::start();
     let owner = claim(&database(&server.url()));
-    let done = unreplicated(&server, || dispatch(&owner, "a"));
-    assert!(
-        matches!(done, Err(DispatchError::Journal(JournalError::InDoubt(_)))),
-        "{done:?}"
-    );
-    eventually("the action goes through", || {
-        dispatch(&owner, "a").is_ok_and(|done| done.is_applied())
-    });
+    for stop in [TERMINATE, CANCEL] {
+        let done = unreplicated(&server, stop, || dispatch(&owner, stop));
+        assert!(
+            matches!(done, Err(DispatchError::Journal(JournalError::InDoubt(_)))),
+            "{stop}: {done:?}"
+        );
+        eventually("the action goes through", || {
+            dispatch(&owner, stop).is_ok_and(|done| done.is_applied())
+        });
+    }
 }
 
 #[test]
@@ -64,10 +73,12 @@ fn a_fenced_commit_that_no_standby_has_stays_in_doubt() {
     server.sql(LEDGER);
     let database = database(&server.url());
     let lease = take_over(&database);
-    let write = || block_on(database.execute(lease.owner().token(), INSERT, &[&"a", &1]));
-    let done = unreplicated(&server, write);
-    assert!(matches!(done, Err(Error::InDoubt(_))), "{done:?}");
-    assert_eq!(server.sql("TABLE ledger"), "a|1");
+    for (stop, id) in [(TERMINATE, "a"), (CANCEL, "b")] {
+        let write = || block_on(database.execute(lease.owner().token(), INSERT, &[&id, &1]));
+        let done = unreplicated(&server, stop, write);
+        assert!(matches!(done, Err(Error::InDoubt(_))), "{stop}: {done:?}");
+    }
+    assert_eq!(server.sql("TABLE ledger"), "a|1\nb|1");
 }
 
 #[test]
@@ -77,7 +88,7 @@ fn a_stricter_setting_applies_to_sessions_that_are_open() {
     let owner = claim(&database(&server.url()));
     assert!(dispatch(&owner, "before").is_ok());
     server.sql("ALTER SYSTEM SET synchronous_commit = on");
-    let done = unreplicated(&server, || dispatch(&owner, "after"));
+    let done = unreplicated(&server, TERMINATE, || dispatch(&owner, "after"));
     assert!(
         matches!(done, Err(DispatchError::Journal(JournalError::InDoubt(_)))),
         "{done:?}"
